@@ -1,0 +1,77 @@
+"""Which derivatives a stack holds, and the combinatorics of the chain rule on them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+from torch import Tensor
+
+MultiIndex: TypeAlias = tuple[int, ...]
+"""The order of a derivative along each axis: over (t, x), u_txx is (1, 2)."""
+
+
+def unit_index(dimension: int, axis: int, order: int = 1) -> MultiIndex:
+    return tuple(order if other == axis else 0 for other in range(dimension))
+
+
+def step_down(index: MultiIndex) -> tuple[MultiIndex, int]:
+    """Return (β, axis) such that ∂^index = ∂_axis ∂^β."""
+    axis = next(axis for axis, order in enumerate(index) if order)
+    return _moved(index, axis, -1), axis
+
+
+class Monomial(NamedTuple):
+    """A term of Faà di Bruno's formula: multiplicity · f⁽ᵏ⁾(z) · Π z[stream], for k streams."""
+
+    multiplicity: int
+    streams: tuple[int, ...]
+
+
+class Basis:
+    """The wanted derivatives and all lower ones that they depend on, each given a stream.
+
+    Streams are sorted by order, so stream 0 is the value.
+    """
+
+    def __init__(self, dimension: int, wanted: Iterable[MultiIndex] = ()) -> None:
+        closed = {(0,) * dimension}
+        for index in wanted:
+            closed.update(product(*(range(order + 1) for order in index)))
+        self.indices = tuple(sorted(closed, key=lambda index: (sum(index), index[::-1])))
+        self.stream = {index: stream for stream, index in enumerate(self.indices)}
+        self.order = sum(self.indices[-1])
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def powers(self, factors: Tensor) -> Tensor:
+        """Π_i factors_i^α_i for each stream α: `(axes,)` to `(streams,)`."""
+        return (factors ** factors.new_tensor(self.indices)).prod(dim=1)
+
+    @cached_property
+    def chain_rule(self) -> tuple[tuple[Monomial, ...], ...]:
+        """For each stream α, the terms of ∂^α f(z), found by differentiating a lower stream's."""
+        expansions: dict[MultiIndex, Counter[tuple[MultiIndex, ...]]] = {
+            self.indices[0]: Counter({(): 1})
+        }
+        for index in self.indices[1:]:
+            lower, axis = step_down(index)
+            terms = expansions[index] = Counter()
+            for factors, multiplicity in expansions[lower].items():
+                terms[tuple(sorted([*factors, unit_index(len(index), axis)]))] += multiplicity
+                for at, factor in enumerate(factors):
+                    raised = [*factors[:at], _moved(factor, axis, 1), *factors[at + 1 :]]
+                    terms[tuple(sorted(raised))] += multiplicity
+        return tuple(
+            tuple(
+                Monomial(multiplicity, tuple(self.stream[factor] for factor in factors))
+                for factors, multiplicity in terms.items()
+            )
+            for terms in expansions.values()
+        )
+
+
+def _moved(index: MultiIndex, axis: int, by: int) -> MultiIndex:
+    return (*index[:axis], index[axis] + by, *index[axis + 1 :])

@@ -1,0 +1,59 @@
+"""Derivatives of any pointwise function, by differentiating it again and again."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, func, nn
+
+from flowpinn.derivatives.basis import Basis, MultiIndex, step_down
+
+_POINTS_PER_CHUNK = 512
+
+
+def nested_derivatives(
+    function: Callable[[Tensor], Tensor], points: Tensor, basis: Basis
+) -> Tensor:
+    """The stack `(streams, N, F)` of a function from `(N, axes)` to `(N, F)`, by autograd."""
+    if basis.order == 0:
+        return function(points)[None]
+    with torch.enable_grad():
+        if not points.requires_grad:
+            points = points.detach().requires_grad_()
+        streams = {basis.indices[0]: function(points)}
+        gradients: dict[MultiIndex, Tensor] = {}
+        for index in basis.indices[1:]:
+            lower, axis = step_down(index)
+            if lower not in gradients:
+                columns = streams[lower].unbind(dim=1)
+                gradients[lower] = torch.stack([_gradient(c, points) for c in columns], dim=1)
+            streams[index] = gradients[lower][..., axis]
+    return torch.stack(list(streams.values()))
+
+
+def _gradient(column: Tensor, points: Tensor) -> Tensor:
+    if not column.requires_grad:  # a derivative past the degree of a polynomial
+        return torch.zeros_like(points)
+    return torch.autograd.grad(column.sum(), points, create_graph=True, materialize_grads=True)[0]
+
+
+def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tensor) -> list[Tensor]:
+    """For each trained θ, the `(N, θ.numel())` matrix ∂/∂θ Σ_sf (cotangent · stack)[s, n, f]."""
+
+    def derivative(weights: dict[str, Tensor], point: Tensor, index: MultiIndex) -> Tensor:
+        if not any(index):
+            return func.functional_call(module, weights, point[None])[0]
+        lower, axis = step_down(index)
+        direction = torch.eye(len(point), dtype=point.dtype, device=point.device)[axis]
+        return func.jvp(lambda moved: derivative(weights, moved, lower), (point,), (direction,))[1]
+
+    used = [stream for stream in range(len(basis)) if cotangent[stream].any()] or [0]
+
+    def pairing(weights: dict[str, Tensor], point: Tensor, factors: Tensor) -> Tensor:
+        stack = torch.stack([derivative(weights, point, basis.indices[s]) for s in used])
+        return (factors * stack).sum()
+
+    weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+    rows = func.vmap(func.grad(pairing), in_dims=(None, 0, 1), chunk_size=_POINTS_PER_CHUNK)(
+        weights, points, cotangent[used]
+    )
+    return [block.reshape(len(points), -1) for block in rows.values()]

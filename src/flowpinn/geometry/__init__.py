@@ -1,0 +1,19 @@
+"""Domains and the points drawn in them."""
+
+from flowpinn.geometry.box import Box
+from flowpinn.geometry.domain import BOUNDARY, START, TIME, Domain, Region, Sample
+from flowpinn.geometry.sampling import SAMPLERS, Sampler, Stream, random_stream
+
+__all__ = [
+    "BOUNDARY",
+    "SAMPLERS",
+    "START",
+    "TIME",
+    "Box",
+    "Domain",
+    "Region",
+    "Sample",
+    "Sampler",
+    "Stream",
+    "random_stream",
+]

@@ -1,0 +1,108 @@
+"""What the rest of the library may assume of a domain, whatever its shape."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import suggestion
+from flowpinn.errors import ProblemError
+from flowpinn.geometry.sampling import Sampler
+
+TIME = "t"
+START = "t_min"
+BOUNDARY = "boundary"
+
+Region: TypeAlias = tuple[str, ...]
+"""The names of boundary pieces; the empty tuple is the interior."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Points `(N, axes)` and their outward unit normals, which are zero in the interior."""
+
+    points: Tensor
+    normals: Tensor
+
+    def __getitem__(self, rows: slice) -> "Sample":
+        return Sample(self.points[rows], self.normals[rows])
+
+    @staticmethod
+    def inside(points: Tensor) -> "Sample":
+        return Sample(points, torch.zeros_like(points))
+
+    def to(self, like: Tensor) -> "Sample":
+        return Sample(self.points.to(like), self.normals.to(like))
+
+    @staticmethod
+    def join(samples: Sequence["Sample"]) -> "Sample":
+        return Sample(
+            torch.cat([sample.points for sample in samples]),
+            torch.cat([sample.normals for sample in samples]),
+        )
+
+
+class Domain(ABC):
+    """A set with named axes and named boundary pieces. Its points are float64, on the CPU."""
+
+    @property
+    @abstractmethod
+    def bounds(self) -> Mapping[str, tuple[float, float]]:
+        """The bounding box by axis, in the order of a model's inputs."""
+
+    @property
+    @abstractmethod
+    def boundaries(self) -> Mapping[str, Region]:
+        """The pieces that each boundary name stands for."""
+
+    @abstractmethod
+    def sample(self, region: Region, count: int, sampler: Sampler) -> Sample:
+        """Draw about `count` points in a region."""
+
+    @abstractmethod
+    def sample_pairs(self, axis: str, count: int, sampler: Sampler) -> Sample:
+        """Draw points where `axis` starts, followed by their images one period later."""
+
+    @abstractmethod
+    def normals(self, points: Tensor) -> Tensor:
+        """Outward normals `(N, axes)` at points of the spatial boundary, and zero elsewhere."""
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return tuple(self.bounds)
+
+    @property
+    def centre(self) -> Tensor:
+        return self._corners.mean(dim=1)
+
+    @property
+    def half_widths(self) -> Tensor:
+        return self._corners.diff(dim=1)[:, 0] / 2
+
+    @property
+    def _corners(self) -> Tensor:
+        return torch.tensor(list(self.bounds.values()), dtype=torch.float64)
+
+    def region(self, on: str | Sequence[str]) -> Region:
+        """Resolve a boundary name, or a list of them, to pieces."""
+        names = list(on) if isinstance(on, list | tuple) else [on]
+        valid = ", ".join(map(repr, self.boundaries))
+        if not names:
+            raise ProblemError(f"the list of boundaries is empty. Choose from {valid}.")
+        pieces: list[str] = []
+        for name in names:
+            if not isinstance(name, str) or name not in self.boundaries:
+                raise ProblemError(
+                    f"the domain has no boundary {name!r}; it has {valid}."
+                    + suggestion(name, self.boundaries)
+                )
+            pieces += self.boundaries[name]
+        return tuple(dict.fromkeys(pieces))
+
+    def describe(self, point: Tensor) -> str:
+        """Write one point as "t=0.5, x=1"."""
+        pairs = zip(self.axes, point.tolist(), strict=True)
+        return ", ".join(f"{axis}={value:.6g}" for axis, value in pairs)

@@ -1,0 +1,71 @@
+"""Point sets in the unit cube, and the independent random streams that they are drawn from."""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import torch
+from scipy.stats import qmc
+from torch import Tensor
+
+from flowpinn.arguments import whole_number
+
+SAMPLERS = ("sobol", "latin", "uniform", "grid")
+
+
+class Stream(IntEnum):
+    """What random numbers are for. Under one seed, no two purposes share any."""
+
+    PROBE = 0
+    EMBEDDING = 1
+    FLOW = 2
+    ENDS = 3
+    BALANCE = 4
+    TRAINING = 5
+    HELD_OUT = 6
+    VERDICT = 7
+    SCORING = 8
+
+
+def random_stream(purpose: Stream, seed: int = 0) -> np.random.Generator:
+    return np.random.default_rng([whole_number("seed", seed, least=0), purpose])
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """Draws points in [0, 1]^d by one of `SAMPLERS`.
+
+    A grid includes the edges. A `shifted` grid is moved by a random fraction of a cell instead,
+    so that drawing it again gives new points.
+    """
+
+    rng: np.random.Generator
+    kind: str = "sobol"
+    shifted: bool = False
+
+    def __call__(self, count: int, dimension: int) -> Tensor:
+        """Return `(count, dimension)` points; a grid has the nearest count of the form m^d."""
+        if dimension == 0:
+            return torch.zeros(1, 0, dtype=torch.float64)
+        match self.kind:
+            case "sobol":
+                exponent = math.ceil(math.log2(count))
+                points = qmc.Sobol(dimension, rng=self.rng).random_base2(exponent)[:count]
+            case "latin":
+                points = qmc.LatinHypercube(dimension, rng=self.rng).random(count)
+            case "uniform":
+                points = self.rng.random((count, dimension))
+            case _:
+                points = self._grid(count, dimension)
+        return torch.from_numpy(points)
+
+    def _grid(self, count: int, dimension: int) -> np.ndarray:
+        side = round(count ** (1 / dimension))
+        if side < 2:
+            raise ValueError(
+                f"A grid in {dimension} dimensions needs {2**dimension:,} points or more on each "
+                f"region, not {count:,}. Ask for more points, or use sampler='sobol'."
+            )
+        nodes = np.indices((side,) * dimension).reshape(dimension, -1).T
+        return (nodes + self.rng.random(dimension)) / side if self.shifted else nodes / (side - 1)

@@ -1,0 +1,127 @@
+"""Mistakes that can be found in a problem before any model exists."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import unit_index
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import TIME, Domain, Sampler, Stream, random_stream
+from flowpinn.problem.constraints import Constraint, Prescribed, Seam, equation_order
+from flowpinn.problem.expression import blame
+from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.symbols import NormalDerivative, State
+
+_TRIAL_POINTS = 64
+_TIME_FACES = frozenset({f"{TIME}_min", f"{TIME}_max"})
+
+
+def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
+    """Try each constraint on made-up fields, then check that together they state a problem."""
+    terms: list[str] = []
+    fixed_in_time = 0
+    for constraint in constraints:
+        state = trial_state(constraint, len(vocabulary.fields), _TRIAL_POINTS)
+        # Asking for a gradient exposes NumPy calls, which would hide a dependence from autograd.
+        state.sample.points.requires_grad_()
+        state.stack.requires_grad_()
+        with torch.enable_grad():
+            residuals = constraint.residuals(state)
+        _check_pointwise(constraint, state, residuals)
+        with blame(f"Condition {constraint.name!r}"):
+            _check_normals(constraint)
+            _check_values(constraint, state)
+        terms += residuals
+        if _TIME_FACES.intersection(constraint.region):
+            fixed_in_time += len(residuals)
+    if repeated := [term for term in terms if terms.count(term) > 1]:
+        raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
+    _check_fields_used(constraints, vocabulary)
+    _check_start(constraints, vocabulary, fixed_in_time)
+
+
+def trial_state(constraint: Constraint, fields: int, count: int) -> State:
+    """Points of a constraint with arbitrary, repeatable values in (0.25, 0.75) for the fields."""
+    rng = random_stream(Stream.PROBE)
+    sample = constraint.sample(count, Sampler(rng))
+    shape = (len(constraint.basis), len(sample.points), fields)
+    return State(sample, constraint.basis, torch.from_numpy(rng.uniform(0.25, 0.75, shape)))
+
+
+def first_non_finite(values: Tensor, points: Tensor, domain: Domain) -> str | None:
+    """Describe the first value that is not finite as "nan at t=0, x=1", if there is one."""
+    (bad,) = torch.where(~values.isfinite())
+    return f"{values[bad[0]].item()} at {domain.describe(points[bad[0]])}" if len(bad) else None
+
+
+def _check_values(constraint: Constraint, state: State) -> None:
+    if not isinstance(constraint, Prescribed):
+        return
+    for label, (_, value) in constraint.targets.items():
+        if not value.field_symbols:
+            found = first_non_finite(value.column(state), state.sample.points, constraint.domain)
+            if found:
+                raise ProblemError(f"the value of {label} must be finite, but it is {found}.")
+
+
+def _check_normals(constraint: Constraint) -> None:
+    on_walls = constraint.region and not _TIME_FACES.intersection(constraint.region)
+    if not on_walls and any(isinstance(s, NormalDerivative) for s in constraint.symbols):
+        raise ProblemError(
+            "a normal derivative exists only on a boundary in space. Put the condition on one, "
+            "or name the derivative by its axis."
+        )
+
+
+def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, Tensor]) -> None:
+    half = len(state.sample.points) // 2
+    if isinstance(constraint, Seam) or not half:
+        return
+    fewer = State(state.sample[half:], state.basis, state.stack[:, half:])
+    for term, alone in constraint.residuals(fewer).items():
+        together = residuals[term][half:]
+        rounding = 1e-5 * together.nan_to_num(0, 0, 0).abs().max().item()
+        if not torch.allclose(alone, together, rtol=0, atol=rounding, equal_nan=True):
+            raise ProblemError(
+                f"Condition {constraint.name!r}: its value at a point changes with the other "
+                "points or from call to call. Remove any mean, sum, indexing or random draw."
+            )
+
+
+def _check_fields_used(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
+    used = {s.field for c in constraints if not isinstance(c, Seam) for s in c.symbols}
+    for at, field in enumerate(vocabulary.fields):
+        if at not in used:
+            raise ProblemError(
+                f"No condition uses the field {field!r}. Give it an equation, or remove it."
+            )
+
+
+def _check_start(constraints: Sequence[Constraint], vocabulary: Vocabulary, given: int) -> None:
+    """An equation of order k in time needs k conditions at its ends; a system needs their sum."""
+    if TIME not in vocabulary.axes:
+        return
+    time = vocabulary.axes.index(TIME)
+    needed = [
+        (field, unit_index(len(vocabulary.axes), time, order))
+        for field in range(len(vocabulary.fields))
+        for order in range(equation_order(constraints, field, time))
+    ]
+    if given >= len(needed):
+        return
+    mentioned = {
+        (symbol.field, index)
+        for constraint in constraints
+        if _TIME_FACES.intersection(constraint.region)
+        for symbol in constraint.symbols
+        for index in symbol.indices
+    }
+    missing = [
+        vocabulary.spell(*key) for key in [k for k in needed if k not in mentioned] or needed
+    ]
+    raise ProblemError(
+        f"Nothing fixes {' and '.join(missing)} at the start: the equations need {len(needed)} "
+        f"initial value(s), but have {given}. "
+        f"Add fp.Initial({', '.join(f'{name}=…' for name in missing)}), or fp.Periodic({TIME!r})."
+    )

@@ -1,0 +1,178 @@
+"""The conditions that users write."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from flowpinn.arguments import suggestion
+from flowpinn.derivatives import unit_index
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import START, TIME, Domain, Region
+from flowpinn.problem.constraints import (
+    Constraint,
+    Exchange,
+    Mixed,
+    Prescribed,
+    Residual,
+    Seam,
+    equation_order,
+)
+from flowpinn.problem.expression import Expression, Value
+from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.symbols import Coordinate, Derivative, FieldSymbol
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a condition is bound against. Equations are bound first, so the rest can see them."""
+
+    domain: Domain
+    vocabulary: Vocabulary
+    equations: Sequence[Constraint] = ()
+
+    def field(self, name: str) -> int:
+        fields = self.vocabulary.fields
+        if name not in fields:
+            raise ProblemError(
+                f"{name!r} is not a field; the fields are {', '.join(fields)}."
+                + suggestion(name, fields)
+            )
+        return fields.index(name)
+
+    def field_symbol(self, name: str) -> FieldSymbol:
+        symbol = self.vocabulary.symbol(name)
+        if isinstance(symbol, Coordinate):
+            raise ProblemError(
+                f"{name!r} is a coordinate, but only a field ({', '.join(self.vocabulary.fields)}) "
+                "or a derivative can be given a value."
+            )
+        return symbol
+
+    def prescribe(self, name: str, region: Region, values: Mapping[str, Value]) -> Prescribed:
+        self.require_values(values)
+        targets = {
+            key: (self.field_symbol(key), Expression(value, self.vocabulary))
+            for key, value in values.items()
+        }
+        return Prescribed(name, self.domain, region, targets)
+
+    def require_values(self, values: Mapping[str, object]) -> None:
+        if not values:
+            example = self.vocabulary.fields[0]
+            raise ProblemError(f"it gives no values. Pass them by field, as in {example}=….")
+
+
+class Condition(ABC):
+    """Something that a solution must satisfy."""
+
+    @abstractmethod
+    def bind(self, name: str, context: Context) -> Constraint:
+        """Resolve every name, or raise `ProblemError`."""
+
+
+class Equation(Condition):
+    """`residual` = 0 in the interior, or `on` a named boundary or a list of them.
+
+    A system returns a tuple or a dict of residuals.
+    """
+
+    def __init__(self, residual: Callable[..., Any], on: str | Sequence[str] | None = None) -> None:
+        self.residual, self.on = residual, on
+
+    def bind(self, name: str, context: Context) -> Constraint:
+        function = Expression(self.residual, context.vocabulary)
+        if not function.field_symbols:
+            field, axis = context.vocabulary.fields[0], context.vocabulary.axes[0]
+            raise ProblemError(
+                "an Equation needs a function of a field or its derivatives, "
+                f"as in `lambda {field}, {field}_{axis}: {field}_{axis} + {field}`."
+            )
+        region = () if self.on is None else context.domain.region(self.on)
+        return Residual(name, context.domain, region, function)
+
+
+class Initial(Condition):
+    """Values and velocities at the first time: `Initial(u=lambda x: torch.sin(x), u_t=0)`."""
+
+    def __init__(self, **values: Value) -> None:
+        self.values = values
+
+    def bind(self, name: str, context: Context) -> Constraint:
+        if TIME not in context.domain.axes:
+            raise ProblemError(
+                f"an Initial condition needs an axis named {TIME!r}, but the axes are "
+                f"{', '.join(context.domain.axes)}. Add it, or use Dirichlet on a face."
+            )
+        return context.prescribe(name, (START,), self.values)
+
+
+class Dirichlet(Condition):
+    """Values on a boundary: `Dirichlet("boundary", u=0)`. A beam's `u_xx=0` may be given too."""
+
+    def __init__(self, on: str | Sequence[str], **values: Value) -> None:
+        self.on, self.values = on, values
+
+    def bind(self, name: str, context: Context) -> Constraint:
+        return context.prescribe(name, context.domain.region(self.on), self.values)
+
+
+class Neumann(Condition):
+    """Outward normal derivatives on a boundary: `Neumann("x_min", u=1)` means -u_x = 1."""
+
+    def __init__(self, on: str | Sequence[str], **values: Value) -> None:
+        self.on, self.values = on, values
+
+    def bind(self, name: str, context: Context) -> Constraint:
+        for field in self.values:
+            context.field(field)
+        fluxes = {f"{field}_n": value for field, value in self.values.items()}
+        return context.prescribe(name, context.domain.region(self.on), fluxes)
+
+
+class Robin(Condition):
+    """a·u + b·u_n = g on a boundary: `Robin("x_max", u=(a, b, g))`."""
+
+    def __init__(self, on: str | Sequence[str], **values: tuple[Value, Value, Value]) -> None:
+        self.on, self.values = on, values
+
+    def bind(self, name: str, context: Context) -> Constraint:
+        context.require_values(self.values)
+        exchanges = {}
+        for field, triple in self.values.items():
+            context.field(field)
+            if not isinstance(triple, tuple | list) or len(triple) != 3:
+                raise ProblemError(
+                    f"expected {field}=(a, b, g), for a·{field} + b·{field}_n = g, "
+                    f"but got {triple!r}."
+                )
+            a, b, g = (Expression(value, context.vocabulary) for value in triple)
+            u, u_n = context.field_symbol(field), context.field_symbol(f"{field}_n")
+            exchanges[field] = Exchange(u, u_n, a, b, g)
+        return Mixed(name, context.domain, context.domain.region(self.on), exchanges)
+
+
+class Periodic(Condition):
+    """The value, and every derivative below the equation's order along `axis`, match at its ends.
+
+    It holds for all fields unless `fields` names some.
+    """
+
+    def __init__(self, axis: str, fields: str | Sequence[str] | None = None) -> None:
+        self.axis = axis
+        self.fields = [fields] if isinstance(fields, str) else fields
+
+    def bind(self, name: str, context: Context) -> Constraint:
+        axes = context.domain.axes
+        if self.axis not in axes:
+            raise ProblemError(
+                f"{self.axis!r} is not an axis; the axes are {', '.join(axes)}. "
+                "Each periodic axis takes a condition of its own."
+            )
+        axis = axes.index(self.axis)
+        matched = {}
+        for field in map(context.field, self.fields or context.vocabulary.fields):
+            for order in range(max(1, equation_order(context.equations, field, axis))):
+                index = unit_index(len(axes), axis, order)
+                matched[context.vocabulary.spell(field, index)] = Derivative(field, (index,))
+        return Seam(name, context.domain, self.axis, matched)

@@ -1,0 +1,176 @@
+"""Conditions as the solver sees them: where to draw points, and which residuals must vanish."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import Basis
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Domain, Region, Sample, Sampler
+from flowpinn.problem.expression import Expression, as_column, blame, components
+from flowpinn.problem.symbols import Derivative, FieldSymbol, State
+
+
+class Linearised(NamedTuple):
+    """A residual `(N,)` and its derivative by each entry of the state's stack."""
+
+    residual: Tensor
+    partials: Tensor
+
+
+class Constraint(ABC):
+    """A named condition bound to a domain. Each of its residuals is one term of the loss."""
+
+    def __init__(
+        self, name: str, domain: Domain, region: Region, symbols: Iterable[FieldSymbol]
+    ) -> None:
+        self.name, self.domain, self.region = name, domain, region
+        self.symbols = tuple(symbols)
+        self.basis = Basis(len(domain.axes), (i for s in self.symbols for i in s.indices))
+
+    @abstractmethod
+    def _components(self, state: State) -> dict[str, Tensor]:
+        """The `(N,)` residuals by label."""
+
+    def sample(self, count: int, sampler: Sampler) -> Sample:
+        return self.domain.sample(self.region, count, sampler)
+
+    def residuals(self, state: State) -> dict[str, Tensor]:
+        """The `(N,)` residuals by term: "name" if there is one, otherwise "name.label"."""
+        with blame(f"Condition {self.name!r}"):
+            parts = self._components(state)
+        if len(parts) == 1:
+            return {self.name: next(iter(parts.values()))}
+        return {f"{self.name}.{label}": part for label, part in parts.items()}
+
+    def linearise(self, state: State) -> dict[str, Linearised]:
+        """Each term with its partial derivatives, cut from the graph that made the state."""
+        with torch.enable_grad():
+            stack = state.stack.detach().requires_grad_()
+            terms = {}
+            for term, residual in self.residuals(replace(state, stack=stack)).items():
+                if residual.requires_grad:
+                    (partials,) = torch.autograd.grad(
+                        residual.sum(), stack, retain_graph=True, materialize_grads=True
+                    )
+                else:
+                    partials = torch.zeros_like(stack)
+                terms[term] = Linearised(residual.detach(), partials)
+        return terms
+
+
+class Residual(Constraint):
+    """f = 0 for a user's function f."""
+
+    def __init__(self, name: str, domain: Domain, region: Region, function: Expression) -> None:
+        super().__init__(name, domain, region, function.field_symbols)
+        self.function = function
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        parts = components(self.function(state))
+        if not parts:
+            raise ProblemError("the function returned no residual.")
+        for part in parts.values():
+            if isinstance(part, Tensor) and part.dtype == torch.bool:
+                raise ProblemError(
+                    "expected a residual, but got a comparison. For a == b, return a - b."
+                )
+            if isinstance(part, Tensor) and part.ndim == 0:
+                raise ProblemError(
+                    "expected one residual per point, shape (N,), but got a single number. "
+                    "Return the residual itself, not its mean or norm."
+                )
+        return {label: as_column(part, state) for label, part in parts.items()}
+
+
+class Prescribed(Constraint):
+    """symbol = value, for each labelled pair."""
+
+    def __init__(
+        self,
+        name: str,
+        domain: Domain,
+        region: Region,
+        targets: Mapping[str, tuple[FieldSymbol, Expression]],
+    ) -> None:
+        symbols = (s for symbol, value in targets.values() for s in (symbol, *value.field_symbols))
+        super().__init__(name, domain, region, symbols)
+        self.targets = targets
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return {
+            label: symbol.read(state) - value.column(state)
+            for label, (symbol, value) in self.targets.items()
+        }
+
+
+class Exchange(NamedTuple):
+    """a·u + b·u_n = g."""
+
+    u: FieldSymbol
+    u_n: FieldSymbol
+    a: Expression
+    b: Expression
+    g: Expression
+
+
+class Mixed(Constraint):
+    """One `Exchange` for each labelled field."""
+
+    def __init__(
+        self, name: str, domain: Domain, region: Region, exchanges: Mapping[str, Exchange]
+    ) -> None:
+        symbols = [
+            symbol
+            for u, u_n, a, b, g in exchanges.values()
+            for symbol in (u, u_n, *a.field_symbols, *b.field_symbols, *g.field_symbols)
+        ]
+        super().__init__(name, domain, region, symbols)
+        self.exchanges = exchanges
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return {
+            label: a.column(state) * u.read(state)
+            + b.column(state) * u_n.read(state)
+            - g.column(state)
+            for label, (u, u_n, a, b, g) in self.exchanges.items()
+        }
+
+
+class Seam(Constraint):
+    """Each labelled derivative is the same at both ends of an axis.
+
+    A sample has 2N points for N residuals: those of one end, then their images at the other.
+    """
+
+    def __init__(
+        self, name: str, domain: Domain, axis: str, matched: Mapping[str, Derivative]
+    ) -> None:
+        region = domain.region([f"{axis}_min", f"{axis}_max"])
+        super().__init__(name, domain, region, matched.values())
+        self.axis, self.matched = axis, matched
+
+    def sample(self, count: int, sampler: Sampler) -> Sample:
+        return self.domain.sample_pairs(self.axis, count, sampler)
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return {
+            label: torch.sub(*symbol.read(state).chunk(2)) for label, symbol in self.matched.items()
+        }
+
+
+def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
+    """The highest derivative of a field along an axis in the interior equations."""
+    orders = (
+        index[axis]
+        for constraint in constraints
+        if not constraint.region
+        for symbol in constraint.symbols
+        if symbol.field == field
+        for index in symbol.indices
+    )
+    return max(orders, default=0)

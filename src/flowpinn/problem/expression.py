@@ -1,0 +1,105 @@
+"""A user's number or function, bound to the names that it asks for."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.errors import ProblemError
+from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.symbols import Coordinate, FieldSymbol, State, Symbol
+
+Value: TypeAlias = float | Tensor | Callable[..., Any]
+
+
+@contextmanager
+def blame(subject: str) -> Iterator[None]:
+    """Start the message of any `ProblemError` with what it concerns."""
+    try:
+        yield
+    except ProblemError as error:
+        raise ProblemError(f"{subject}: {error}") from error.__cause__
+
+
+class Expression:
+    """A number, or a function whose parameter names say which quantities it needs."""
+
+    def __init__(self, value: Value, vocabulary: Vocabulary) -> None:
+        self._value = value
+        names = _parameter_names(value, vocabulary) if callable(value) else []
+        self.symbols: dict[str, Symbol] = {name: vocabulary.symbol(name) for name in names}
+
+    @property
+    def field_symbols(self) -> list[FieldSymbol]:
+        return [symbol for symbol in self.symbols.values() if not isinstance(symbol, Coordinate)]
+
+    def __call__(self, state: State) -> Any:
+        """Whatever the function returns, unchecked."""
+        if not callable(self._value):
+            return self._value
+        # Copies, so that `x -= 1` in a user's function cannot move the points.
+        arguments = {name: symbol.read(state).clone() for name, symbol in self.symbols.items()}
+        try:
+            return self._value(**arguments)
+        except Exception as error:
+            raise ProblemError(
+                f"the function raised {type(error).__name__}: {error}\nIts arguments are tensors "
+                "of shape (N,): write torch.sin for np.sin or math.sin, and torch.where for `if`."
+            ) from error
+
+    def column(self, state: State) -> Tensor:
+        """The one `(N,)` value of the expression."""
+        return as_column(self(state), state)
+
+
+def components(result: Any) -> dict[str, Any]:
+    """Label the parts of a result: by key, by position, or "" for a single one."""
+    if isinstance(result, Mapping):
+        return {str(key): part for key, part in result.items()}
+    if isinstance(result, tuple | list):
+        return {str(at): part for at, part in enumerate(result)}
+    return {"": result}
+
+
+def as_column(result: Any, state: State) -> Tensor:
+    """Convert one value per point, or a scalar, to `(N,)` in the precision of the points."""
+    points = state.sample.points
+    if not isinstance(result, Tensor):
+        if not isinstance(result, int | float | complex | np.number | np.ndarray):
+            raise ProblemError(
+                f"expected a number or a tensor of shape (N,), but got {type(result).__name__}."
+                + (" Is a `return` missing?" if result is None else "")
+            )
+        result = torch.from_numpy(np.array(result))
+    if result.is_complex():
+        raise ProblemError(
+            "expected real values, but got complex ones. "
+            "Use one field for the real part and one for the imaginary part."
+        )
+    if result.shape not in ((), (1,), (len(points),)):
+        raise ProblemError(
+            f"expected one value per point, shape ({len(points)},), but got shape "
+            f"{tuple(result.shape)}. Arguments have shape (N,): do not reshape them to (N, 1), "
+            "and return a system as a tuple or a dict."
+        )
+    return result.to(points).expand(len(points))
+
+
+def _parameter_names(function: Callable[..., Any], vocabulary: Vocabulary) -> list[str]:
+    advice = "Name each argument, as in `lambda x: torch.sin(x)`."
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise ProblemError(f"{function!r} has no parameter names to read. {advice}") from None
+    names = []
+    for parameter in parameters:
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ProblemError(f"the parameter `{parameter}` cannot be passed by name. {advice}")
+        # A default under a name of the user's own, as in `lambda u_x, c=c`, is left alone.
+        if parameter.default is parameter.empty or parameter.name in vocabulary:
+            names.append(parameter.name)
+    return names

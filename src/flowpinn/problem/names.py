@@ -1,0 +1,100 @@
+"""From names such as `x`, `u_xx` and `lap_u` to the quantities that they mean."""
+
+import keyword
+from collections.abc import Iterator, Sequence
+from itertools import combinations_with_replacement
+
+from flowpinn.arguments import suggestion
+from flowpinn.derivatives import MultiIndex, unit_index
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import TIME
+from flowpinn.problem.symbols import Coordinate, Derivative, NormalDerivative, Symbol
+
+MAX_ORDER = 8
+
+
+class Vocabulary:
+    """The names that functions of one problem may use."""
+
+    def __init__(self, axes: Sequence[str], fields: Sequence[str]) -> None:
+        self.axes, self.fields = tuple(axes), tuple(fields)
+        self._space = [at for at, axis in enumerate(axes) if axis != TIME]
+        names = [*axes, *fields]
+        for name in names:
+            if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+                raise ProblemError(
+                    f"{name!r} cannot name an axis or a field, since functions ask for those by "
+                    "parameter name. Use a Python identifier, such as 'u' or 'vel_x'."
+                )
+            if names.count(name) > 1:
+                raise ProblemError(f"{name!r} names two axes or fields. Rename one of them.")
+        for name in names:
+            self.symbol(name)
+
+    def __contains__(self, name: str) -> bool:
+        return any(self._readings(name))
+
+    def symbol(self, name: str) -> Symbol:
+        readings = dict(self._readings(name))
+        if not readings:
+            raise ProblemError(self._unknown(name))
+        if len(readings) > 1:
+            meanings = " or ".join(readings.values())
+            raise ProblemError(f"{name!r} is ambiguous: {meanings}. Rename a field or an axis.")
+        (symbol,) = readings
+        if isinstance(symbol, Derivative) and sum(symbol.indices[0]) > MAX_ORDER:
+            raise ProblemError(
+                f"{name!r} is past the highest order, {MAX_ORDER}. "
+                "Make a lower derivative a field of its own."
+            )
+        return symbol
+
+    def spell(self, field: int, index: MultiIndex) -> str:
+        """The name of a derivative, such as "u_txx"."""
+        suffix = "".join(axis * order for axis, order in zip(self.axes, index, strict=True))
+        return f"{self.fields[field]}_{suffix}" if suffix else self.fields[field]
+
+    def _readings(self, name: str) -> Iterator[tuple[Symbol, str]]:
+        dimension = len(self.axes)
+        if name in self.axes:
+            yield Coordinate(self.axes.index(name)), f"the coordinate {name}"
+        for at, field in enumerate(self.fields):
+            if name == field:
+                yield Derivative(at, ((0,) * dimension,)), f"the field {field}"
+            if name == f"lap_{field}" and self._space:
+                seconds = tuple(unit_index(dimension, axis, 2) for axis in self._space)
+                yield Derivative(at, seconds), f"the Laplacian of {field}"
+            if name == f"{field}_n" and self._space:
+                firsts = tuple(unit_index(dimension, axis) for axis in self._space)
+                yield NormalDerivative(at, firsts), f"the normal derivative of {field}"
+            if name.startswith(f"{field}_"):
+                for axes in self._split(name.removeprefix(f"{field}_")):
+                    index = tuple(axes.count(axis) for axis in self.axes)
+                    yield Derivative(at, (index,)), f"{field} differentiated by {', '.join(axes)}"
+
+    def _split(self, suffix: str) -> Iterator[tuple[str, ...]]:
+        """Every way to read `suffix` as axes in a row, with or without "_" between them."""
+        for axis in self.axes:
+            if suffix == axis:
+                yield (axis,)
+            elif suffix.startswith(axis):
+                rest = suffix.removeprefix(axis).removeprefix("_")
+                yield from ((axis, *others) for others in self._split(rest))
+
+    def _unknown(self, name: str) -> str:
+        suffixes = [
+            "".join(axes)
+            for order in (1, 2, 3, 4)
+            for axes in combinations_with_replacement(self.axes[:4], order)
+        ]
+        derived = [f"{field}_{suffix}" for field in self.fields for suffix in suffixes]
+        field, last = self.fields[0], self.axes[-1]
+        examples = [f"{field}_{self.axes[0]}", f"{field}_{last}{last}"]
+        if self._space:
+            derived += [form.format(f) for f in self.fields for form in ("lap_{}", "{}_n")]
+            examples += [f"{field}_n", f"lap_{field}"]
+        return (
+            f"unknown name {name!r}.{suggestion(name, [*self.axes, *self.fields, *derived])} "
+            f"Valid names are the coordinates ({', '.join(self.axes)}), the fields "
+            f"({', '.join(self.fields)}) and their derivatives (such as {', '.join(examples)})."
+        )

@@ -1,0 +1,122 @@
+"""A domain, fields, and the conditions on them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from types import MappingProxyType
+from typing import Any
+
+from torch import Tensor
+
+from flowpinn.derivatives import Basis
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Domain, Sample
+from flowpinn.problem.checks import check_constraints
+from flowpinn.problem.conditions import Condition, Context, Equation
+from flowpinn.problem.constraints import Constraint, Seam, equation_order
+from flowpinn.problem.expression import Expression, as_column, blame
+from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.symbols import State
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A differential equation with its conditions. Immutable, and checked when it is built.
+
+    `reference` is a function of the coordinates that returns the known solution, as a tensor or
+    as a dict by field. It is used for scoring only.
+    """
+
+    domain: Domain
+    fields: Sequence[str]
+    conditions: Mapping[str, Condition]
+    _: KW_ONLY
+    reference: Callable[..., Any] | None = None
+    vocabulary: Vocabulary = field(init=False, repr=False)
+    constraints: tuple[Constraint, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._check_kinds()
+        fields = (self.fields,) if isinstance(self.fields, str) else tuple(self.fields)
+        object.__setattr__(self, "fields", fields)
+        object.__setattr__(self, "conditions", MappingProxyType(dict(self.conditions)))
+        object.__setattr__(self, "vocabulary", Vocabulary(self.domain.axes, fields))
+        object.__setattr__(self, "constraints", self._bind())
+        check_constraints(self.constraints, self.vocabulary)
+        if self.reference is not None:
+            self._reference_expression()
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """The coordinates, in the order of a model's inputs."""
+        return self.domain.axes
+
+    @property
+    def periodic_axes(self) -> tuple[str, ...]:
+        """The axes along which every field is periodic and the equations take a derivative.
+
+        Without a derivative nothing smooths the seam, so the solution may keep a corner there.
+        """
+        seams = [constraint for constraint in self.constraints if isinstance(constraint, Seam)]
+        fields = range(len(self.fields))
+        return tuple(
+            axis
+            for at, axis in enumerate(self.axes)
+            if {s.field for seam in seams if seam.axis == axis for s in seam.symbols} == {*fields}
+            and any(equation_order(self.constraints, field, at) for field in fields)
+        )
+
+    def reference_values(self, points: Tensor) -> dict[str, Tensor]:
+        """The reference at `(N, axes)` points, for each field that it gives."""
+        expression = self._reference_expression()
+        no_fields = points.new_empty(1, len(points), 0)
+        state = State(Sample.inside(points), Basis(len(self.axes)), no_fields)
+        with blame("The reference"):
+            result = expression(state)
+            if not isinstance(result, Mapping):
+                parts = result if isinstance(result, tuple | list) else [result]
+                if len(parts) != len(self.fields):
+                    raise ProblemError(
+                        f"expected a value for each of {', '.join(self.fields)}, "
+                        f"but got {len(parts)}. Return a dict by field."
+                    )
+                result = dict(zip(self.fields, parts, strict=True))
+            for name in result:
+                Context(self.domain, self.vocabulary).field(name)
+            return {name: as_column(values, state) for name, values in result.items()}
+
+    def _reference_expression(self) -> Expression:
+        if self.reference is None:
+            raise ProblemError("This problem has no reference. Pass reference=… to fp.Problem.")
+        with blame("The reference"):
+            expression = Expression(self.reference, self.vocabulary)
+            if expression.field_symbols:
+                raise ProblemError(f"it may depend only on {', '.join(self.axes)}, not on a field.")
+        return expression
+
+    def _check_kinds(self) -> None:
+        if not isinstance(self.domain, Domain):
+            raise ProblemError(f"Expected a domain such as fp.Box(x=(0, 1)), not {self.domain!r}.")
+        if not isinstance(self.fields, Sequence) or not self.fields:
+            raise ProblemError(f"Expected a list of fields such as ['u'], not {self.fields!r}.")
+        if not isinstance(self.conditions, Mapping) or not self.conditions:
+            raise ProblemError(
+                "Expected a dict of named conditions, such as {'heat': fp.Equation(…)}, "
+                f"not {self.conditions!r}."
+            )
+        for name, condition in self.conditions.items():
+            if not isinstance(name, str) or not isinstance(condition, Condition):
+                raise ProblemError(
+                    f"Condition {name!r}: expected a name in quotes and a condition such as "
+                    f"fp.Equation(…) or fp.Initial(…), but got {type(condition).__name__}."
+                )
+
+    def _bind(self) -> tuple[Constraint, ...]:
+        bound: dict[str, Constraint] = {}
+        by_kind = sorted(
+            self.conditions.items(), key=lambda item: not isinstance(item[1], Equation)
+        )
+        for name, condition in by_kind:
+            with blame(f"Condition {name!r}"):
+                context = Context(self.domain, self.vocabulary, tuple(bound.values()))
+                bound[name] = condition.bind(name, context)
+        return tuple(bound[name] for name in self.conditions)

@@ -1,0 +1,163 @@
+"""How large the solution will be and how fast it will vary, judged from the conditions alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import Basis, MultiIndex, nested_derivatives, unit_index
+from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
+from flowpinn.problem.constraints import Constraint, Prescribed, equation_order
+from flowpinn.problem.expression import Expression
+from flowpinn.problem.problem import Problem
+from flowpinn.problem.symbols import Derivative, State
+
+_POINTS = 512
+_HIGHEST_FREQUENCY = 200.0  # radians per half width; more is a singularity, not a wave
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Field f is expected to be `offsets[f] + sizes[f]·O(1)`, and to turn through about
+    `frequencies[i]` radians per unit of axis i."""
+
+    offsets: Tensor
+    sizes: Tensor
+    frequencies: Tensor
+
+
+def estimate_scales(problem: Problem) -> Scales:
+    """Estimate the scales of a problem's solution. The reference takes no part."""
+    sampler = Sampler(random_stream(Stream.PROBE))
+    samples = {c: c.sample(_POINTS, sampler) for c in problem.constraints}
+    offsets = _offsets(problem, samples)
+    flat = {c: _flat_state(sample, c.basis, offsets) for c, sample in samples.items()}
+    candidates = [1 / problem.domain.half_widths]
+    for constraint, state in flat.items():
+        candidates += _data_frequencies(constraint, state)
+    candidates += _starting_rates(problem, offsets, sampler)
+    frequencies = torch.stack(candidates).nan_to_num(0, 0).amax(dim=0)
+    frequencies = frequencies.minimum(_HIGHEST_FREQUENCY / problem.domain.half_widths)
+    return Scales(offsets, _sizes(flat, offsets, frequencies), frequencies)
+
+
+def rms(values: Tensor, dim: int | None = None) -> Tensor:
+    return values.square().mean(dim).sqrt()
+
+
+def _flat_state(sample: Sample, basis: Basis, levels: Tensor) -> State:
+    stack = levels.new_zeros(len(basis), len(sample.points), len(levels))
+    stack[0] = levels
+    return State(sample, basis, stack)
+
+
+def _given(constraint: Constraint) -> Iterator[tuple[int, MultiIndex, Expression]]:
+    """The derivatives that a constraint sets to functions of the coordinates."""
+    if isinstance(constraint, Prescribed):
+        for symbol, value in constraint.targets.values():
+            if (
+                isinstance(symbol, Derivative)
+                and len(symbol.indices) == 1
+                and not value.field_symbols
+            ):
+                yield symbol.field, symbol.indices[0], value
+
+
+def _offsets(problem: Problem, samples: dict[Constraint, Sample]) -> Tensor:
+    """The mean of each field's initial and boundary values."""
+    zeros = torch.zeros(len(problem.fields), dtype=torch.float64)
+    means: list[list[Tensor]] = [[] for _ in problem.fields]
+    for constraint, sample in samples.items():
+        for field, index, value in _given(constraint):
+            if not any(index):
+                means[field].append(
+                    value.column(_flat_state(sample, constraint.basis, zeros)).mean()
+                )
+    offsets = [torch.stack(found).mean() if found else zeros[0] for found in means]
+    return torch.stack(offsets).detach().nan_to_num(0, 0, 0)
+
+
+def _data_frequencies(constraint: Constraint, flat: State) -> list[Tensor]:
+    """‖∂g‖/‖g‖ along the region, where g is what constant fields leave of each residual."""
+    points, normals = flat.sample.points, flat.sample.normals
+
+    def leftovers(moved: Tensor) -> Tensor:
+        residuals = constraint.residuals(replace(flat, sample=Sample(moved, normals)))
+        return torch.stack([*residuals.values()], dim=1)
+
+    dimension = points.shape[1]
+    basis = Basis(dimension, (unit_index(dimension, axis) for axis in range(dimension)))
+    if len(leftovers(points)) != len(points):  # a seam, which holds no data
+        return []
+    stack = nested_derivatives(leftovers, points, basis).detach()
+    slopes = torch.stack([stack[basis.stream[unit_index(dimension, a)]] for a in range(dimension)])
+    along = slopes * (1 - normals.T.square())[..., None]
+    return [*(rms(along, dim=1) / rms(stack[0], dim=0)).T]
+
+
+def _starting_rates(problem: Problem, offsets: Tensor, sampler: Sampler) -> list[Tensor]:
+    """(‖∂ₜᵏu‖/‖u‖)^(1/k) at the start, with ∂ₜᵏu read off each equation of order k in time."""
+    if TIME not in problem.axes:
+        return []
+    dimension, time = len(problem.axes), problem.axes.index(TIME)
+    sample = problem.domain.sample((START,), _POINTS, sampler)
+    rates = []
+    for equation in (c for c in problem.constraints if not c.region):
+        state = _initial_state(problem, sample, equation.basis, offsets)
+        spreads = rms(state.stack[0] - offsets, dim=0)
+        for residual, partials in equation.linearise(state).values():
+            for field, spread in enumerate(spreads):
+                order = equation_order([equation], field, time)
+                # A spread at rounding level is a constant start, which sets no scale for a rate.
+                if order and spread > 1e-9 * offsets[field].abs():
+                    stream = equation.basis.stream[unit_index(dimension, time, order)]
+                    change = rms(residual) / rms(partials[stream, :, field])
+                    rate = torch.zeros(dimension, dtype=torch.float64)
+                    rate[time] = (change / spread) ** (1 / order)
+                    rates.append(rate)
+    return rates
+
+
+def _initial_state(problem: Problem, sample: Sample, basis: Basis, offsets: Tensor) -> State:
+    """The initial values with their derivatives in space; what is not given is left flat."""
+    state = _flat_state(sample, basis, offsets)
+    time = problem.axes.index(TIME)
+    for constraint in (c for c in problem.constraints if c.region == (START,)):
+        for field, given, value in _given(constraint):
+            if sum(given) != given[time]:
+                continue
+
+            def values(points: Tensor, value: Expression = value) -> Tensor:
+                return value.column(replace(state, sample=Sample(points, sample.normals)))[:, None]
+
+            stack = nested_derivatives(values, sample.points, basis).detach()
+            for stream, index in enumerate(basis.indices):
+                if index[time] == given[time]:
+                    in_space = (*index[:time], 0, *index[time + 1 :])
+                    state.stack[stream, :, field] = stack[basis.stream[in_space], :, 0]
+    return state
+
+
+def _sizes(flat: dict[Constraint, State], offsets: Tensor, frequencies: Tensor) -> Tensor:
+    """How far each field must move to cancel what constant fields leave of the residuals.
+
+    A field of unit size changes a residual by about its gain, Σ_α |∂r/∂(∂^α u)| ω^α.
+    """
+    demands, responses = [], []
+    for constraint, state in flat.items():
+        for residual, partials in constraint.linearise(state).values():
+            demands.append(rms(residual))
+            responses.append(constraint.basis.powers(frequencies) @ rms(partials, dim=1))
+    leftovers = torch.stack(demands).nan_to_num(0, 0)[:, None]
+    gains = torch.stack(responses).nan_to_num(0, 0)
+    involved = gains > 0
+    alone = involved & (involved.sum(dim=1, keepdim=True) == 1)
+    sizes = torch.where(alone, leftovers / gains, 0).amax(dim=0)
+    sizes = sizes.where(sizes > 1e-12 * offsets.abs(), 0)
+    # A field with no data of its own, such as a pressure, must balance the fields that have some.
+    for _ in sizes:
+        drive = leftovers + (gains @ sizes)[:, None] - gains * sizes
+        balance = torch.where(involved & (drive > 0), drive / gains, torch.inf).amin(dim=0)
+        sizes = torch.where(balance.isfinite() & (sizes < 1e-9 * balance), balance, sizes)
+    return sizes.where(sizes > 0, offsets.abs().where(offsets != 0, 1))

@@ -1,0 +1,59 @@
+"""The quantities that a user's function can ask for."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import Basis, MultiIndex
+from flowpinn.geometry import Sample
+
+
+@dataclass(frozen=True)
+class State:
+    """The fields at some points: `stack[s, n, f]` is derivative `basis.indices[s]` of field f."""
+
+    sample: Sample
+    basis: Basis
+    stack: Tensor
+
+    def derivative(self, field: int, index: MultiIndex) -> Tensor:
+        return self.stack[self.basis.stream[index], :, field]
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    axis: int
+
+    def read(self, state: State) -> Tensor:
+        return state.sample.points[:, self.axis]
+
+
+@dataclass(frozen=True)
+class Derivative:
+    """The sum of ∂^α of a field over `indices`: one α for u or u_xy, one per axis for lap_u."""
+
+    field: int
+    indices: tuple[MultiIndex, ...]
+
+    def read(self, state: State) -> Tensor:
+        first, *rest = (state.derivative(self.field, index) for index in self.indices)
+        return sum(rest, first)
+
+
+@dataclass(frozen=True)
+class NormalDerivative:
+    """n · ∇u, where `indices` are the first derivatives along the axes of space."""
+
+    field: int
+    indices: tuple[MultiIndex, ...]
+
+    def read(self, state: State) -> Tensor:
+        normals = state.sample.normals
+        parts = [normals[:, i.index(1)] * state.derivative(self.field, i) for i in self.indices]
+        return torch.stack(parts).sum(dim=0)
+
+
+FieldSymbol: TypeAlias = Derivative | NormalDerivative
+Symbol: TypeAlias = Coordinate | FieldSymbol
