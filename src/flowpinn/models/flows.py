@@ -1,0 +1,109 @@
+"""Flows of the latent state z' = T(z, k), in discrete steps."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from flowpinn.arguments import one_of, positive_number, whole_number
+from flowpinn.derivatives import Jet
+from flowpinn.geometry import Stream, random_stream
+from flowpinn.models.layers import ACTIVATIONS, JetModule, dense_block
+
+Step: TypeAlias = Callable[[Jet], Jet]
+
+MAX_WIDTH = 8192
+MAX_DEPTH = 4096
+
+
+class Flow(JetModule):
+    """A sequence of maps of the latent state `(N, width)`. `settings` rebuilds it."""
+
+    def __init__(self, width: int, activation: str) -> None:
+        super().__init__()
+        self.width = whole_number("width", width, most=MAX_WIDTH)
+        self.activation = one_of("activation", activation, ACTIVATIONS)
+        self.settings: dict[str, Any] = {"width": self.width, "activation": activation}
+
+    @abstractmethod
+    def steps(self) -> list[Step]:
+        """The maps z_k → z_{k+1}, on jets."""
+
+    def carry(self, jet: Jet) -> Jet:
+        for step in self.steps():
+            jet = step(jet)
+        return jet
+
+    def step_maps(self) -> list[Callable[[Tensor], Tensor]]:
+        """The maps z_k → z_{k+1}, on tensors `(N, width)`."""
+        return [partial(_on_values, step) for step in self.steps()]
+
+    def path(self, start: Tensor) -> Tensor:
+        """The states z_0 … z_K as `(K + 1, N, width)`."""
+        return torch.stack([*accumulate(self.step_maps(), lambda z, step: step(z), initial=start)])
+
+
+class PlainFlow(Flow):
+    """The degenerate flow of an MLP, whose step replaces the state: z ← σ(W_k z + b_k)."""
+
+    def __init__(
+        self, width: int = 20, layers: int = 2, activation: str = "sine", seed: int = 0
+    ) -> None:
+        super().__init__(width, activation)
+        layers = whole_number("layers", layers, least=0, most=MAX_DEPTH)
+        self.settings |= {"layers": layers}
+        rng = random_stream(Stream.FLOW, seed)
+        self.fields = nn.ModuleList(
+            dense_block(width, width, 1, activation, rng) for _ in range(layers)
+        )
+
+    def steps(self) -> list[Step]:
+        return [field.carry for field in self.fields if isinstance(field, JetModule)]
+
+
+class EulerFlow(Flow):
+    """Residual blocks as Euler steps, z ← z + α T_k(z). Each T_k has `layers` layers.
+
+    With `tied`, all blocks share one field.
+    """
+
+    def __init__(
+        self,
+        width: int = 20,
+        blocks: int = 2,
+        layers: int = 1,
+        alpha: float = 1.0,
+        activation: str = "sine",
+        tied: bool = False,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(width, activation)
+        self.blocks = whole_number("blocks", blocks, most=MAX_DEPTH)
+        self.alpha = positive_number("alpha", alpha)
+        layers = whole_number("layers", layers, most=MAX_DEPTH)
+        self.settings |= {
+            "blocks": self.blocks,
+            "layers": layers,
+            "alpha": self.alpha,
+            "tied": bool(tied),
+        }
+        rng = random_stream(Stream.FLOW, seed)
+        self.fields = nn.ModuleList(
+            dense_block(width, width, layers, activation, rng) for _ in range(1 if tied else blocks)
+        )
+
+    def steps(self) -> list[Step]:
+        return [partial(self._step, block % len(self.fields)) for block in range(self.blocks)]
+
+    def _step(self, block: int, jet: Jet) -> Jet:
+        field = self.fields[block]
+        assert isinstance(field, JetModule)
+        return jet.add(field.carry(jet), self.alpha)
+
+
+def _on_values(step: Step, values: Tensor) -> Tensor:
+    return step(Jet.of_values(values)).value

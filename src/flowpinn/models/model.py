@@ -1,0 +1,109 @@
+"""embedding → encoder → flow → head → output map."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from flowpinn.arguments import one_of
+from flowpinn.derivatives import Basis, Jet, Tape
+from flowpinn.geometry import Stream, random_stream
+from flowpinn.models.embeddings import (
+    Embedding,
+    FourierEmbedding,
+    PeriodicEmbedding,
+    RawEmbedding,
+)
+from flowpinn.models.flows import EulerFlow, Flow
+from flowpinn.models.layers import Chain, Linear, make_activation
+from flowpinn.models.ode_flow import ODEFlow
+from flowpinn.models.outputs import OutputMap, Rescale
+from flowpinn.problem import Problem, estimate_scales
+
+
+class Model(nn.Module):
+    """A network from points `(N, axes)` to fields `(N, fields)`.
+
+    Args:
+        embedding: "periodic" (the default; raw on axes that are not periodic), "raw", "fourier",
+            or an `Embedding`.
+        flow: a `Flow`; by default an `EulerFlow`.
+        output: an `OutputMap`, or any pointwise function of (points, head values).
+        linear_encoder: leave out the activation between the encoder and the flow.
+        seed: decides every weight that the model draws itself.
+    """
+
+    units: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        embedding: Embedding | str | None = None,
+        flow: Flow | None = None,
+        output: Callable[[Tensor, Tensor], Tensor] | None = None,
+        *,
+        linear_encoder: bool = False,
+        seed: int = 0,
+        dtype: torch.dtype = torch.float64,
+    ) -> None:
+        super().__init__()
+        if not isinstance(problem, Problem):
+            raise TypeError(f"A model is built for an fp.Problem, not for {problem!r}.")
+        if not isinstance(flow, Flow | None):
+            raise TypeError(f"flow must be a Flow, such as fp.EulerFlow(width=20), not {flow!r}.")
+        self.axes, self.fields = problem.axes, tuple(problem.fields)
+        self.linear_encoder = bool(linear_encoder)
+        flow = EulerFlow(seed=seed) if flow is None else flow
+        rng = random_stream(Stream.ENDS, seed)
+
+        self.embedding = _embedding(problem, embedding, seed)
+        deviations = self.embedding.deviations(estimate_scales(problem).frequencies)
+        bend = make_activation(flow.activation)
+        first = Linear(len(deviations), flow.width, rng, deviations, bend.reach)
+        self.encoder = Chain([first] if linear_encoder else [first, bend])
+        self.flow = flow
+        # A small head starts the fields near their offsets, with little noise to unlearn.
+        self.head = Linear(flow.width, len(self.fields), rng, 0.1 / math.sqrt(flow.width))
+        self.output = Rescale(problem) if output is None else output
+        self.register_buffer("units", problem.domain.half_widths)
+        self.to(dtype)
+
+    def forward(self, points: Tensor) -> Tensor:
+        differentiated = points.requires_grad and torch.is_grad_enabled()
+        if differentiated and isinstance(self.flow, ODEFlow) and self.flow.adjoint:
+            raise ValueError(
+                "Autograd through the adjoint gives wrong derivatives by the inputs. Ask for them "
+                "by name, with solution.evaluate or model.derivatives, or use adjoint=False."
+            )
+        return self.output(points, self.head(self.flow(self.encode(points))))
+
+    def encode(self, points: Tensor) -> Tensor:
+        """The flow's first state z_0, `(N, width)`."""
+        return self.encoder(self.embedding(points))
+
+    @property
+    def carries_derivatives(self) -> bool:
+        """Whether `derivatives` is available and computes the same function as `forward`."""
+        return isinstance(self.output, OutputMap) and type(self).forward is Model.forward
+
+    def derivatives(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Tensor:
+        """The stack `(streams, N, fields)`, carried through the network as its state."""
+        assert isinstance(self.output, OutputMap)
+        # Derivatives by x / units have comparable sizes, whatever units the user chose.
+        start = jet = Jet.of_points(points, basis, self.units, tape)
+        for part in (self.embedding, self.encoder, self.flow, self.head):
+            jet = part.carry(jet)
+        return self.output.carry(start, jet).stack / basis.powers(self.units)[:, None, None]
+
+
+def _embedding(problem: Problem, choice: Embedding | str | None, seed: int) -> Embedding:
+    if isinstance(choice, Embedding):
+        return choice
+    makers: dict[str, Callable[[Problem], Embedding]] = {
+        "periodic": PeriodicEmbedding,
+        "raw": RawEmbedding,
+        "fourier": partial(FourierEmbedding, seed=seed),
+    }
+    return makers[one_of("embedding", "periodic" if choice is None else choice, makers)](problem)

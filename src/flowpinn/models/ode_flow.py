@@ -1,0 +1,122 @@
+"""The flow in continuous depth. Everything that torchdiffeq needs guarding against is here."""
+
+from functools import partial
+from typing import Any
+
+import torch
+import torchdiffeq
+from torch import Tensor
+
+from flowpinn.arguments import one_of, positive_number, whole_number
+from flowpinn.derivatives import Jet
+from flowpinn.errors import IntegrationError
+from flowpinn.geometry import Stream, random_stream
+from flowpinn.models.flows import MAX_DEPTH, Flow, Step
+from flowpinn.models.layers import dense_block
+
+# torchdiffeq's other methods couple the points on a fixed grid, or return no graph.
+FIXED_STEP_METHODS = ("euler", "midpoint", "rk4")
+ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
+
+_MAX_ADAPTIVE_STEPS = 10_000
+
+
+class ODEFlow(Flow):
+    """dz/dk = T(z, k) for k in [0, `horizon`], with one field T of `layers` layers.
+
+    A fixed-step `method` takes `steps` steps ("rk4" is Kutta's 3/8 rule). An adaptive one keeps
+    the local error of values and derivatives alike under `atol + rtol·|z|`; its points share one
+    step size, so results depend on the batch, within that tolerance. `adjoint` finds gradients by
+    integrating backwards, which saves memory.
+    """
+
+    def __init__(
+        self,
+        width: int = 20,
+        layers: int = 2,
+        method: str = "rk4",
+        steps: int | None = None,
+        horizon: float = 1.0,
+        activation: str = "sine",
+        sees_depth: bool = True,
+        adjoint: bool = False,
+        rtol: float | None = None,
+        atol: float | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(width, activation)
+        self.method = one_of("method", method, FIXED_STEP_METHODS + ADAPTIVE_METHODS)
+        self.adaptive = method in ADAPTIVE_METHODS
+        if self.adaptive and steps is not None:
+            raise ValueError(f"{method!r} chooses its own steps. Give rtol and atol, not steps.")
+        if not self.adaptive and (rtol is not None or atol is not None):
+            raise ValueError(f"{method!r} has no error control. Give steps, not rtol or atol.")
+        if not self.adaptive:
+            steps = whole_number("steps", 2 if steps is None else steps, most=MAX_DEPTH)
+        self.intervals = steps or 1
+        self.horizon = positive_number("horizon", horizon)
+        self.sees_depth, self.adjoint = bool(sees_depth), bool(adjoint)
+        self.rtol = None if rtol is None else positive_number("rtol", rtol)
+        self.atol = None if atol is None else positive_number("atol", atol)
+        layers = whole_number("layers", layers, most=MAX_DEPTH)
+        self.settings |= {
+            "layers": layers,
+            "method": method,
+            "steps": steps,
+            "horizon": self.horizon,
+            "sees_depth": self.sees_depth,
+            "adjoint": self.adjoint,
+            "rtol": self.rtol,
+            "atol": self.atol,
+        }
+        rng = random_stream(Stream.FLOW, seed)
+        self.field = dense_block(width + self.sees_depth, width, layers, activation, rng)
+
+    def velocity(self, jet: Jet, depth: Tensor) -> Jet:
+        """T(z, k); the depth is one more input feature."""
+        if self.sees_depth:
+            column = jet.like(torch.zeros_like(jet.stack[..., :1])).shift(depth)
+            jet = Jet.join([jet, column])
+        return self.field.carry(jet)
+
+    def steps(self) -> list[Step]:
+        return [partial(self._integrate, interval) for interval in range(self.intervals)]
+
+    def _integrate(self, interval: int, jet: Jet) -> Jet:
+        # Given no step size, a fixed-step method crosses its grid in exactly one step.
+        grid = jet.stack.new_tensor([interval, interval + 1]) * (self.horizon / self.intervals)
+        options = self._error_control(jet.stack.dtype) if self.adaptive else {}
+        integrate = torchdiffeq.odeint
+        # The tape needs the forward graph, which the adjoint does not build.
+        if self.adjoint and jet.tape is None:
+            integrate = partial(torchdiffeq.odeint_adjoint, adjoint_params=[*self.parameters()])
+
+        def velocity(depth: Tensor, stack: Tensor) -> Tensor:
+            return self.velocity(jet.like(stack), depth.detach()).stack
+
+        if self.adaptive and not jet.stack.isfinite().all():
+            raise IntegrationError(f"{self.method!r} was given a state that is not finite.")
+        try:
+            return jet.like(integrate(velocity, jet.stack, grid, method=self.method, **options)[1])
+        except AssertionError as error:
+            raise IntegrationError(
+                f"{self.method!r} could not integrate the flow ({str(error)[:60]}). "
+                "Loosen rtol and atol, or use method='rk4'."
+            ) from error
+
+    def _error_control(self, dtype: torch.dtype) -> dict[str, Any]:
+        default = 1e-7 if dtype == torch.float64 else 1e-4
+        return {
+            "rtol": self.rtol or default,
+            "atol": self.atol or self.rtol or default,
+            "options": {
+                # A first step chosen from the data would leak gradients between points.
+                "first_step": self.horizon / 8,
+                # The default norm is a mean, in which one hard point hides among easy ones.
+                "norm": lambda error: error.abs().max(),
+                "max_num_steps": _MAX_ADAPTIVE_STEPS,
+                # Ending on the horizon avoids the interpolant, which is of lower order.
+                "step_t": torch.tensor([self.horizon], dtype=torch.float64),
+                "dtype": dtype,
+            },
+        }

@@ -1,0 +1,38 @@
+"""From the head's numbers to the fields, in the user's units."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import Tensor, nn
+
+from flowpinn.derivatives import Jet
+from flowpinn.problem import Problem, estimate_scales
+
+
+class OutputMap(nn.Module, ABC):
+    """A map of points `(N, axes)` and head values `(N, fields)` to the fields, defined on jets."""
+
+    settings: dict[str, Any]
+
+    @abstractmethod
+    def carry(self, points: Jet, head: Jet) -> Jet: ...
+
+    def forward(self, points: Tensor, head: Tensor) -> Tensor:
+        return self.carry(Jet.of_values(points), Jet.of_values(head)).value
+
+
+class Rescale(OutputMap):
+    """offset + size · u for each field, so that the network works with numbers of order one."""
+
+    offsets: Tensor
+    sizes: Tensor
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        self.settings = {}
+        scales = estimate_scales(problem)
+        self.register_buffer("offsets", scales.offsets)
+        self.register_buffer("sizes", scales.sizes)
+
+    def carry(self, points: Jet, head: Jet) -> Jet:
+        return head.scale(self.sizes).shift(self.offsets)

@@ -1,0 +1,49 @@
+"""Built-in models to and from plain data, so that a saved file needs no code."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import nn
+
+from flowpinn.models.embeddings import FourierEmbedding, PeriodicEmbedding, RawEmbedding
+from flowpinn.models.flows import EulerFlow, PlainFlow
+from flowpinn.models.model import Model
+from flowpinn.models.ode_flow import ODEFlow
+from flowpinn.models.outputs import Rescale
+from flowpinn.problem import Problem
+
+# These names are part of the file format.
+_KINDS: Mapping[str, Mapping[str, Any]] = {
+    "embedding": {"raw": RawEmbedding, "periodic": PeriodicEmbedding, "fourier": FourierEmbedding},
+    "flow": {"plain": PlainFlow, "euler": EulerFlow, "ode": ODEFlow},
+    "output": {"rescale": Rescale},
+}
+
+
+def model_settings(model: nn.Module) -> dict[str, Any] | None:
+    """What `build_model` needs, or None if any part is a user's own."""
+    if type(model) is not Model:
+        return None
+    settings: dict[str, Any] = {"linear_encoder": model.linear_encoder}
+    for role, kinds in _KINDS.items():
+        part = getattr(model, role)
+        kind = next((name for name, built_in in kinds.items() if type(part) is built_in), None)
+        if kind is None:
+            return None
+        settings[role] = {"kind": kind, "arguments": part.settings}
+    return settings
+
+
+def build_model(settings: Mapping[str, Any], problem: Problem) -> Model:
+    """A model of the saved structure, whose weights are still to be loaded."""
+
+    def part(role: str, *leading: Problem) -> Any:
+        return _KINDS[role][settings[role]["kind"]](*leading, **settings[role]["arguments"])
+
+    return Model(
+        problem,
+        part("embedding", problem),
+        part("flow"),
+        part("output", problem),
+        linear_encoder=settings["linear_encoder"],
+    )

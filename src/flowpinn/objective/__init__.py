@@ -1,0 +1,18 @@
+"""A model's residuals on a problem: as a loss, as a Jacobian, and as a verdict."""
+
+from flowpinn.objective.balance import balanced_objective
+from flowpinn.objective.fit import check_fit
+from flowpinn.objective.network import Network
+from flowpinn.objective.objective import Batch, Objective, Residuals
+from flowpinn.objective.verdict import Verdict, judge
+
+__all__ = [
+    "Batch",
+    "Network",
+    "Objective",
+    "Residuals",
+    "Verdict",
+    "balanced_objective",
+    "check_fit",
+    "judge",
+]

@@ -1,0 +1,72 @@
+"""Which terms the loss needs, and their weights."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.objective.network import Network
+from flowpinn.objective.objective import Objective
+from flowpinn.problem import Constraint, Problem, first_non_finite, rms
+
+_POINTS = 256
+_PROBES = 16
+_ROUNDING = 1000  # in units of the precision
+
+
+@torch.enable_grad()
+def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Objective:
+    """Weight each term by 1/‖J_i‖, the inverse Frobenius norm of its Jacobian block.
+
+    A term is left out if the model has it built in: both the residual and its Jacobian are at
+    rounding level beside those of the quantities that it is made of.
+    """
+    rng = random_stream(Stream.BALANCE, seed)
+    sampler = Sampler(rng)
+    interior = problem.domain.sample((), _POINTS, sampler).to(network.like)
+    rounding = _ROUNDING * torch.finfo(network.like.dtype).eps
+    terms: dict[Constraint, list[str]] = {}
+    weights: dict[str, float] = {}
+    for constraint in problem.constraints:
+        state = network.state(
+            constraint.sample(_POINTS, sampler).to(network.like), constraint.basis
+        )
+        typical = network.state(interior, constraint.basis).stack
+        residuals = constraint.residuals(state)
+        for term, (residual, partials) in constraint.linearise(state).items():
+            _require_finite(constraint, residual, partials, state.sample.points)
+            ingredients = (rms(partials, dim=1)[:, None] * typical).transpose(0, 1)
+            response = _jacobian_norm(network, residuals[term], rng)
+            full_response = _jacobian_norm(network, ingredients, rng)
+            full_size = rms(ingredients.detach(), dim=0).sum()
+            if response < rounding * full_response and rms(residual) <= rounding * full_size:
+                continue
+            # The floor keeps a term that the weights can barely move from swamping the others.
+            weights[term] = 1 / (max(response, 1e-3 * full_response) or 1)
+            terms.setdefault(constraint, []).append(term)
+    return Objective(problem, network, terms, weights)
+
+
+def _jacobian_norm(network: Network, values: Tensor, rng: np.random.Generator) -> float:
+    """‖∂values/∂θ‖ / √N, from ‖J‖² = E ‖Jᵀv‖² for random signs v, so J is never formed."""
+    if not network.size or not values.requires_grad:
+        return 0.0
+    norms = []
+    for _ in range(_PROBES):
+        signs = torch.from_numpy(rng.choice([-1.0, 1.0], values.shape)).to(values)
+        norms.append(network.gradient((signs * values).sum(), retain_graph=True).norm().item())
+    return math.hypot(*norms) / math.sqrt(_PROBES * len(values))
+
+
+def _require_finite(
+    constraint: Constraint, residual: Tensor, partials: Tensor, points: Tensor
+) -> None:
+    for what, values in (("residual", residual), ("slope", partials.abs().sum(dim=(0, 2)))):
+        if found := first_non_finite(values, points, constraint.domain):
+            raise ProblemError(
+                f"Condition {constraint.name!r}: before training, its {what} is {found}. Look for "
+                "a division by zero, or a log or root of a field that may start at or below zero."
+            )
