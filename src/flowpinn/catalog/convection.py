@@ -1,0 +1,32 @@
+import math
+from functools import partial
+
+import torch
+
+from flowpinn.catalog.entry import Entry
+from flowpinn.geometry import Box
+from flowpinn.models import ResPINN
+from flowpinn.problem import Equation, Initial, Periodic, Problem
+from flowpinn.training import GaussNewton
+
+
+def convection(beta: float = 50.0) -> Problem:
+    """u_t + β u_x = 0, periodic on [0, 2π], from sin x.
+
+    The solution is sin(x - βt). At β = 50 it crosses the domain eight times, and a PINN trained
+    by gradients tends to let it fade to zero instead.
+    """
+    return Problem(
+        Box(t=(0, 1), x=(0, 2 * math.pi)),
+        fields=["u"],
+        conditions={
+            "transport": Equation(lambda u_t, u_x: u_t + beta * u_x),
+            "start": Initial(u=lambda x: torch.sin(x)),
+            "wrap": Periodic("x"),
+        },
+        reference=lambda t, x: torch.sin(x - beta * t),
+    )
+
+
+# The first layer's units are the frequencies on offer, so a fast wave wants width, not depth.
+ENTRY = Entry(convection, partial(ResPINN, width=32, blocks=1), [GaussNewton(120)], seconds=50)

@@ -1,0 +1,96 @@
+"""The `flowpinn` command."""
+
+import json
+import math
+import sys
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import tyro
+from matplotlib.figure import Figure
+
+from flowpinn import plot
+from flowpinn.arguments import one_of, positive_number, whole_number
+from flowpinn.catalog import ENTRIES
+from flowpinn.errors import ConvergenceWarning
+from flowpinn.plot.canvas import PANEL_INCHES
+from flowpinn.solution import Solution
+
+
+def list_entries() -> None:
+    """List the problems of the catalogue."""
+    width = max(map(len, ENTRIES))
+    for name, entry in ENTRIES.items():
+        print(f"{name:{width}}  {entry.summary}")
+
+
+def solve_entry(
+    name: str, /, out: Path | None = None, seconds: float | None = None, seed: int = 0
+) -> None:
+    """Train a problem of the catalogue with its own recipe.
+
+    Args:
+        name: the problem; see `flowpinn list`.
+        out: the folder for solution.safetensors, solution.png and metrics.json. By default, a new
+            one under runs/.
+        seconds: a budget of wall time for training, in place of the recipe's.
+        seed: decides the first weights and the points.
+    """
+    try:
+        entry = ENTRIES[one_of("NAME", name, ENTRIES)]
+        whole_number("--seed", seed, least=0)
+        if seconds is not None:
+            positive_number("--seconds", seconds)
+        out = out or _unused_folder(name)
+        out.mkdir(parents=True, exist_ok=True)
+    except (ValueError, OSError) as error:
+        sys.exit(f"flowpinn: {error}")
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # printed below
+        solution = entry.solve(seed, seconds)
+    solution.save(out / "solution.safetensors")
+    metrics: dict[str, Any] = {"name": name, "seed": seed} | _metrics(solution)
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
+    _picture(solution).savefig(out / "solution.png", dpi=130)
+    print(solution)
+    for field, errors in metrics["errors"].items():
+        print(f"Relative L2 error of {field}: {errors['l2']:.2e}")
+    print(f"Files are in {out}")
+
+
+def _unused_folder(name: str) -> Path:
+    folders = (Path("runs", name if run == 1 else f"{name}-{run}") for run in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _metrics(solution: Solution) -> dict[str, Any]:
+    residuals = solution.verdict.residuals
+    return {
+        "converged": solution.converged,
+        "errors": {field: asdict(errors) for field, errors in solution.errors().items()},
+        "residuals": {term: r if math.isfinite(r) else None for term, r in residuals.items()},
+        "weights": sum(parameter.numel() for parameter in solution.model.parameters()),
+        "seconds": solution.history.records[-1].seconds,
+        "stages": [asdict(stage) for stage in solution.history.stages],
+    }
+
+
+def _picture(solution: Solution) -> Figure:
+    rows = len(solution.problem.fields)
+    figure = Figure((4 * PANEL_INCHES[0], rows * PANEL_INCHES[1]), layout="constrained")
+    grid = figure.add_gridspec(1, 2, width_ratios=(3, 1))
+    plot.field(solution, axes=grid[0].subgridspec(rows, 3).subplots())
+    plot.history(solution, ax=figure.add_subplot(grid[1]))
+    return figure
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    tyro.extras.subcommand_cli_from_dict(
+        {"list": list_entries, "solve": solve_entry},
+        prog="flowpinn",
+        description="Solve benchmark equations with physics-informed neural networks.",
+        args=arguments,
+    )

@@ -1,0 +1,6 @@
+"""Optimisers of a flat vector of weights. They know nothing of equations."""
+
+from flowpinn.optim.lbfgs import GuardedLBFGS
+from flowpinn.optim.levenberg_marquardt import LevenbergMarquardt
+
+__all__ = ["GuardedLBFGS", "LevenbergMarquardt"]

@@ -1,0 +1,95 @@
+"""`torch.optim.LBFGS`, one iteration at a time and without its silent failures."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+# torch drops curvature pairs with y·s ≤ 1e-10, so its memory freezes once the loss is small.
+# It is shown a scaled loss, which starts at the upper value and is rescaled at the lower.
+_SCALED_LOSS = {torch.float64: (1e-2, 1e20), torch.float32: (1e-4, 1e2)}
+_LINE_SEARCH_EVALUATIONS = 25
+
+
+class _Point(NamedTuple):
+    weights: Tensor
+    loss: float
+    gradient: Tensor
+
+
+class GuardedLBFGS:
+    """Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient)."""
+
+    def __init__(
+        self, start: Tensor, evaluate: Callable[[Tensor], tuple[float, Tensor]], memory: int = 50
+    ) -> None:
+        self._evaluate, self._memory = evaluate, memory
+        self._lowest, self._highest = _SCALED_LOSS[start.dtype]
+        self._variable = start.clone()
+        self._current = _Point(start, *evaluate(start))
+        self._trials: list[_Point] = []
+        self._optimiser: torch.optim.LBFGS | None = None
+
+    @property
+    def weights(self) -> Tensor:
+        return self._current.weights
+
+    @property
+    def loss(self) -> float:
+        """The unscaled loss at `weights`."""
+        return self._current.loss
+
+    def step(self) -> bool:
+        """Take one iteration. False if not even steepest descent lowers the loss."""
+        if not 0 < self.loss < torch.inf:
+            return False
+        if (
+            self._optimiser is not None
+            and self._scale * self.loss > self._lowest
+            and self._search()
+        ):
+            return True
+        self._restart()
+        return self._search()
+
+    def _restart(self) -> None:
+        self._scale = self._highest / self.loss
+        self._optimiser = torch.optim.LBFGS(
+            [self._variable],
+            max_iter=1,
+            max_eval=_LINE_SEARCH_EVALUATIONS,  # the default would leave the search no retries
+            tolerance_grad=0,
+            tolerance_change=0,
+            history_size=self._memory,
+            line_search_fn="strong_wolfe",
+        )
+
+    def _search(self) -> bool:
+        assert self._optimiser is not None
+        self._variable.copy_(self.weights)
+        self._trials = [self._current]
+        self._optimiser.step(self._closure)
+        # torch returns the loss from before the step, and its last trial may be a rejected one.
+        reached = self._at_variable()
+        if not reached.loss < self.loss or not reached.gradient.isfinite().all():
+            return False
+        self._current = reached
+        return True
+
+    def _closure(self) -> float:
+        _, loss, gradient = self._at_variable()
+        if not loss < 1e8 * self.loss or not gradient.isfinite().all():
+            # The line search would accept NaN; from a high plateau it backs off.
+            loss, gradient = 1e3 * self.loss, torch.zeros_like(gradient)
+        self._variable.grad = self._scale * gradient
+        return self._scale * loss
+
+    def _at_variable(self) -> _Point:
+        """torch asks again for the points where a search starts and ends; they are remembered."""
+        for trial in self._trials:
+            if torch.equal(trial.weights, self._variable):
+                return trial
+        weights = self._variable.clone()
+        self._trials.append(_Point(weights, *self._evaluate(weights)))
+        return self._trials[-1]

@@ -1,0 +1,93 @@
+"""Damped Gauss-Newton steps for min ‖r(θ)‖², corrected for the curvature of r."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from flowpinn.optim.gram import gram
+
+_RELAX, _TIGHTEN = 4.0, 3.0
+_WORTHWHILE = 0.9  # a correction that keeps more of the loss than this is the last
+
+
+class DampedInverse:
+    """y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y, through the smaller of the two matrices."""
+
+    def __init__(self, jacobian: Tensor) -> None:
+        self.jacobian = jacobian
+        self._tall = jacobian.shape[0] >= jacobian.shape[1]
+        self._gram = gram(jacobian.T if self._tall else jacobian)
+        self._diagonal = self._gram.diagonal().clone()
+        self.trace = self._diagonal.sum().item()
+
+    def factorise(self, damping: float) -> bool:
+        """Set λ. False if it is too small to keep the rounded matrix positive definite."""
+        self._gram.diagonal().copy_(self._diagonal + damping)
+        self._factor, failed = torch.linalg.cholesky_ex(self._gram)
+        return not failed
+
+    def __call__(self, vector: Tensor) -> Tensor:
+        if self._tall:
+            return self._solve(self.jacobian.T @ vector)
+        return self.jacobian.T @ self._solve(vector)
+
+    def _solve(self, vector: Tensor) -> Tensor:
+        # torch.cholesky_solve copies the factor first, which takes longer than the solve.
+        half = torch.linalg.solve_triangular(self._factor, vector[:, None], upper=False)
+        return torch.linalg.solve_triangular(self._factor.mT, half, upper=True)[:, 0]
+
+
+class LevenbergMarquardt:
+    """Each step starts from δ = -(JᵀJ + λ)⁻¹ Jᵀ r(θ) and then repeats
+
+        δ ← -(JᵀJ + λ)⁻¹ Jᵀ (r(θ + δ) - J δ)
+
+    while the loss falls, at most `corrections` times. The first repeat is geodesic acceleration;
+    later ones follow a curved valley to higher order. Each costs one residual and no new matrix,
+    and together they let λ fall to rounding level. `damping` is λ / trace(JᵀJ).
+    """
+
+    def __init__(self, damping: float = 1e-3, corrections: int = 8) -> None:
+        self.damping, self.corrections = damping, corrections
+
+    def step(
+        self, residual: Tensor, jacobian: Tensor, residual_after: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, float] | None:
+        """Return a step δ that lowers the loss, and that loss; or None if there is none.
+
+        `residual_after(δ)` is r(θ + δ).
+        """
+        inverse = DampedInverse(jacobian)
+        loss = _square(residual)
+        precision = torch.finfo(residual.dtype).eps
+        damping, growth = self.damping, _TIGHTEN
+        while 0 < inverse.trace < math.inf and damping < 1 / precision:
+            if inverse.factorise(damping * inverse.trace):
+                step, new_loss = self._corrected(inverse, -inverse(residual), residual_after)
+                if new_loss < loss:
+                    self.damping = max(damping / _RELAX, precision**2)
+                    return step, new_loss
+            damping *= growth
+            growth *= 1.5  # so that a hopeless step is given up after a dozen or so tries
+        return None
+
+    def _corrected(
+        self, inverse: DampedInverse, step: Tensor, residual_after: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, float]:
+        residual = residual_after(step)
+        loss = _square(residual)
+        for _ in range(self.corrections if math.isfinite(loss) else 0):
+            trial = -inverse(residual - inverse.jacobian @ step)
+            residual = residual_after(trial)
+            previous, trial_loss = loss, _square(residual)
+            if trial_loss < loss:
+                step, loss = trial, trial_loss
+            if not loss < _WORTHWHILE * previous:
+                break
+        return step, loss
+
+
+def _square(vector: Tensor) -> float:
+    return (vector @ vector).item()

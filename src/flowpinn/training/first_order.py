@@ -1,0 +1,100 @@
+"""Stages that run a torch optimiser on the gradient of the loss."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TypeAlias
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import ExponentialLR, LRScheduler, ReduceLROnPlateau
+
+from flowpinn.arguments import positive_number
+from flowpinn.objective import Batch, Objective
+from flowpinn.training.stage import Stage, Stepper
+
+MakeOptimizer: TypeAlias = Callable[[list[nn.Parameter]], Optimizer]
+MakeSchedule: TypeAlias = Callable[[Optimizer], LRScheduler]
+
+_POINTS = 1024
+
+
+@dataclass(frozen=True)
+class Adam(Stage):
+    """Adam at rate `lr`, decaying exponentially to `final_lr` if that is given."""
+
+    lr: float = 1e-3
+    _: KW_ONLY
+    final_lr: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive_number("lr", self.lr)
+        if self.final_lr is not None:
+            positive_number("final_lr", self.final_lr)
+            if self.steps is None:
+                raise ValueError("final_lr needs a number of steps to decay over.")
+
+    def default_points(self, objective: Objective) -> int:
+        return _POINTS
+
+    def start(self, objective: Objective) -> Stepper:
+        # The balanced loss is small, and its gradients soon sink under the usual eps of 1e-8.
+        optimizer = torch.optim.Adam(objective.network.parameters, self.lr, eps=1e-15)
+        decay = (self.final_lr / self.lr) ** (1 / self.steps) if self.final_lr and self.steps else 1
+        return _GradientStepper(objective, optimizer, ExponentialLR(optimizer, decay))
+
+
+@dataclass(frozen=True)
+class TorchOptimizer(Stage):
+    """Any torch optimiser: `TorchOptimizer(500, optimizer=lambda p: torch.optim.SGD(p, 0.1))`.
+
+    `schedule` makes a learning-rate scheduler from the optimiser; it is stepped after every step.
+    """
+
+    _: KW_ONLY
+    optimizer: MakeOptimizer
+    schedule: MakeSchedule | None = None
+
+    def default_points(self, objective: Objective) -> int:
+        return _POINTS
+
+    def obstacle(self, objective: Objective) -> str | None:
+        if not callable(self.optimizer):
+            return (
+                "optimizer must make one from parameters, as in lambda p: torch.optim.SGD(p, 0.1)."
+            )
+        if isinstance(self.optimizer(objective.network.parameters), torch.optim.LBFGS):
+            return "torch.optim.LBFGS stalls or diverges silently on these losses. Use fp.LBFGS."
+        return None
+
+    def start(self, objective: Objective) -> Stepper:
+        optimizer = self.optimizer(objective.network.parameters)
+        schedule = self.schedule(optimizer) if self.schedule else None
+        return _GradientStepper(objective, optimizer, schedule)
+
+
+class _GradientStepper(Stepper):
+    def __init__(
+        self, objective: Objective, optimizer: Optimizer, schedule: LRScheduler | None
+    ) -> None:
+        super().__init__(objective)
+        self._optimizer, self._schedule = optimizer, schedule
+
+    def step(self, batch: Batch) -> float:
+        losses = []
+
+        def closure() -> float:
+            self.evaluations += 1
+            self._optimizer.zero_grad()
+            loss = self.objective.loss(self.objective.residuals(batch))
+            loss.backward(inputs=self.network.parameters)
+            losses.append(loss.item())
+            return losses[-1]
+
+        self._optimizer.step(closure)
+        if isinstance(self._schedule, ReduceLROnPlateau):
+            self._schedule.step(losses[-1])
+        elif self._schedule is not None:
+            self._schedule.step()
+        return losses[-1]

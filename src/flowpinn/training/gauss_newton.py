@@ -1,0 +1,90 @@
+"""The Gauss-Newton stage."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import positive_number, whole_number
+from flowpinn.errors import IntegrationError
+from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.objective import Batch, Objective
+from flowpinn.optim import LevenbergMarquardt
+from flowpinn.training.stage import Stage, Stepper
+
+_ALTERNATIVE = "train with [fp.Adam(…), fp.LBFGS(…)]"
+
+
+@dataclass(frozen=True)
+class GaussNewton(Stage):
+    """Levenberg-Marquardt on fresh points at each step: the way to many digits.
+
+    Args:
+        damping: the first λ, relative to the trace of JᵀJ.
+        corrections: the most curvature corrections in a step; see `LevenbergMarquardt`.
+        max_gigabytes: a system that needs more memory is refused before training starts.
+    """
+
+    _: KW_ONLY
+    damping: float = 1e-3
+    corrections: int = 8
+    max_gigabytes: float = 4.0
+
+    judge_every: ClassVar[int] = 2
+    patience: ClassVar[int] = 50
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        positive_number("damping", self.damping)
+        whole_number("corrections", self.corrections, least=0)
+        positive_number("max_gigabytes", self.max_gigabytes)
+
+    def obstacle(self, objective: Objective) -> str | None:
+        rows, columns = objective.length(*self.point_counts(objective)), objective.network.size
+        # The Jacobian and its blocks, then the Gram matrix and two Cholesky factors.
+        entries = 2 * rows * columns + 3 * min(rows, columns) ** 2
+        gigabytes = entries * objective.network.like.element_size() / 1e9
+        if gigabytes > self.max_gigabytes:
+            return (
+                f"{rows:,} residuals by {columns:,} weights need {gigabytes:.3g} GB, over "
+                f"max_gigabytes={self.max_gigabytes:g}. Use fewer points or a smaller model, "
+                f"raise the limit, or {_ALTERNATIVE}."
+            )
+        try:
+            objective.jacobian(objective.draw(2, 2, Sampler(random_stream(Stream.PROBE))))
+        except RuntimeError as error:
+            cause = str(error).splitlines()[0]
+            return f"torch.func cannot differentiate this model ({cause}). Instead, {_ALTERNATIVE}."
+        return None
+
+    def start(self, objective: Objective) -> Stepper:
+        return _GaussNewtonStepper(objective, LevenbergMarquardt(self.damping, self.corrections))
+
+
+class _GaussNewtonStepper(Stepper):
+    def __init__(self, objective: Objective, optimiser: LevenbergMarquardt) -> None:
+        super().__init__(objective)
+        self._optimiser = optimiser
+
+    def step(self, batch: Batch) -> float | None:
+        self.evaluations += 1
+        start = self.network.weights()
+        residuals, jacobian = self.objective.jacobian(batch)
+        residual = self.objective.vector(residuals)
+        if not residual.isfinite().all():
+            return math.nan
+
+        @torch.no_grad()
+        def residual_after(step: Tensor) -> Tensor:
+            self.evaluations += 1
+            self.network.assign(start + step)
+            try:
+                return self.objective.vector(self.objective.residuals(batch))
+            except IntegrationError:  # a trial too wild to integrate is just a bad trial
+                return torch.full_like(residual, math.inf)
+
+        found = self._optimiser.step(residual, jacobian, residual_after)
+        self.network.assign(start if found is None else start + found[0])
+        return None if found is None else found[1]

@@ -1,0 +1,64 @@
+"""The L-BFGS stage."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import whole_number
+from flowpinn.errors import IntegrationError
+from flowpinn.objective import Batch, Objective
+from flowpinn.optim import GuardedLBFGS
+from flowpinn.training.stage import Stage, Stepper
+
+
+@dataclass(frozen=True)
+class LBFGS(Stage):
+    """L-BFGS with a strong-Wolfe line search. A step is one iteration.
+
+    It remembers `memory` pairs, which belong to one set of points: each resampling clears them.
+    """
+
+    _: KW_ONLY
+    memory: int = 50
+    resample_every: int | None = None
+
+    judge_every: ClassVar[int] = 20
+    patience: ClassVar[int] = 1000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("memory", self.memory)
+
+    def start(self, objective: Objective) -> Stepper:
+        return _LBFGSStepper(objective, self.memory)
+
+
+class _LBFGSStepper(Stepper):
+    def __init__(self, objective: Objective, memory: int) -> None:
+        super().__init__(objective)
+        self._memory = memory
+        self._batch: Batch | None = None
+
+    def step(self, batch: Batch) -> float | None:
+        if batch is not self._batch:
+            self._batch = batch
+            evaluate = partial(self._evaluate, batch)
+            self._optimiser = GuardedLBFGS(self.network.weights(), evaluate, self._memory)
+        moved = self._optimiser.step()
+        self.network.assign(self._optimiser.weights)
+        loss = self._optimiser.loss
+        return loss if moved or not math.isfinite(loss) else None
+
+    def _evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
+        self.evaluations += 1
+        self.network.assign(weights)
+        try:
+            with torch.enable_grad():
+                loss = self.objective.loss(self.objective.residuals(batch))
+                return loss.item(), self.network.gradient(loss)
+        except IntegrationError:  # a trial too wild to integrate is just a bad trial
+            return math.inf, torch.zeros_like(weights)
