@@ -16,16 +16,21 @@ from flowpinn.models.layers import ACTIVATIONS, JetModule, dense_block
 
 Step: TypeAlias = Callable[[Jet], Jet]
 
-MAX_WIDTH = 8192
 MAX_DEPTH = 4096
+MAX_WEIGHTS = 200_000_000
 
 
 class Flow(JetModule):
     """A sequence of maps of the latent state `(N, width)`. `settings` rebuilds it."""
 
-    def __init__(self, width: int, activation: str) -> None:
+    def __init__(self, width: int, total_layers: int, activation: str) -> None:
         super().__init__()
-        self.width = whole_number("width", width, most=MAX_WIDTH)
+        self.width = whole_number("width", width)
+        if (weights := max(total_layers, 1) * self.width**2) > MAX_WEIGHTS:
+            raise ValueError(
+                f"This flow would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. "
+                "Use a smaller width or fewer layers."
+            )
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.settings: dict[str, Any] = {"width": self.width, "activation": activation}
 
@@ -53,8 +58,8 @@ class PlainFlow(Flow):
     def __init__(
         self, width: int = 20, layers: int = 2, activation: str = "sine", seed: int = 0
     ) -> None:
-        super().__init__(width, activation)
         layers = whole_number("layers", layers, least=0, most=MAX_DEPTH)
+        super().__init__(width, layers, activation)
         self.settings |= {"layers": layers}
         rng = random_stream(Stream.FLOW, seed)
         self.fields = nn.ModuleList(
@@ -81,10 +86,11 @@ class EulerFlow(Flow):
         tied: bool = False,
         seed: int = 0,
     ) -> None:
-        super().__init__(width, activation)
-        self.blocks = whole_number("blocks", blocks, most=MAX_DEPTH)
-        self.alpha = positive_number("alpha", alpha)
+        blocks = whole_number("blocks", blocks, most=MAX_DEPTH)
         layers = whole_number("layers", layers, most=MAX_DEPTH)
+        fields = 1 if tied else blocks
+        super().__init__(width, fields * layers, activation)
+        self.blocks, self.alpha = blocks, positive_number("alpha", alpha)
         self.settings |= {
             "blocks": self.blocks,
             "layers": layers,
@@ -93,7 +99,7 @@ class EulerFlow(Flow):
         }
         rng = random_stream(Stream.FLOW, seed)
         self.fields = nn.ModuleList(
-            dense_block(width, width, layers, activation, rng) for _ in range(1 if tied else blocks)
+            dense_block(width, width, layers, activation, rng) for _ in range(fields)
         )
 
     def steps(self) -> list[Step]:

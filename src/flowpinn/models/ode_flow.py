@@ -44,7 +44,8 @@ class ODEFlow(Flow):
         atol: float | None = None,
         seed: int = 0,
     ) -> None:
-        super().__init__(width, activation)
+        layers = whole_number("layers", layers, most=MAX_DEPTH)
+        super().__init__(width, layers, activation)
         self.method = one_of("method", method, FIXED_STEP_METHODS + ADAPTIVE_METHODS)
         self.adaptive = method in ADAPTIVE_METHODS
         if self.adaptive and steps is not None:
@@ -58,7 +59,6 @@ class ODEFlow(Flow):
         self.sees_depth, self.adjoint = bool(sees_depth), bool(adjoint)
         self.rtol = None if rtol is None else positive_number("rtol", rtol)
         self.atol = None if atol is None else positive_number("atol", atol)
-        layers = whole_number("layers", layers, most=MAX_DEPTH)
         self.settings |= {
             "layers": layers,
             "method": method,

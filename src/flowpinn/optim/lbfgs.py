@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# torch drops curvature pairs with y·s ≤ 1e-10, so its memory freezes once the loss is small.
-# It is shown a scaled loss, which starts at the upper value and is rescaled at the lower.
-_SCALED_LOSS = {torch.float64: (1e-2, 1e20), torch.float32: (1e-4, 1e2)}
+# torch's thresholds are absolute: it drops curvature pairs with y·s ≤ 1e-10, for one. So it is
+# shown a scaled loss, which starts at the upper value here and is scaled anew at the lower.
+_SCALED_LOSS = {torch.float64: (1e-2, 1e14), torch.float32: (1e-4, 1e4)}
 _LINE_SEARCH_EVALUATIONS = 25
 
 
@@ -26,10 +26,8 @@ class GuardedLBFGS:
     ) -> None:
         self._evaluate, self._memory = evaluate, memory
         self._lowest, self._highest = _SCALED_LOSS[start.dtype]
-        self._variable = start.clone()
         self._current = _Point(start, *evaluate(start))
-        self._trials: list[_Point] = []
-        self._optimiser: torch.optim.LBFGS | None = None
+        self._scale = 0.0
 
     @property
     def weights(self) -> Tensor:
@@ -42,18 +40,17 @@ class GuardedLBFGS:
 
     def step(self) -> bool:
         """Take one iteration. False if not even steepest descent lowers the loss."""
-        if not 0 < self.loss < torch.inf:
+        if not 0 < self.loss < torch.inf or not self._current.gradient.norm() > 0:
             return False
-        if (
-            self._optimiser is not None
-            and self._scale * self.loss > self._lowest
-            and self._search()
-        ):
+        if self._scale * self.loss > self._lowest and self._search():
             return True
         self._restart()
         return self._search()
 
     def _restart(self) -> None:
+        """Clear the memory, and let torch move v in θ = origin + unit·v from zero."""
+        self._origin, self._variable = self.weights, torch.zeros_like(self.weights)
+        self._unit = self.loss / self._current.gradient.norm().item()
         self._scale = self._highest / self.loss
         self._optimiser = torch.optim.LBFGS(
             [self._variable],
@@ -66,13 +63,12 @@ class GuardedLBFGS:
         )
 
     def _search(self) -> bool:
-        assert self._optimiser is not None
-        self._variable.copy_(self.weights)
         self._trials = [self._current]
         self._optimiser.step(self._closure)
         # torch returns the loss from before the step, and its last trial may be a rejected one.
         reached = self._at_variable()
         if not reached.loss < self.loss or not reached.gradient.isfinite().all():
+            self._scale = 0.0
             return False
         self._current = reached
         return True
@@ -82,14 +78,14 @@ class GuardedLBFGS:
         if not loss < 1e8 * self.loss or not gradient.isfinite().all():
             # The line search would accept NaN; from a high plateau it backs off.
             loss, gradient = 1e3 * self.loss, torch.zeros_like(gradient)
-        self._variable.grad = self._scale * gradient
+        self._variable.grad = self._scale * self._unit * gradient
         return self._scale * loss
 
     def _at_variable(self) -> _Point:
         """torch asks again for the points where a search starts and ends; they are remembered."""
+        weights = self._origin + self._unit * self._variable
         for trial in self._trials:
-            if torch.equal(trial.weights, self._variable):
+            if torch.equal(trial.weights, weights):
                 return trial
-        weights = self._variable.clone()
         self._trials.append(_Point(weights, *self._evaluate(weights)))
         return self._trials[-1]

@@ -1,0 +1,3 @@
+from flowpinn.cli import main
+
+main()

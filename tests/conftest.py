@@ -1,0 +1,20 @@
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import flowpinn as fp
+
+matplotlib.use("Agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def heat():
+    return fp.catalog.heat()
+
+
+@pytest.fixture(scope="session")
+def solved_heat(heat):
+    """Shared between tests, so never to be trained further."""
+    return fp.solve(heat, fp.ResPINN(heat, width=12), [fp.GaussNewton(30, points=512)])

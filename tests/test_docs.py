@@ -1,0 +1,56 @@
+"""The documentation's code runs as printed, and its figures are the recorded ones."""
+
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import flowpinn as fp
+
+ROOT = Path(__file__).parent.parent
+PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def run_blocks(page):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        exec(compile(block, str(page), "exec"), names)
+    return names
+
+
+def test_the_readme_solves_convection_untuned_and_stops_by_itself():
+    solution = run_blocks(ROOT / "README.md")["solution"]
+    t, x = np.random.default_rng(0).random((2, 1000)) * [[1], [2 * np.pi]]
+    assert abs(solution(t=t, x=x)["u"] - np.sin(x - 50 * t)).max() < 1e-4
+    assert solution.converged
+    assert solution.history.stop_reason is fp.StopReason.STALLED
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_page_runs(page):
+    assert isinstance(run_blocks(page)["problem"], fp.Problem)
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_each_example_runs_and_draws_its_picture(script, monkeypatch):
+    solve = fp.solve
+
+    def solve_briefly(problem, model=None, stages=None, **options):
+        return solve(problem, model, stages, **options | {"seconds": 2})
+
+    monkeypatch.setattr(fp, "solve", solve_briefly)
+    runpy.run_path(str(script))
+    assert Path(f"{script.stem}.png").stat().st_size > 10_000
+
+
+def test_the_benchmark_page_shows_the_recorded_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    table = runpy.run_path(str(ROOT / "benchmarks" / "accuracy.py"))["table"]()
+    assert table in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")

@@ -1,0 +1,63 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from matplotlib import pyplot
+from support import PI, Formula, mixed_system
+
+import flowpinn as fp
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def shown(ax):
+    return np.asarray(ax.collections[0].get_array())
+
+
+def test_the_field_figure_shows_prediction_reference_and_their_difference(heat):
+    axes = fp.plot.field(fp.solve(heat, Formula(lambda t, x: t + 2 * x)))
+    t, x = np.meshgrid(*[np.linspace(0, 1, 256)] * 2)
+    exact = np.exp(-0.1 * PI**2 * t) * np.sin(PI * x)
+    for ax, expected in zip(axes, [t + 2 * x, exact, abs(t + 2 * x - exact)], strict=True):
+        np.testing.assert_allclose(shown(ax), expected, atol=1e-14)
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("t", "x")
+    assert axes[0].collections[0].get_clim() == axes[1].collections[0].get_clim()
+
+
+def test_a_system_in_three_dimensions_is_shown_at_its_last_time_or_where_asked():
+    solution = fp.solve(mixed_system(), Formula(lambda t, x, y: (t + 0 * x, y)))
+    first, second = fp.plot.field(solution)
+    assert (shown(first) == 1.5).all()
+    assert second.get_title() == "v: prediction at t = 1.5"
+    assert (shown(fp.plot.field(solution, "v", at={"y": 0.25})) == 0.25).all()
+
+
+def test_one_free_axis_gives_lines_on_the_given_axes(solved_heat):
+    axes = pyplot.subplots(1, 3)[1]
+    assert fp.plot.field(solved_heat, at={"t": 0}, axes=axes) is axes
+    x, u = axes[0].lines[0].get_data()
+    np.testing.assert_allclose(u, np.sin(PI * x), atol=1e-5)
+    with pytest.raises(ValueError, match="1 × 3 Axes"):
+        fp.plot.field(solved_heat, axes=axes[0])
+
+
+def test_slices_pair_each_time_with_its_reference(solved_heat):
+    ax = fp.plot.slices(solved_heat, [0, 1])
+    assert [text.get_text() for text in ax.get_legend().texts] == ["t = 0", "t = 1", "reference"]
+    peaks = [line.get_ydata().max() for line in ax.lines]
+    assert peaks == pytest.approx([1, 1, *[np.exp(-0.1 * PI**2)] * 2], abs=1e-4)
+
+
+def test_the_history_shows_each_term_under_its_name_as_plain_text(heat):
+    names = ["_hidden", r"$\bad{$", "ends"]
+    conditions = dict(zip(names, heat.conditions.values(), strict=True))
+    problem = dataclasses.replace(heat, conditions=conditions)
+    solution = fp.solve(problem, stages=[fp.Adam(3), fp.LBFGS(3)])
+    ax = fp.plot.history(solution)
+    ax.figure.canvas.draw()
+    assert [text.get_text() for text in ax.get_legend().texts] == names
+    np.testing.assert_array_equal(ax.lines[2].get_ydata(), solution.history.losses["ends"])
