@@ -2,14 +2,16 @@
 
 from importlib.metadata import version
 
-from flowpinn import catalog, plot
+from flowpinn import catalog, plot, reference
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
 from flowpinn.geometry import Box
 from flowpinn.models import (
+    HCPINN,
     MLP,
     OPINN,
     EulerFlow,
     FourierEmbedding,
+    HardConstraints,
     Model,
     ODEFlow,
     PeriodicEmbedding,
@@ -19,25 +21,45 @@ from flowpinn.models import (
 )
 from flowpinn.problem import Dirichlet, Equation, Initial, Neumann, Periodic, Problem, Robin
 from flowpinn.solution import Solution, StopReason, load
-from flowpinn.training import LBFGS, Adam, GaussNewton, TorchOptimizer, solve
+from flowpinn.training import (
+    LBFGS,
+    R3,
+    RAD,
+    Adam,
+    Causal,
+    GaussNewton,
+    GradientNormBalance,
+    NTKBalance,
+    ResidualAttention,
+    SelfAdaptive,
+    TorchOptimizer,
+    solve,
+)
 
 __version__ = version("flowpinn")
 
 __all__ = [
+    "HCPINN",
     "LBFGS",
     "MLP",
     "OPINN",
+    "R3",
+    "RAD",
     "Adam",
     "Box",
+    "Causal",
     "ConvergenceWarning",
     "Dirichlet",
     "Equation",
     "EulerFlow",
     "FourierEmbedding",
     "GaussNewton",
+    "GradientNormBalance",
+    "HardConstraints",
     "Initial",
     "IntegrationError",
     "Model",
+    "NTKBalance",
     "Neumann",
     "ODEFlow",
     "Periodic",
@@ -47,7 +69,9 @@ __all__ = [
     "ProblemError",
     "RawEmbedding",
     "ResPINN",
+    "ResidualAttention",
     "Robin",
+    "SelfAdaptive",
     "Solution",
     "SolutionFileError",
     "StopReason",
@@ -55,5 +79,6 @@ __all__ = [
     "catalog",
     "load",
     "plot",
+    "reference",
     "solve",
 ]

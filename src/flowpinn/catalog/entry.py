@@ -2,8 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from flowpinn.problem import Problem
 from flowpinn.solution import Solution
@@ -21,6 +24,7 @@ class Entry:
     model: Callable[..., nn.Module]
     stages: Sequence[Stage]
     seconds: float
+    windows: int | Sequence[float] | None = None
 
     @property
     def name(self) -> str:
@@ -31,8 +35,13 @@ class Entry:
         return (self.problem.__doc__ or "").partition("\n")[0]
 
     def solve(self, seed: int = 0, seconds: float | None = None) -> Solution:
-        problem = self.problem()
         budget = self.seconds if seconds is None else seconds
+        model = partial(self.model, seed=seed)
         return solve(
-            problem, self.model(problem, seed=seed), self.stages, seed=seed, seconds=budget
+            self.problem(), model, self.stages, seed=seed, seconds=budget, windows=self.windows
         )
+
+
+def on_arrays(*fields: Callable[..., Tensor]) -> Callable[..., list[np.ndarray]]:
+    """A problem's initial values, as the function of NumPy arrays that a reference solver takes."""
+    return lambda *x: [field(*map(torch.tensor, x)).numpy() for field in fields]

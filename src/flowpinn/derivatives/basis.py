@@ -1,5 +1,7 @@
 """Which derivatives a stack holds, and the combinatorics of the chain rule on them."""
 
+import math
+import operator
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
@@ -23,7 +25,7 @@ def step_down(index: MultiIndex) -> tuple[MultiIndex, int]:
 
 
 class Monomial(NamedTuple):
-    """A term of Faà di Bruno's formula: multiplicity · f⁽ᵏ⁾(z) · Π z[stream], for k streams."""
+    """A term of a differentiation rule: `multiplicity` times the product of some streams."""
 
     multiplicity: int
     streams: tuple[int, ...]
@@ -38,7 +40,7 @@ class Basis:
     def __init__(self, dimension: int, wanted: Iterable[MultiIndex] = ()) -> None:
         closed = {(0,) * dimension}
         for index in wanted:
-            closed.update(product(*(range(order + 1) for order in index)))
+            closed.update(_below(index))
         self.indices = tuple(sorted(closed, key=lambda index: (sum(index), index[::-1])))
         self.stream = {index: stream for stream, index in enumerate(self.indices)}
         self.order = sum(self.indices[-1])
@@ -51,8 +53,20 @@ class Basis:
         return (factors ** factors.new_tensor(self.indices)).prod(dim=1)
 
     @cached_property
+    def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:
+        """For each stream α, the terms C(α, β) ∂^β a ∂^(α-β) b of ∂^α (a b)."""
+
+        def term(index: MultiIndex, part: MultiIndex) -> Monomial:
+            rest = tuple(map(operator.sub, index, part))
+            return Monomial(
+                math.prod(map(math.comb, index, part)), (self.stream[part], self.stream[rest])
+            )
+
+        return tuple(tuple(term(index, part) for part in _below(index)) for index in self.indices)
+
+    @cached_property
     def chain_rule(self) -> tuple[tuple[Monomial, ...], ...]:
-        """For each stream α, the terms of ∂^α f(z), found by differentiating a lower stream's."""
+        """For each stream α, the terms of ∂^α f(z). One of k streams is a multiple of f⁽ᵏ⁾."""
         expansions: dict[MultiIndex, Counter[tuple[MultiIndex, ...]]] = {
             self.indices[0]: Counter({(): 1})
         }
@@ -71,6 +85,10 @@ class Basis:
             )
             for terms in expansions.values()
         )
+
+
+def _below(index: MultiIndex) -> Iterable[MultiIndex]:
+    return product(*(range(order + 1) for order in index))
 
 
 def _moved(index: MultiIndex, axis: int, by: int) -> MultiIndex:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -62,6 +63,15 @@ class Jet:
 
     def add(self, other: "Jet", factor: float = 1.0) -> "Jet":
         return self.like(torch.add(self.stack, other.stack, alpha=factor))
+
+    def multiply(self, other: "Jet") -> "Jet":
+        """The product entry by entry, by Leibniz's rule."""
+        left, right = self.stack.unbind(), other.stack.unbind()
+        results = [
+            sum(count * left[a] * right[b] for count, (a, b) in monomials)
+            for monomials in self.basis.product_rule
+        ]
+        return self.like(torch.stack(cast(list[Tensor], results)))
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> "Jet":
         """z Wᵀ + b: one matrix product for every stream."""

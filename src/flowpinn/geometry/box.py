@@ -60,6 +60,9 @@ class Box(Domain):
         on_face = (scaled.abs() > 1 - _FACE_TOLERANCE) & in_space
         return scaled.sign() * (on_face & (on_face.cumsum(dim=1) == 1))
 
+    def during(self, start: float, end: float) -> "Box":
+        return Box(**self._bounds | {TIME: (start, end)})
+
     def _on_face(self, face: str, unit: Tensor) -> Sample:
         axis, side = self._faces[face]
         fixed = unit.new_full((len(unit), 1), side)

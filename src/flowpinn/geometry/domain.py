@@ -13,7 +13,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry.sampling import Sampler
 
 TIME = "t"
-START = "t_min"
+START, END = "t_min", "t_max"
 BOUNDARY = "boundary"
 
 Region: TypeAlias = tuple[str, ...]
@@ -27,7 +27,7 @@ class Sample:
     points: Tensor
     normals: Tensor
 
-    def __getitem__(self, rows: slice) -> "Sample":
+    def __getitem__(self, rows: slice | Tensor) -> "Sample":
         return Sample(self.points[rows], self.normals[rows])
 
     @staticmethod
@@ -69,6 +69,10 @@ class Domain(ABC):
     @abstractmethod
     def normals(self, points: Tensor) -> Tensor:
         """Outward normals `(N, axes)` at points of the spatial boundary, and zero elsewhere."""
+
+    @abstractmethod
+    def during(self, start: float, end: float) -> "Domain":
+        """The same shape over another span of time."""
 
     @property
     def axes(self) -> tuple[str, ...]:

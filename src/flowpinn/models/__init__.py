@@ -2,18 +2,22 @@
 
 from flowpinn.models.embeddings import Embedding, FourierEmbedding, PeriodicEmbedding, RawEmbedding
 from flowpinn.models.flows import EulerFlow, Flow, PlainFlow
+from flowpinn.models.hard import HardConstraints
 from flowpinn.models.model import Model
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import OutputMap, Rescale
-from flowpinn.models.presets import MLP, OPINN, ResPINN
+from flowpinn.models.presets import HCPINN, MLP, OPINN, ResPINN
+from flowpinn.models.windowed import Windowed
 
 __all__ = [
+    "HCPINN",
     "MLP",
     "OPINN",
     "Embedding",
     "EulerFlow",
     "Flow",
     "FourierEmbedding",
+    "HardConstraints",
     "Model",
     "ODEFlow",
     "OutputMap",
@@ -22,4 +26,5 @@ __all__ = [
     "RawEmbedding",
     "ResPINN",
     "Rescale",
+    "Windowed",
 ]

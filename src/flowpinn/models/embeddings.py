@@ -96,10 +96,15 @@ class FourierEmbedding(Embedding):
         super().__init__()
         features = whole_number("features", features)
         self.periodic = PeriodicEmbedding(problem, axes=axes)
-        self.settings = {"features": features, "axes": self.periodic.settings["axes"]}
+        scale = None if scale is None else positive_number("scale", scale)
+        self.settings = {
+            "features": features,
+            "scale": scale,
+            "axes": self.periodic.settings["axes"],
+        }
         deviations = self.periodic.deviations(estimate_scales(problem).frequencies)
         if scale is not None:
-            deviations = torch.full_like(deviations, positive_number("scale", scale))
+            deviations = torch.full_like(deviations, scale)
         draws = random_stream(Stream.EMBEDDING, seed).normal(size=(features, len(deviations)))
         self.register_buffer("matrix", torch.from_numpy(draws) * deviations)
 

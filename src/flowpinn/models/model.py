@@ -58,7 +58,7 @@ class Model(nn.Module):
         flow = EulerFlow(seed=seed) if flow is None else flow
         rng = random_stream(Stream.ENDS, seed)
 
-        self.embedding = _embedding(problem, embedding, seed)
+        self.embedding = _embedding(problem, embedding, output, seed)
         deviations = self.embedding.deviations(estimate_scales(problem).frequencies)
         bend = make_activation(flow.activation)
         first = Linear(len(deviations), flow.width, rng, deviations, bend.reach)
@@ -92,18 +92,29 @@ class Model(nn.Module):
         """The stack `(streams, N, fields)`, carried through the network as its state."""
         assert isinstance(self.output, OutputMap)
         # Derivatives by x / units have comparable sizes, whatever units the user chose.
-        start = jet = Jet.of_points(points, basis, self.units, tape)
+        jet = Jet.of_points(points, basis, self.units, tape)
         for part in (self.embedding, self.encoder, self.flow, self.head):
             jet = part.carry(jet)
-        return self.output.carry(start, jet).stack / basis.powers(self.units)[:, None, None]
+        return self.output.carry(
+            points, jet.scale(1 / basis.powers(self.units)[:, None, None])
+        ).stack
 
 
-def _embedding(problem: Problem, choice: Embedding | str | None, seed: int) -> Embedding:
+def wrapped_axes(problem: Problem, output: object) -> list[str]:
+    """The axes to embed periodically. Where ψ or φ is not periodic, the network must not be."""
+    broken = output.broken_seams if isinstance(output, OutputMap) else ()
+    return [axis for axis in problem.periodic_axes if axis not in broken]
+
+
+def _embedding(
+    problem: Problem, choice: Embedding | str | None, output: object, seed: int
+) -> Embedding:
     if isinstance(choice, Embedding):
         return choice
+    axes = wrapped_axes(problem, output)
     makers: dict[str, Callable[[Problem], Embedding]] = {
-        "periodic": PeriodicEmbedding,
+        "periodic": partial(PeriodicEmbedding, axes=axes),
         "raw": RawEmbedding,
-        "fourier": partial(FourierEmbedding, seed=seed),
+        "fourier": partial(FourierEmbedding, axes=axes, seed=seed),
     }
     return makers[one_of("embedding", "periodic" if choice is None else choice, makers)](problem)

@@ -1,6 +1,7 @@
 """From the head's numbers to the fields, in the user's units."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,13 +13,16 @@ from flowpinn.problem import Problem, estimate_scales
 class OutputMap(nn.Module, ABC):
     """A map of points `(N, axes)` and head values `(N, fields)` to the fields, defined on jets."""
 
-    settings: dict[str, Any]
+    settings: dict[str, Any] | None
+    """The arguments that rebuild it from a problem; None if it holds a user's code."""
+    broken_seams: Collection[str] = ()
+    """The periodic axes along which a periodic head does not give periodic fields."""
 
     @abstractmethod
-    def carry(self, points: Jet, head: Jet) -> Jet: ...
+    def carry(self, points: Tensor, head: Jet) -> Jet: ...
 
     def forward(self, points: Tensor, head: Tensor) -> Tensor:
-        return self.carry(Jet.of_values(points), Jet.of_values(head)).value
+        return self.carry(points, Jet.of_values(head)).value
 
 
 class Rescale(OutputMap):
@@ -34,5 +38,5 @@ class Rescale(OutputMap):
         self.register_buffer("offsets", scales.offsets)
         self.register_buffer("sizes", scales.sizes)
 
-    def carry(self, points: Jet, head: Jet) -> Jet:
+    def carry(self, points: Tensor, head: Jet) -> Jet:
         return head.scale(self.sizes).shift(self.offsets)

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import whole_number
-from flowpinn.models.embeddings import Embedding
-from flowpinn.models.flows import EulerFlow, PlainFlow
-from flowpinn.models.model import Model
+from flowpinn.models.embeddings import Embedding, PeriodicEmbedding
+from flowpinn.models.flows import EulerFlow, Flow, PlainFlow
+from flowpinn.models.hard.output import Formula, HardConstraints
+from flowpinn.models.model import Model, wrapped_axes
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.problem import Problem
 
@@ -21,6 +22,18 @@ class ModelOptions(TypedDict, total=False):
     output: Callable[[Tensor, Tensor], Tensor] | None
     linear_encoder: bool
     dtype: torch.dtype
+
+
+class HardOptions(TypedDict, total=False):
+    """The arguments that `HCPINN` passes on to `HardConstraints`."""
+
+    decay: float | None
+    ramp: str
+    initial: bool
+    dirichlet: bool
+    psi: Formula | None
+    phi: Formula | None
+    scaled: bool
 
 
 def MLP(
@@ -75,3 +88,27 @@ def OPINN(
         width, layers, method, steps, horizon, activation, sees_depth, adjoint, rtol, atol, seed
     )
     return Model(problem, flow=flow, seed=seed, **options)
+
+
+def HCPINN(
+    problem: Problem,
+    *,
+    width: int = 20,
+    depth: int = 3,
+    activation: str = "sine",
+    modes: int = 1,
+    flow: Flow | None = None,
+    seed: int = 0,
+    dtype: torch.dtype = torch.float64,
+    **options: Unpack[HardOptions],
+) -> Model:
+    """ψ + φ·u on a periodic embedding of `modes` modes; see `HardConstraints` for the options.
+
+    u is a residual network with `depth` hidden layers, unless another `flow` is given.
+    """
+    output = HardConstraints(problem, **options)
+    embedding = PeriodicEmbedding(problem, modes, wrapped_axes(problem, output))
+    if flow is None:
+        blocks = whole_number("depth", depth, least=2) - 1
+        flow = EulerFlow(width, blocks, activation=activation, seed=seed)
+    return Model(problem, embedding, flow, output, seed=seed, dtype=dtype)

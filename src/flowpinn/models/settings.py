@@ -1,5 +1,6 @@
 """Built-in models to and from plain data, so that a saved file needs no code."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from torch import nn
 
 from flowpinn.models.embeddings import FourierEmbedding, PeriodicEmbedding, RawEmbedding
 from flowpinn.models.flows import EulerFlow, PlainFlow
+from flowpinn.models.hard import HardConstraints
 from flowpinn.models.model import Model
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import Rescale
@@ -16,7 +18,7 @@ from flowpinn.problem import Problem
 _KINDS: Mapping[str, Mapping[str, Any]] = {
     "embedding": {"raw": RawEmbedding, "periodic": PeriodicEmbedding, "fourier": FourierEmbedding},
     "flow": {"plain": PlainFlow, "euler": EulerFlow, "ode": ODEFlow},
-    "output": {"rescale": Rescale},
+    "output": {"rescale": Rescale, "hard": HardConstraints},
 }
 
 
@@ -28,17 +30,19 @@ def model_settings(model: nn.Module) -> dict[str, Any] | None:
     for role, kinds in _KINDS.items():
         part = getattr(model, role)
         kind = next((name for name, built_in in kinds.items() if type(part) is built_in), None)
-        if kind is None:
+        if kind is None or part.settings is None:
             return None
         settings[role] = {"kind": kind, "arguments": part.settings}
     return settings
 
 
-def build_model(settings: Mapping[str, Any], problem: Problem) -> Model:
-    """A model of the saved structure, whose weights are still to be loaded."""
+def build_model(settings: Mapping[str, Any], problem: Problem, seed: int = 0) -> Model:
+    """A new model of that structure."""
 
     def part(role: str, *leading: Problem) -> Any:
-        return _KINDS[role][settings[role]["kind"]](*leading, **settings[role]["arguments"])
+        kind = _KINDS[role][settings[role]["kind"]]
+        seeded = {"seed": seed} if "seed" in inspect.signature(kind).parameters else {}
+        return kind(*leading, **settings[role]["arguments"], **seeded)
 
     return Model(
         problem,
@@ -46,4 +50,5 @@ def build_model(settings: Mapping[str, Any], problem: Problem) -> Model:
         part("flow"),
         part("output", problem),
         linear_encoder=settings["linear_encoder"],
+        seed=seed,
     )

@@ -3,7 +3,7 @@
 from flowpinn.objective.balance import balanced_objective
 from flowpinn.objective.fit import check_fit
 from flowpinn.objective.network import Network
-from flowpinn.objective.objective import Batch, Objective, Residuals
+from flowpinn.objective.objective import Batch, Objective, Residuals, Samples
 from flowpinn.objective.verdict import Verdict, judge
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Network",
     "Objective",
     "Residuals",
+    "Samples",
     "Verdict",
     "balanced_objective",
     "check_fit",

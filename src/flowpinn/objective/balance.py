@@ -10,10 +10,11 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Objective
-from flowpinn.problem import Constraint, Problem, first_non_finite, rms
+from flowpinn.problem import Constraint, Problem, estimate_scales, first_non_finite, rms
 
 _POINTS = 256
 _PROBES = 16
+_NEAR_ENOUGH = 1e-4  # for data that are, say, periodic to only as many digits as were typed
 _ROUNDING = 1000  # in units of the precision
 
 
@@ -21,13 +22,15 @@ _ROUNDING = 1000  # in units of the precision
 def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Objective:
     """Weight each term by 1/‖J_i‖, the inverse Frobenius norm of its Jacobian block.
 
-    A term is left out if the model has it built in: both the residual and its Jacobian are at
-    rounding level beside those of the quantities that it is made of.
+    A term is built into the model if its Jacobian is at rounding level, beside that of the
+    quantities that it is made of. It is left out if it holds, and refused if it does not.
     """
     rng = random_stream(Stream.BALANCE, seed)
     sampler = Sampler(rng)
     interior = problem.domain.sample((), _POINTS, sampler).to(network.like)
     rounding = _ROUNDING * torch.finfo(network.like.dtype).eps
+    scales = estimate_scales(problem)
+    sizes = scales.sizes.to(network.like)
     terms: dict[Constraint, list[str]] = {}
     weights: dict[str, float] = {}
     for constraint in problem.constraints:
@@ -41,8 +44,11 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
             ingredients = (rms(partials, dim=1)[:, None] * typical).transpose(0, 1)
             response = _jacobian_norm(network, residuals[term], rng)
             full_response = _jacobian_norm(network, ingredients, rng)
-            full_size = rms(ingredients.detach(), dim=0).sum()
-            if response < rounding * full_response and rms(residual) <= rounding * full_size:
+            full_size = (
+                constraint.basis.powers(scales.frequencies).to(partials) @ rms(partials, dim=1)
+            ) @ sizes
+            if response < rounding * full_response:
+                _require_met(term, residual, (_NEAR_ENOUGH + rounding) * full_size)
                 continue
             # The floor keeps a term that the weights can barely move from swamping the others.
             weights[term] = 1 / (max(response, 1e-3 * full_response) or 1)
@@ -59,6 +65,15 @@ def _jacobian_norm(network: Network, values: Tensor, rng: np.random.Generator) -
         signs = torch.from_numpy(rng.choice([-1.0, 1.0], values.shape)).to(values)
         norms.append(network.gradient((signs * values).sum(), retain_graph=True).norm().item())
     return math.hypot(*norms) / math.sqrt(_PROBES * len(values))
+
+
+def _require_met(term: str, residual: Tensor, tolerance: Tensor) -> None:
+    if rms(residual) > tolerance:
+        raise ProblemError(
+            f"The model breaks {term!r} by up to {residual.abs().max():.3g}, whatever its weights, "
+            "so it would converge to a wrong solution. Correct its output map; if that is not "
+            "smooth across a periodic seam, use embedding='raw' or fp.HardConstraints(problem)."
+        )
 
 
 def _require_finite(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from flowpinn.derivatives import Basis, Tape, nested_derivatives, nested_rows
 from flowpinn.geometry import Sample
-from flowpinn.models import Model
+from flowpinn.models import Model, Windowed
 from flowpinn.problem import State
 
 
@@ -31,6 +31,12 @@ class Network:
 
     def state(self, sample: Sample, basis: Basis) -> State:
         """The fields and the derivatives in `basis` at a sample."""
+        if isinstance(self.module, Windowed):
+            stack = self.module.piecewise(
+                lambda part, points: Network(part).state(Sample.inside(points), basis).stack,
+                sample.points,
+            )
+            return State(sample, basis, stack)
         if self._carrier is not None:
             return State(sample, basis, self._carrier.derivatives(sample.points, basis))
         return State(sample, basis, nested_derivatives(self.module, sample.points, basis))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import torch
@@ -12,8 +12,16 @@ from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.problem import Constraint, Problem
 
-Batch: TypeAlias = Mapping[Constraint, Sample]
+Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Points by constraint. `emphasis` multiplies some terms' residuals, as a whole or by point."""
+
+    samples: Samples
+    emphasis: Mapping[str, Tensor] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,48 +38,52 @@ class Objective:
 
     def draw(self, interior: int, boundary: int, sampler: Sampler) -> Batch:
         """Draw `interior` points for each equation and `boundary` for each other condition."""
-        return {
-            c: c.sample(boundary if c.region else interior, sampler).to(self.network.like)
-            for c in self.terms
-        }
+        like = self.network.like
+        counts = {c: boundary if c.region else interior for c in self.terms}
+        return Batch({c: c.sample(count, sampler).to(like) for c, count in counts.items()})
 
     def length(self, interior: int, boundary: int) -> int:
         """About how many residuals such a draw has."""
         return sum(len(t) * (boundary if c.region else interior) for c, t in self.terms.items())
 
-    def residuals(self, batch: Batch) -> Residuals:
+    def residuals(self, samples: Samples) -> Residuals:
         """The unweighted `(N_i,)` residual of each term."""
         return {
             term: residual
-            for c, sample in batch.items()
+            for c, sample in samples.items()
             for term, residual in c.residuals(self.network.state(sample, c.basis)).items()
             if term in self.weights
         }
 
-    def vector(self, residuals: Residuals) -> Tensor:
-        return torch.cat([self._factor(term, r) * r for term, r in residuals.items()])
+    def vector(self, batch: Batch) -> Tensor:
+        """r, of shape `(Σ N_i,)`."""
+        residuals = self.residuals(batch.samples)
+        return torch.cat([self._factor(batch, term, r) * r for term, r in residuals.items()])
 
-    def loss(self, residuals: Residuals) -> Tensor:
-        return self.vector(residuals).square().sum()
+    def loss(self, batch: Batch) -> Tensor:
+        return self.vector(batch).square().sum()
 
-    def jacobian(self, batch: Batch) -> tuple[Residuals, Tensor]:
-        """The residuals, and ∂r/∂θ as `(Σ N_i, weights)`: one backward pass for each term."""
-        residuals: Residuals = {}
-        pending = []
-        for constraint, sample in batch.items():
+    def linearise(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """r and ∂r/∂θ, of shape `(Σ N_i, weights)`, by one backward pass for each term."""
+        parts, pending = [], []
+        for constraint, sample in batch.samples.items():
             state, gradients = self.network.linearise(sample, constraint.basis)
             for term, (residual, partials) in constraint.linearise(state).items():
                 if term in self.weights:
-                    residuals[term] = residual
-                    pending.append((gradients, self._factor(term, residual) * partials))
-        counts = [len(residual) for residual in residuals.values()]
-        matrix = self.network.like.new_empty(sum(counts), self.network.size)
-        for rows, (gradients, cotangent) in zip(matrix.split(counts), pending, strict=True):
+                    factor = self._factor(batch, term, residual)
+                    parts.append(factor * residual)
+                    sites = len(sample.points) // len(residual)  # a seam has two for each residual
+                    pending.append((gradients, factor.repeat(sites)[:, None] * partials, sites))
+        vector = torch.cat(parts)
+        matrix = vector.new_empty(len(vector), self.network.size)
+        blocks_of_rows = matrix.split([len(part) for part in parts])
+        for rows, (gradients, cotangent, sites) in zip(blocks_of_rows, pending, strict=True):
             blocks = gradients(cotangent)
-            if cotangent.shape[1] > len(rows):  # a seam: each residual has a point at either end
-                blocks = [block.unflatten(0, (-1, len(rows))).sum(dim=0) for block in blocks]
+            if sites > 1:
+                blocks = [block.unflatten(0, (sites, -1)).sum(dim=0) for block in blocks]
             torch.cat(blocks, dim=1, out=rows)
-        return residuals, matrix
+        return vector, matrix
 
-    def _factor(self, term: str, residual: Tensor) -> float:
-        return self.weights[term] / math.sqrt(len(residual))
+    def _factor(self, batch: Batch, term: str, residual: Tensor) -> Tensor:
+        factor = torch.full_like(residual, self.weights[term] / math.sqrt(len(residual)))
+        return factor * batch.emphasis[term] if term in batch.emphasis else factor

@@ -1,8 +1,8 @@
 """Whether to trust a model, from its residuals on fresh points. The reference takes no part."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -23,6 +23,13 @@ class Verdict:
     residuals: Mapping[str, float]
     worst: str
     where: Mapping[str, float]
+
+    @staticmethod
+    def worst_of(verdicts: Sequence["Verdict"]) -> "Verdict":
+        """The verdict on a whole, from those on its parts."""
+        terms = dict.fromkeys(term for verdict in verdicts for term in verdict.residuals)
+        residuals = {term: max(v.residuals.get(term, 0) for v in verdicts) for term in terms}
+        return replace(max(verdicts, key=lambda v: v.residuals[v.worst]), residuals=residuals)
 
     def __str__(self) -> str:
         point = ", ".join(f"{axis}={value:.4g}" for axis, value in self.where.items())

@@ -19,6 +19,9 @@ def history(solution: Solution, *, ax: Axes | None = None) -> Axes:
     for end in accumulate(stage.steps for stage in run.stages[:-1]):
         ax.axvline(end, color="grey", linestyle=":")
     ax.set(xlabel="step", ylabel="mean square on held-out points")
-    ax.set_title(", then ".join(stage.name for stage in run.stages), fontsize="medium")
+    ax.set_title(
+        ", then ".join(stage.name for stage in run.stages if stage.window in (None, 1)),
+        fontsize="medium",
+    )
     legend(ax, entries)
     return ax

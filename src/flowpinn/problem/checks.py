@@ -7,14 +7,14 @@ from torch import Tensor
 
 from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME, Domain, Sampler, Stream, random_stream
+from flowpinn.geometry import END, START, TIME, Domain, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint, Prescribed, Seam, equation_order
 from flowpinn.problem.expression import blame
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import NormalDerivative, State
 
 _TRIAL_POINTS = 64
-_TIME_FACES = frozenset({f"{TIME}_min", f"{TIME}_max"})
+_TIME_FACES = frozenset({START, END})
 
 
 def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:

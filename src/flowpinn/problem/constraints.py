@@ -39,6 +39,10 @@ class Constraint(ABC):
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample(self.region, count, sampler)
 
+    def select(self, sample: Sample, rows: Tensor) -> Sample:
+        """The part of a sample that gives these rows of the residuals."""
+        return sample[rows]
+
     def residuals(self, state: State) -> dict[str, Tensor]:
         """The `(N,)` residuals by term: "name" if there is one, otherwise "name.label"."""
         with blame(f"Condition {self.name!r}"):
@@ -89,6 +93,9 @@ class Residual(Constraint):
 
 class Prescribed(Constraint):
     """symbol = value, for each labelled pair."""
+
+    exact = True
+    """False if the values are themselves approximate, so that no model should build them in."""
 
     def __init__(
         self,
@@ -156,6 +163,9 @@ class Seam(Constraint):
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample_pairs(self.axis, count, sampler)
+
+    def select(self, sample: Sample, rows: Tensor) -> Sample:
+        return sample[torch.cat([rows, rows + len(sample.points) // 2])]
 
     def _components(self, state: State) -> dict[str, Tensor]:
         return {

@@ -51,6 +51,10 @@ class Expression:
                 "of shape (N,): write torch.sin for np.sin or math.sin, and torch.where for `if`."
             ) from error
 
+    def at(self, points: Tensor) -> Tensor:
+        """The `(N,)` value of an expression of the coordinates alone."""
+        return self.column(State.of_points(points))
+
     def column(self, state: State) -> Tensor:
         """The one `(N,)` value of the expression."""
         return as_column(self(state), state)

@@ -7,9 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from flowpinn.derivatives import Basis
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Domain, Sample
+from flowpinn.geometry import Domain
 from flowpinn.problem.checks import check_constraints
 from flowpinn.problem.conditions import Condition, Context, Equation
 from flowpinn.problem.constraints import Constraint, Seam, equation_order
@@ -68,8 +67,7 @@ class Problem:
     def reference_values(self, points: Tensor) -> dict[str, Tensor]:
         """The reference at `(N, axes)` points, for each field that it gives."""
         expression = self._reference_expression()
-        no_fields = points.new_empty(1, len(points), 0)
-        state = State(Sample.inside(points), Basis(len(self.axes)), no_fields)
+        state = State.of_points(points)
         with blame("The reference"):
             result = expression(state)
             if not isinstance(result, Mapping):

@@ -1,17 +1,17 @@
 """How large the solution will be and how fast it will vary, judged from the conditions alone."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, MultiIndex, nested_derivatives, unit_index
+from flowpinn.derivatives import Basis, nested_derivatives, unit_index
 from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
-from flowpinn.problem.constraints import Constraint, Prescribed, equation_order
-from flowpinn.problem.expression import Expression
+from flowpinn.problem.constraints import Constraint, equation_order
+from flowpinn.problem.given import flat_state, given_values, initial_state
 from flowpinn.problem.problem import Problem
-from flowpinn.problem.symbols import Derivative, State
+from flowpinn.problem.symbols import State
 
 _POINTS = 512
 _HIGHEST_FREQUENCY = 200.0  # radians per half width; more is a singularity, not a wave
@@ -32,7 +32,7 @@ def estimate_scales(problem: Problem) -> Scales:
     sampler = Sampler(random_stream(Stream.PROBE))
     samples = {c: c.sample(_POINTS, sampler) for c in problem.constraints}
     offsets = _offsets(problem, samples)
-    flat = {c: _flat_state(sample, c.basis, offsets) for c, sample in samples.items()}
+    flat = {c: flat_state(sample, c.basis, offsets) for c, sample in samples.items()}
     candidates = [1 / problem.domain.half_widths]
     for constraint, state in flat.items():
         candidates += _data_frequencies(constraint, state)
@@ -46,36 +46,16 @@ def rms(values: Tensor, dim: int | None = None) -> Tensor:
     return values.square().mean(dim).sqrt()
 
 
-def _flat_state(sample: Sample, basis: Basis, levels: Tensor) -> State:
-    stack = levels.new_zeros(len(basis), len(sample.points), len(levels))
-    stack[0] = levels
-    return State(sample, basis, stack)
-
-
-def _given(constraint: Constraint) -> Iterator[tuple[int, MultiIndex, Expression]]:
-    """The derivatives that a constraint sets to functions of the coordinates."""
-    if isinstance(constraint, Prescribed):
-        for symbol, value in constraint.targets.values():
-            if (
-                isinstance(symbol, Derivative)
-                and len(symbol.indices) == 1
-                and not value.field_symbols
-            ):
-                yield symbol.field, symbol.indices[0], value
-
-
 def _offsets(problem: Problem, samples: dict[Constraint, Sample]) -> Tensor:
     """The mean of each field's initial and boundary values."""
-    zeros = torch.zeros(len(problem.fields), dtype=torch.float64)
-    means: list[list[Tensor]] = [[] for _ in problem.fields]
-    for constraint, sample in samples.items():
-        for field, index, value in _given(constraint):
-            if not any(index):
-                means[field].append(
-                    value.column(_flat_state(sample, constraint.basis, zeros)).mean()
-                )
-    offsets = [torch.stack(found).mean() if found else zeros[0] for found in means]
-    return torch.stack(offsets).detach().nan_to_num(0, 0, 0)
+    means: list[list[float]] = [[] for _ in problem.fields]
+    for given in given_values(problem.constraints):
+        if not any(given.index):
+            means[given.field].append(
+                given.value.at(samples[given.constraint].points).mean().item()
+            )
+    offsets = [fmean(found) if found else 0.0 for found in means]
+    return torch.tensor(offsets, dtype=torch.float64).nan_to_num(0, 0, 0)
 
 
 def _data_frequencies(constraint: Constraint, flat: State) -> list[Tensor]:
@@ -104,7 +84,7 @@ def _starting_rates(problem: Problem, offsets: Tensor, sampler: Sampler) -> list
     sample = problem.domain.sample((START,), _POINTS, sampler)
     rates = []
     for equation in (c for c in problem.constraints if not c.region):
-        state = _initial_state(problem, sample, equation.basis, offsets)
+        state = initial_state(problem, sample, equation.basis, offsets)
         spreads = rms(state.stack[0] - offsets, dim=0)
         for residual, partials in equation.linearise(state).values():
             for field, spread in enumerate(spreads):
@@ -117,26 +97,6 @@ def _starting_rates(problem: Problem, offsets: Tensor, sampler: Sampler) -> list
                     rate[time] = (change / spread) ** (1 / order)
                     rates.append(rate)
     return rates
-
-
-def _initial_state(problem: Problem, sample: Sample, basis: Basis, offsets: Tensor) -> State:
-    """The initial values with their derivatives in space; what is not given is left flat."""
-    state = _flat_state(sample, basis, offsets)
-    time = problem.axes.index(TIME)
-    for constraint in (c for c in problem.constraints if c.region == (START,)):
-        for field, given, value in _given(constraint):
-            if sum(given) != given[time]:
-                continue
-
-            def values(points: Tensor, value: Expression = value) -> Tensor:
-                return value.column(replace(state, sample=Sample(points, sample.normals)))[:, None]
-
-            stack = nested_derivatives(values, sample.points, basis).detach()
-            for stream, index in enumerate(basis.indices):
-                if index[time] == given[time]:
-                    in_space = (*index[:time], 0, *index[time + 1 :])
-                    state.stack[stream, :, field] = stack[basis.stream[in_space], :, 0]
-    return state
 
 
 def _sizes(flat: dict[Constraint, State], offsets: Tensor, frequencies: Tensor) -> Tensor:

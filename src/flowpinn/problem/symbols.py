@@ -18,6 +18,11 @@ class State:
     basis: Basis
     stack: Tensor
 
+    @staticmethod
+    def of_points(points: Tensor) -> "State":
+        """The state that has coordinates and no fields."""
+        return State(Sample.inside(points), Basis(0), points.new_empty(1, len(points), 0))
+
     def derivative(self, field: int, index: MultiIndex) -> Tensor:
         return self.stack[self.basis.stream[index], :, field]
 

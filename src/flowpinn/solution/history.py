@@ -42,10 +42,12 @@ class StageSummary:
     seconds: float
     reason: StopReason
     detail: str = ""
+    window: int | None = None
 
     def __str__(self) -> str:
         detail = f" ({self.detail})" if self.detail else ""
-        return f"{self.name} {self.reason}{detail}: {self.steps} steps in {self.seconds:.1f} s"
+        name = self.name if self.window is None else f"Window {self.window}: {self.name}"
+        return f"{name} {self.reason}{detail}: {self.steps} steps in {self.seconds:.1f} s"
 
 
 @dataclass

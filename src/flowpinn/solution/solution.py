@@ -8,8 +8,10 @@ from typing import Any
 
 from torch import nn
 
+from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network, Verdict
 from flowpinn.problem import Problem, first_non_finite
 from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
@@ -51,10 +53,15 @@ class Solution:
         """Any function of coordinates, fields and derivatives, such as `lambda u_x: -k * u_x`."""
         return evaluate(self.problem, Network(self.model), function, coordinates)
 
-    def errors(self) -> dict[str, Errors]:
-        """Relative errors by field, on 16,384 Sobol points that no training uses."""
+    def errors(self, /, **fixed: float) -> dict[str, Errors]:
+        """Relative errors by field, on 16,384 Sobol points that no training uses.
+
+        Fixing coordinates, as in `errors(t=1)`, gives the errors on that section.
+        """
         domain, network = self.problem.domain, Network(self.model)
         points = domain.sample((), _SCORING_POINTS, Sampler(random_stream(Stream.SCORING))).points
+        for axis, value in fixed.items():
+            points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
         predicted = field_values(self.problem, network, points.to(network.like))
         errors = {}
         for field, exact in self.problem.reference_values(points).items():
@@ -74,7 +81,7 @@ class Solution:
         return "\n  ".join(map(str, [title, self.verdict, *self.history.stages]))
 
 
-def load(path: str | PathLike[str], problem: Problem, model: nn.Module | None = None) -> Solution:
+def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None = None) -> Solution:
     """Read a saved solution of `problem`.
 
     A built-in model is rebuilt, on the CPU. For one with code of your own, pass it as `model`;

@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import SolutionFileError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.models.settings import build_model, model_settings
+from flowpinn.models.windowed import ModelSource, Windowed, model_for_window
 from flowpinn.objective import Network, Verdict
 from flowpinn.problem import Problem
+from flowpinn.problem.windows import window_problem
 from flowpinn.solution.archive import read_archive, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
 from flowpinn.solution.history import History, Record, StageSummary, StopReason
@@ -29,7 +34,10 @@ def write_solution(
     points = problem.domain.sample((), _PROBE_POINTS, sampler).points.to(Network(model).like)
     description = {
         "problem": fingerprint(problem),
-        "model": model_settings(model),
+        "models": [
+            model_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])
+        ],
+        "windows": model.edges if isinstance(model, Windowed) else None,
         "verdict": asdict(verdict),
         "weights": list(history.weights.items()),
         "stages": [asdict(stage) | {"reason": stage.reason.name} for stage in history.stages],
@@ -47,20 +55,40 @@ def write_solution(
 
 
 def read_solution(
-    path: Path, problem: Problem, model: nn.Module | None
+    path: Path, problem: Problem, source: ModelSource | None
 ) -> tuple[nn.Module, History, Verdict]:
     description, tensors = read_archive(path)
     if how := difference(description["problem"], problem):
         raise SolutionFileError(f"{path} was saved for another problem: {how}.")
-    if model is None:
-        if description["model"] is None:
-            raise SolutionFileError(
-                f"{path} holds the weights of a model with code of your own, and code is never "
-                "stored. Build that model again and pass it: fp.load(path, problem, model)."
-            )
-        model = build_model(description["model"], problem)
+    model = _rebuilt(path, description, problem, source)
     _load_weights(path, model, tensors)
     return model, _history(description, tensors["history"]), Verdict(**description["verdict"])
+
+
+def _rebuilt(
+    path: Path, description: Mapping[str, Any], problem: Problem, source: ModelSource | None
+) -> nn.Module:
+    """A model of the saved structure, whose weights are still to be loaded."""
+    settings, edges = description["models"], description["windows"]
+    if source is None and None in settings:
+        raise SolutionFileError(
+            f"{path} holds the weights of a model with code of your own, and code is never "
+            "stored. Build that model again and pass it: fp.load(path, problem, model)."
+        )
+    if isinstance(source, nn.Module) and (edges is None or isinstance(source, Windowed)):
+        return source
+    if edges is None:
+        return build_model(settings[0], problem) if source is None else source(problem)
+
+    def placeholder(points: Tensor, index: MultiIndex) -> Tensor:
+        """A window's start only sets its scales, which the file has."""
+        return points.new_zeros(len(points), len(problem.fields))
+
+    parts = []
+    for at, (start, end) in enumerate(pairwise(edges)):
+        window = window_problem(problem, start, end, placeholder if at else None)
+        parts.append(model_for_window(source or partial(build_model, settings[at]), window, seed=0))
+    return Windowed(problem, edges, parts)
 
 
 @torch.no_grad()

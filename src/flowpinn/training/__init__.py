@@ -3,7 +3,29 @@
 from flowpinn.training.first_order import Adam, TorchOptimizer
 from flowpinn.training.gauss_newton import GaussNewton
 from flowpinn.training.quasi_newton import LBFGS
+from flowpinn.training.resampling import R3, RAD
 from flowpinn.training.solve import solve
 from flowpinn.training.stage import Stage
+from flowpinn.training.weighting import (
+    Causal,
+    GradientNormBalance,
+    NTKBalance,
+    ResidualAttention,
+    SelfAdaptive,
+)
 
-__all__ = ["LBFGS", "Adam", "GaussNewton", "Stage", "TorchOptimizer", "solve"]
+__all__ = [
+    "LBFGS",
+    "R3",
+    "RAD",
+    "Adam",
+    "Causal",
+    "GaussNewton",
+    "GradientNormBalance",
+    "NTKBalance",
+    "ResidualAttention",
+    "SelfAdaptive",
+    "Stage",
+    "TorchOptimizer",
+    "solve",
+]

@@ -87,7 +87,7 @@ class _GradientStepper(Stepper):
         def closure() -> float:
             self.evaluations += 1
             self._optimizer.zero_grad()
-            loss = self.objective.loss(self.objective.residuals(batch))
+            loss = self.objective.loss(batch)
             loss.backward(inputs=self.network.parameters)
             losses.append(loss.item())
             return losses[-1]

@@ -32,6 +32,7 @@ class GaussNewton(Stage):
     corrections: int = 8
     max_gigabytes: float = 4.0
 
+    refresh_every: ClassVar[int] = 1
     judge_every: ClassVar[int] = 2
     patience: ClassVar[int] = 50
 
@@ -42,7 +43,8 @@ class GaussNewton(Stage):
         positive_number("max_gigabytes", self.max_gigabytes)
 
     def obstacle(self, objective: Objective) -> str | None:
-        rows, columns = objective.length(*self.point_counts(objective)), objective.network.size
+        interior, boundary = self.point_counts(objective)
+        rows, columns = objective.length(interior // self.batches, boundary), objective.network.size
         # The Jacobian and its blocks, then the Gram matrix and two Cholesky factors.
         entries = 2 * rows * columns + 3 * min(rows, columns) ** 2
         gigabytes = entries * objective.network.like.element_size() / 1e9
@@ -53,7 +55,7 @@ class GaussNewton(Stage):
                 f"raise the limit, or {_ALTERNATIVE}."
             )
         try:
-            objective.jacobian(objective.draw(2, 2, Sampler(random_stream(Stream.PROBE))))
+            objective.linearise(objective.draw(2, 2, Sampler(random_stream(Stream.PROBE))))
         except RuntimeError as error:
             cause = str(error).splitlines()[0]
             return f"torch.func cannot differentiate this model ({cause}). Instead, {_ALTERNATIVE}."
@@ -71,8 +73,7 @@ class _GaussNewtonStepper(Stepper):
     def step(self, batch: Batch) -> float | None:
         self.evaluations += 1
         start = self.network.weights()
-        residuals, jacobian = self.objective.jacobian(batch)
-        residual = self.objective.vector(residuals)
+        residual, jacobian = self.objective.linearise(batch)
         if not residual.isfinite().all():
             return math.nan
 
@@ -81,7 +82,7 @@ class _GaussNewtonStepper(Stepper):
             self.evaluations += 1
             self.network.assign(start + step)
             try:
-                return self.objective.vector(self.objective.residuals(batch))
+                return self.objective.vector(batch)
             except IntegrationError:  # a trial too wild to integrate is just a bad trial
                 return torch.full_like(residual, math.inf)
 

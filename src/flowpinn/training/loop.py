@@ -8,9 +8,10 @@ from itertools import count
 from tqdm import tqdm
 
 from flowpinn.errors import IntegrationError
-from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.geometry import Stream, random_stream
 from flowpinn.objective import Objective, judge
 from flowpinn.solution import History, StageSummary, StopReason
+from flowpinn.training.feed import Feed
 from flowpinn.training.referee import Referee
 from flowpinn.training.stage import Stage, Stepper
 
@@ -28,13 +29,14 @@ class Loop:
     """Runs stages in turn. Each starts from, and the run ends on, the best weights so far."""
 
     def __init__(
-        self, objective: Objective, seed: int, started: float, seconds: float, progress: bool
+        self, objective: Objective, seed: int, started: float, deadline: float, progress: bool
     ) -> None:
         self._objective, self._seed, self._progress = objective, seed, progress
-        self._deadline = started + seconds
+        self._deadline = deadline
         self._rng = random_stream(Stream.TRAINING, seed)
         self._referee = Referee(objective, seed, started)
         self._steps, self._loss = 0, math.nan
+        self._feed: Feed | None = None
 
     def run(self, stages: Sequence[Stage]) -> History:
         history = self._referee.history
@@ -66,15 +68,14 @@ class Loop:
         return StageSummary(stage.name, steps, stepper.evaluations, seconds, reason, detail)
 
     def _iterate(self, stage: Stage, stepper: Stepper, bar: _Bar) -> tuple[StopReason, str]:
-        counts = stage.point_counts(self._objective)
+        feed = self._feed = Feed(self._objective, stage, self._rng, self._feed)
         judge_every = math.ceil(min(stage.judge_every, (stage.steps or math.inf) / _LEAST_RECORDS))
         milestone, milestone_step, duration = self._referee.best_loss, 0, 0.0
         for step in range(1, stage.steps + 1) if stage.steps else count(1):
             began = time.perf_counter()
             if began + duration > self._deadline:
                 return StopReason.SECONDS, ""
-            if step == 1 or (stage.resample_every and (step - 1) % stage.resample_every == 0):
-                batch = self._objective.draw(*counts, Sampler(self._rng, stage.sampler, step > 1))
+            batch = feed.batch(step)
             loss = stepper.step(batch)
             if loss is None:
                 return StopReason.NO_DESCENT, ""

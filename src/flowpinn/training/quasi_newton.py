@@ -19,13 +19,14 @@ from flowpinn.training.stage import Stage, Stepper
 class LBFGS(Stage):
     """L-BFGS with a strong-Wolfe line search. A step is one iteration.
 
-    It remembers `memory` pairs, which belong to one set of points: each resampling clears them.
+    It remembers `memory` pairs, which belong to one loss. So points and weights change only
+    at a resampling, which clears the memory.
     """
 
     _: KW_ONLY
     memory: int = 50
-    resample_every: int | None = None
 
+    needs_fixed_loss: ClassVar[bool] = True
     judge_every: ClassVar[int] = 20
     patience: ClassVar[int] = 1000
 
@@ -58,7 +59,7 @@ class _LBFGSStepper(Stepper):
         self.network.assign(weights)
         try:
             with torch.enable_grad():
-                loss = self.objective.loss(self.objective.residuals(batch))
+                loss = self.objective.loss(batch)
                 return loss.item(), self.network.gradient(loss)
         except IntegrationError:  # a trial too wild to integrate is just a bad trial
             return math.inf, torch.zeros_like(weights)

@@ -36,7 +36,7 @@ class Referee:
         """Record and return the held-out loss of the present weights."""
         weights = self._objective.weights
         try:
-            residuals = self._objective.residuals(self._batch)
+            residuals = self._objective.residuals(self._batch.samples)
             terms = {term: residual.square().mean().item() for term, residual in residuals.items()}
         except IntegrationError:
             terms = dict.fromkeys(weights, math.nan)
@@ -54,7 +54,7 @@ class Referee:
     @torch.no_grad()
     def fault(self, batch: Batch) -> str:
         """Say which term is not finite and where, on a batch or on the held-out points."""
-        for constraint, sample in [*batch.items(), *self._batch.items()]:
+        for constraint, sample in [*batch.samples.items(), *self._batch.samples.items()]:
             for term, residual in self._objective.residuals({constraint: sample}).items():
                 if found := first_non_finite(residual, sample.points, constraint.domain):
                     return f"the residual of {term!r} is {found}"

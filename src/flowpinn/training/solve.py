@@ -4,32 +4,33 @@ import math
 import time
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import nn
 
 from flowpinn.arguments import positive_number
 from flowpinn.errors import ConvergenceWarning
-from flowpinn.models import ResPINN
-from flowpinn.objective import Network, Objective, balanced_objective, check_fit, judge
+from flowpinn.models import ResPINN, Windowed
+from flowpinn.models.windowed import ModelSource, model_for_window
+from flowpinn.objective import Network, balanced_objective, check_fit, judge
 from flowpinn.problem import Problem
+from flowpinn.problem.windows import window_edges
 from flowpinn.solution import Solution
-from flowpinn.training.first_order import Adam
-from flowpinn.training.gauss_newton import GaussNewton
 from flowpinn.training.loop import Loop
-from flowpinn.training.quasi_newton import LBFGS
+from flowpinn.training.plan import plan
 from flowpinn.training.stage import Stage
-
-_GAUSS_NEWTON_WEIGHTS = 5000  # past this, one step takes many seconds on a laptop
+from flowpinn.training.windows import march
 
 
 def solve(
     problem: Problem,
-    model: nn.Module | None = None,
+    model: ModelSource | None = None,
     stages: Stage | Sequence[Stage] | None = None,
     *,
     seed: int = 0,
     seconds: float | None = None,
+    windows: int | Sequence[float] | None = None,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
     progress: bool = True,
@@ -38,10 +39,12 @@ def solve(
 
     Args:
         model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
-            By default, a small `ResPINN`.
+            Or a function that builds one from a problem. By default, a small `ResPINN`.
         stages: what to run, in order. By default, Gauss-Newton until it stops improving.
         seed: decides the points, and the default model's weights.
         seconds: a budget of wall time for all stages together.
+        windows: solve in this many spans of time, or cut at these times, with a new model and
+            all the stages for each.
         device, dtype: where to move the model. By default it stays as it is.
         progress: show a progress bar on a terminal.
 
@@ -51,40 +54,34 @@ def solve(
     started = time.perf_counter()
     if not isinstance(problem, Problem):
         raise TypeError(f"solve needs an fp.Problem, not {problem!r}.")
-    if not isinstance(model, nn.Module | None):
+    source = partial(ResPINN, seed=seed) if model is None else model
+    if not callable(source):
         raise TypeError(
             f"model must be an nn.Module, such as fp.ResPINN(problem), not {model!r}. "
             "For the default model with stages of your own, write stages=[…]."
         )
-    budget = math.inf if seconds is None else positive_number("seconds", seconds)
-    model = ResPINN(problem, seed=seed) if model is None else model
-    network = Network(model.to(device=device, dtype=dtype))
-    check_fit(problem, network)
-    with torch.enable_grad():
+    if isinstance(source, Windowed):
+        raise ValueError("A model made of time windows cannot be trained further. Solve anew.")
+    deadline = started + (math.inf if seconds is None else positive_number("seconds", seconds))
+
+    @torch.enable_grad()
+    def train(problem: Problem, module: nn.Module, deadline: float) -> Solution:
+        network = Network(module.to(device=device, dtype=dtype))
+        check_fit(problem, network)
         objective = balanced_objective(problem, network, seed)
-        plan = _default_stages(objective) if stages is None else _checked(stages, objective)
-        history = Loop(objective, seed, started, budget, progress).run(plan)
-    solution = Solution(problem, model, history, judge(problem, network, seed))
+        history = Loop(objective, seed, started, deadline, progress).run(plan(stages, objective))
+        return Solution(problem, module, history, judge(problem, network, seed))
+
+    def train_window(window: Problem, deadline: float) -> Solution:
+        return train(window, model_for_window(source, window, seed), deadline)
+
+    if windows is None:
+        solution = train(
+            problem, source if isinstance(source, nn.Module) else source(problem), deadline
+        )
+    else:
+        solution = march(problem, window_edges(problem, windows), train_window, deadline)
     if not solution.converged:
-        message = f"{solution.verdict}. {history.stages[-1]}."
+        message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solution
-
-
-def _default_stages(objective: Objective) -> list[Stage]:
-    if 0 < objective.network.size <= _GAUSS_NEWTON_WEIGHTS and not GaussNewton().obstacle(
-        objective
-    ):
-        return [GaussNewton()]
-    return [Adam(2000), LBFGS()]
-
-
-def _checked(stages: Stage | Sequence[Stage], objective: Objective) -> list[Stage]:
-    """Refuse a stage that cannot run before any other has spent time."""
-    plan = list(stages) if isinstance(stages, Sequence) else [stages]
-    if not plan or not all(isinstance(stage, Stage) for stage in plan):
-        raise TypeError(f"stages must be a list such as [fp.GaussNewton(100)], not {stages!r}.")
-    for stage in plan:
-        if objective.network.size and (obstacle := stage.obstacle(objective)):
-            raise ValueError(f"{stage.name} cannot run: {obstacle}")
-    return plan

@@ -2,14 +2,19 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from itertools import combinations
+from typing import ClassVar, Literal, cast
 
 from flowpinn.arguments import one_of, whole_number
 from flowpinn.geometry import SAMPLERS
 from flowpinn.objective import Batch, Objective
+from flowpinn.training.resampling import Resampling
+from flowpinn.training.weighting import Weighting
 
 MAX_POINTS = 2**22
+_FEWEST_DEFAULT_POINTS = 1024
 
 
 class Stepper(ABC):
@@ -23,7 +28,7 @@ class Stepper(ABC):
     def step(self, batch: Batch) -> float | None:
         """Move the weights and return the loss on `batch`, or None if no step lowers it.
 
-        Until the points are redrawn, `batch` is the same object.
+        Until its points or weights change, `batch` is the same object.
         """
 
 
@@ -36,7 +41,11 @@ class Stage(ABC):
         points: points for each interior equation; by default, chosen from the model's size.
         boundary_points: points for each other condition; by default, in proportion to `points`.
         sampler: "sobol", "latin", "uniform" or "grid".
-        resample_every: steps between draws of new points; None keeps the first draw.
+        resample_every: steps between draws of new points; None keeps the first draw. "auto" is
+            as often as suits the stage and the options below.
+        resampling: `RAD` or `R3`, to draw the equations' points by their residuals.
+        batches: split the equations' points into this many mini-batches, one for each step.
+        weighting: a rule, or a list of rules, that weights points or terms.
     """
 
     steps: int | None = None
@@ -44,8 +53,15 @@ class Stage(ABC):
     points: int | None = None
     boundary_points: int | None = None
     sampler: str = "sobol"
-    resample_every: int | None = 1
+    resample_every: int | Literal["auto"] | None = "auto"
+    resampling: Resampling | None = None
+    batches: int = 1
+    weighting: Weighting | Sequence[Weighting] = ()
 
+    needs_fixed_loss: ClassVar[bool] = False
+    """Whether the optimiser must start again whenever points or weights change."""
+    refresh_every: ClassVar[int] = 1000
+    """The default steps between costly updates: of `RAD`'s points, and of balancing weights."""
     judge_every: ClassVar[int] = 50
     """Steps between looks at the held-out points."""
     patience: ClassVar[int] = 2000
@@ -55,8 +71,61 @@ class Stage(ABC):
         one_of("sampler", self.sampler, SAMPLERS)
         limits = {"points": MAX_POINTS, "boundary_points": MAX_POINTS}
         for name in ("steps", "resample_every", *limits):
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None and (name, value) != ("resample_every", "auto"):
                 whole_number(name, value, most=limits.get(name, math.inf))
+        whole_number("batches", self.batches, most=self.points or _FEWEST_DEFAULT_POINTS)
+        if not isinstance(self.resampling, Resampling | None):
+            raise TypeError(f"resampling must be fp.RAD() or fp.R3(), not {self.resampling!r}.")
+        if not all(isinstance(rule, Weighting) for rule in self.rules):
+            raise TypeError(
+                f"weighting must be rules such as fp.SelfAdaptive(), not {self.weighting!r}."
+            )
+        if conflict := self._conflict():
+            raise ValueError(f"{self.name}: {conflict}")
+
+    def _conflict(self) -> str | None:
+        """Why the options are unsound together, if they are."""
+        for first, second in combinations(self.rules, 2):
+            if first.weighs == second.weighs:
+                return f"{first.name} and {second.name} both weight {first.weighs}. Choose one."
+        if self.point_rule and (self.resampling or self.redraw_every):
+            return (
+                f"{self.point_rule.name} keeps a weight for each point, so the points must stay "
+                "fixed. Leave out resampling and resample_every."
+            )
+        if self.resampling and not self.redraw_every:
+            return "resampling has no effect with resample_every=None."
+        if self.needs_fixed_loss and self.batches > 1:
+            return "its memory needs one fixed loss, so it cannot use mini-batches."
+        causal = any(rule.weighs == "times" for rule in self.rules)
+        if causal and self.needs_fixed_loss and not self.redraw_every:
+            return (
+                "causal weights would stay frozen, leaving late times untrained. "
+                "Give resample_every, at which they are renewed."
+            )
+        return None
+
+    @property
+    def rules(self) -> tuple[Weighting, ...]:
+        return (
+            tuple(self.weighting)
+            if isinstance(self.weighting, list | tuple)
+            else (cast(Weighting, self.weighting),)
+        )
+
+    @property
+    def point_rule(self) -> Weighting | None:
+        return next((rule for rule in self.rules if rule.weighs == "points"), None)
+
+    @property
+    def redraw_every(self) -> int | None:
+        """`resample_every`, with "auto" decided."""
+        if self.resample_every != "auto":
+            return self.resample_every
+        if self.resampling:
+            return self.refresh_every if self.resampling.costly or self.needs_fixed_loss else 1
+        return None if self.needs_fixed_loss or self.point_rule or self.batches > 1 else 1
 
     @property
     def name(self) -> str:

@@ -36,4 +36,4 @@ def reaction(rho: float = 5.0) -> Problem:
     )
 
 
-ENTRY = Entry(reaction, ResPINN, [GaussNewton(150)], seconds=50)
+ENTRIES = [Entry(reaction, ResPINN, [GaussNewton(100)], seconds=50)]

@@ -5,7 +5,7 @@ import torch
 
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
+from flowpinn.models import HCPINN, ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.training import GaussNewton
 
@@ -28,5 +28,16 @@ def convection(beta: float = 50.0) -> Problem:
     )
 
 
+def advection(c: float = 50.0) -> Problem:
+    """u_t + c u_x = 0: `convection` under the hard-constraints paper's name.
+
+    That paper does not state its last time; here it is 1.
+    """
+    return convection(beta=c)
+
+
 # The first layer's units are the frequencies on offer, so a fast wave wants width, not depth.
-ENTRY = Entry(convection, partial(ResPINN, width=32, blocks=1), [GaussNewton(120)], seconds=50)
+ENTRIES = [
+    Entry(convection, partial(ResPINN, width=32, blocks=1), [GaussNewton(80)], seconds=50),
+    Entry(advection, partial(HCPINN, width=32, depth=2), [GaussNewton(80)], seconds=105),
+]

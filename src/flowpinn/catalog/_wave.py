@@ -38,4 +38,4 @@ def wave(beta: int = 3) -> Problem:
     )
 
 
-ENTRY = Entry(wave, partial(ResPINN, width=32, blocks=1), [GaussNewton(100)], seconds=50)
+ENTRIES = [Entry(wave, partial(ResPINN, width=32, blocks=1), [GaussNewton(70)], seconds=50)]

@@ -26,4 +26,4 @@ def heat(alpha: float = 0.1) -> Problem:
     )
 
 
-ENTRY = Entry(heat, ResPINN, [GaussNewton(100)], seconds=50)
+ENTRIES = [Entry(heat, ResPINN, [GaussNewton(80)], seconds=50)]

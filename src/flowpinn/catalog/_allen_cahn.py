@@ -1,0 +1,90 @@
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from flowpinn.catalog.entry import Entry, on_arrays
+from flowpinn.geometry import Box
+from flowpinn.models import HCPINN
+from flowpinn.problem import Equation, Initial, Periodic, Problem
+from flowpinn.reference import SpectralSolution
+from flowpinn.training import RAD, GaussNewton
+
+
+def allen_cahn_case1(gamma1: float = 1e-3, gamma2: float = 5.0) -> Problem:
+    """u_t = γ₁ u_xx + γ₂ (u - u³), periodic on [-1, 1], from x² cos πx.
+
+    The start has a corner at the seam, which diffusion removes at once. Another common benchmark
+    has γ₁ = 1e-4; its solution differs by 5%, so errors on the two do not compare.
+    """
+    return _on_a_line(gamma1, gamma2, lambda x: x**2 * torch.cos(math.pi * x))
+
+
+def allen_cahn_case2(gamma1: float = 1e-3, gamma2: float = 4.0) -> Problem:
+    """u_t = γ₁ u_xx + γ₂ (u - u³), periodic on [-1, 1], from x² sin 2πx.
+
+    Four fronts form, one of them on the seam, where the start has a jump in u_xx.
+    """
+    return _on_a_line(gamma1, gamma2, lambda x: x**2 * torch.sin(2 * math.pi * x))
+
+
+def allen_cahn_2d(gamma1: float = 1e-4, gamma2: float = 1.0) -> Problem:
+    """u_t = γ₁ Δu + γ₂ (u - u³), periodic on [0, 1]², from sin 4πx cos 4πy."""
+
+    def start(x: Tensor, y: Tensor) -> Tensor:
+        return torch.sin(4 * math.pi * x) * torch.cos(4 * math.pi * y)
+
+    spectral = SpectralSolution(
+        time=(0, 1),
+        space=[(0, 1), (0, 1)],
+        initial=on_arrays(start),
+        linear=lambda kx, ky: [gamma2 - gamma1 * (kx**2 + ky**2)],
+        nonlinear=lambda u: [-gamma2 * u * u * u],
+        points=192,
+        steps=64,
+    )
+    return Problem(
+        Box(t=(0, 1), x=(0, 1), y=(0, 1)),
+        fields=["u"],
+        conditions={
+            "phases": Equation(lambda u, u_t, lap_u: u_t - gamma1 * lap_u + gamma2 * (u**3 - u)),
+            "start": Initial(u=start),
+            "wrap_x": Periodic("x"),
+            "wrap_y": Periodic("y"),
+        },
+        reference=lambda t, x, y: tuple(spectral(t, x, y)),
+    )
+
+
+def _on_a_line(gamma1: float, gamma2: float, start: Callable[[Tensor], Tensor]) -> Problem:
+    spectral = SpectralSolution(
+        time=(0, 1),
+        space=[(-1, 1)],
+        initial=on_arrays(start),
+        linear=lambda k: [gamma2 - gamma1 * k**2],
+        nonlinear=lambda u: [-gamma2 * u * u * u],
+        points=4096,
+        steps=400,
+        halvings=8,
+    )
+    return Problem(
+        Box(t=(0, 1), x=(-1, 1)),
+        fields=["u"],
+        conditions={
+            "phases": Equation(lambda u, u_t, u_xx: u_t - gamma1 * u_xx + gamma2 * (u**3 - u)),
+            "start": Initial(u=start),
+            "wrap": Periodic("x"),
+        },
+        reference=lambda t, x: tuple(spectral(t, x)),
+    )
+
+
+_FRONTS = partial(HCPINN, width=16, depth=5, activation="tanh")
+
+ENTRIES = [
+    Entry(allen_cahn_case1, _FRONTS, [GaussNewton(300, resampling=RAD())], seconds=280),
+    Entry(allen_cahn_case2, _FRONTS, [GaussNewton(300, resampling=RAD())], seconds=280),
+    Entry(allen_cahn_2d, partial(HCPINN, modes=2), [GaussNewton(300)], seconds=1100),
+]

@@ -1,0 +1,113 @@
+"""The data on a box's faces that a model can be made to match, and whether they agree."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import combinations, count
+from typing import TypeAlias
+
+import torch
+from torch import Tensor, func
+
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import END, START, TIME
+from flowpinn.problem import Expression, Problem
+from flowpinn.problem.given import given_values
+
+Function: TypeAlias = Callable[[Tensor], Tensor]
+"""From points `(N, axes)` to values `(N,)`."""
+
+MISMATCH = 1e-5
+"""Data that differ by more than this, relative to the field's size, are in conflict."""
+
+
+@dataclass(frozen=True)
+class FaceValue:
+    """Where coordinate `axis` is `position`, the field's `order`-th time derivative is `value`."""
+
+    condition: str
+    axis: int
+    position: float
+    order: int
+    value: Expression
+
+    def __call__(self, points: Tensor) -> Tensor:
+        """The value at the points' projections onto the face."""
+        return self.value.at(pin(points, self.axis, self.position))
+
+
+@dataclass(frozen=True)
+class FieldFaces:
+    """`start` has the initial value, velocity and so on; `walls` has Dirichlet values by axis."""
+
+    start: list[FaceValue]
+    walls: dict[int, list[FaceValue]]
+
+
+def pin(points: Tensor, axis: int, position: float) -> Tensor:
+    """Set one coordinate."""
+    return torch.where(
+        torch.arange(points.shape[1], device=points.device) == axis, position, points
+    )
+
+
+def differentiated(function: Function, axis: int, order: int) -> Function:
+    """∂^order along an axis, in forward mode, so that it can be differentiated in turn."""
+    if not order:
+        return function
+    lower = differentiated(function, axis, order - 1)
+    return lambda x: func.jvp(lower, (x,), (pin(torch.zeros_like(x), axis, 1.0),))[1]
+
+
+def field_faces(
+    problem: Problem, field: int, initial: bool, dirichlet: bool, probe: Tensor, size: float
+) -> FieldFaces:
+    """Collect one field's data. Raises `ProblemError` if two of them conflict at `probe` points."""
+    found = []
+    for given in given_values(problem.constraints):
+        if given.field != field or not given.constraint.exact:
+            continue
+        for piece in given.constraint.region:
+            name, end = piece.rsplit("_", 1)
+            axis, order = problem.axes.index(name), sum(given.index)
+            at_start = initial and piece == START and order == given.index[axis]
+            on_wall = dirichlet and piece not in (START, END) and not order
+            if at_start or on_wall:
+                position = problem.domain.bounds[name][end == "max"]
+                found.append(FaceValue(given.constraint.name, axis, position, order, given.value))
+    # A velocity can be built in only on top of a value.
+    orders = {face.order for face in found if problem.axes[face.axis] == TIME}
+    gap = next(order for order in count() if order not in orders)
+    found = [face for face in found if problem.axes[face.axis] != TIME or face.order < gap]
+    for first, second in combinations(found, 2):
+        _require_agreement(problem, field, first, second, probe, size)
+    faces = FieldFaces([], {})
+    for face in sorted({(f.axis, f.position, f.order): f for f in found}.values(), key=_order):
+        on_start = problem.axes[face.axis] == TIME
+        (faces.start if on_start else faces.walls.setdefault(face.axis, [])).append(face)
+    return faces
+
+
+def _order(face: FaceValue) -> tuple[int, float]:
+    return face.order, face.position
+
+
+def _require_agreement(
+    problem: Problem, field: int, first: FaceValue, second: FaceValue, probe: Tensor, size: float
+) -> None:
+    if first.axis == second.axis and _order(first) != _order(second):
+        return
+    high, low = sorted((first, second), key=_order, reverse=True)
+    edge = pin(pin(probe, high.axis, high.position), low.axis, low.position)
+    ours, theirs = high(edge), differentiated(low, high.axis, high.order - low.order)(edge)
+    gaps = (ours - theirs).abs().nan_to_num(torch.inf) * problem.domain.half_widths[
+        high.axis
+    ] ** high.order
+    if gaps.max() > MISMATCH * size:
+        worst = gaps.argmax()
+        name = problem.fields[field] + ("_" + TIME * high.order if high.order else "")
+        raise ProblemError(
+            f"Conditions {high.condition!r} and {low.condition!r} cannot both be exact: at "
+            f"{problem.domain.describe(edge[worst])} they give {name} = {ours[worst]:.6g} and "
+            f"{theirs[worst]:.6g}, a mismatch of {(ours - theirs)[worst].abs():.3g}. Make them "
+            "agree, or leave one kind to the loss with initial=False or dirichlet=False."
+        )

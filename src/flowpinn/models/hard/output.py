@@ -1,0 +1,218 @@
+"""ψ + φ·u."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from itertools import product
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from flowpinn.arguments import one_of, positive_number
+from flowpinn.derivatives import Basis, Jet, nested_derivatives
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import TIME, Sampler, Stream, random_stream
+from flowpinn.models.hard.faces import FaceValue, Function, field_faces, pin
+from flowpinn.models.hard.seams import corners, is_periodic, periodic_axes, spreading_rates
+from flowpinn.models.outputs import OutputMap
+from flowpinn.problem import Expression, Problem, estimate_scales
+from flowpinn.problem.expression import Value, blame
+
+Formula: TypeAlias = Value | Mapping[str, Value]
+
+MAX_WALLED_AXES = 4  # each one triples the cost of ψ
+_PROBE_POINTS = 64
+
+
+class HardConstraints(OutputMap):
+    """Each field is ψ + φ·u, where ψ meets the initial and Dirichlet values and φ vanishes there.
+
+    With τ the time since the start, ψ begins as e^{-Cτ} u0, or e^{-Cτ} (u0 + τ (v0 + C u0)) given
+    a velocity v0, and is then corrected linearly across each axis to meet the walls. φ is the ramp,
+    squared given a velocity, times the distances to the walls.
+
+    Args:
+        decay: C. By default, the rate at which the solution is expected to change.
+        ramp: "saturating" for 1 - e^{-Cτ}, or "linear" for τ.
+        initial, dirichlet: False leaves that kind of condition to the loss.
+        psi, phi: functions of the coordinates (or dicts of them by field) in place of ours.
+        scaled: decay towards the field's offset, and give φ the field's size. False gives the
+            formulas above as they stand.
+    """
+
+    offsets: Tensor
+    sizes: Tensor
+    decay: Tensor
+    spreading: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        decay: float | None = None,
+        ramp: str = "saturating",
+        initial: bool = True,
+        dirichlet: bool = True,
+        psi: Formula | None = None,
+        phi: Formula | None = None,
+        scaled: bool = True,
+    ) -> None:
+        super().__init__()
+        self._ramp = one_of("ramp", ramp, ("saturating", "linear"))
+        if decay is not None:
+            decay = 0.0 if decay == 0 and ramp == "linear" else positive_number("decay", decay)
+        options = {"initial": bool(initial), "dirichlet": bool(dirichlet), "scaled": bool(scaled)}
+        self.settings = {"decay": decay, "ramp": ramp} | options
+        self._own = _own_formulas(problem, psi, phi)
+        if self._own:
+            self.settings = None
+        self._bounds, self._scaled = list(problem.domain.bounds.values()), scaled
+        self._time = problem.axes.index(TIME) if TIME in problem.axes else 0
+        self._stacks: WeakIdKeyDictionary = WeakIdKeyDictionary()
+
+        scales = estimate_scales(problem)
+        sampler = Sampler(random_stream(Stream.PROBE))
+        probe = problem.domain.sample((), _PROBE_POINTS, sampler).points
+        rate = scales.frequencies[self._time].item() if decay is None else decay
+        self.register_buffer("decay", torch.tensor(rate, dtype=torch.float64))
+        self.register_buffer("offsets", scales.offsets * scaled)
+        self.register_buffer("sizes", scales.sizes if scaled else torch.ones_like(scales.sizes))
+        self.register_buffer("spreading", spreading_rates(problem, scales, probe))
+
+        self._faces, self._rough = [], {}
+        for field, size in enumerate(scales.sizes.tolist()):
+            ours = field not in self._own
+            faces = field_faces(problem, field, initial and ours, dirichlet and ours, probe, size)
+            if len(faces.walls) > MAX_WALLED_AXES:
+                raise ProblemError(
+                    f"Dirichlet values can be built in on up to {MAX_WALLED_AXES} axes, not "
+                    f"{len(faces.walls)}. Pass dirichlet=False, or your own psi and phi."
+                )
+            self._faces.append(faces)
+            for face in faces.start:
+                self._rough[face] = [
+                    (seam, corners(problem, field, seam, face, probe, scales))
+                    for seam in periodic_axes(problem)
+                ]
+        self.broken_seams = {
+            problem.axes[seam.axis]
+            for seam, field, f in product(
+                periodic_axes(problem), range(len(self._faces)), (self.psi, self.phi)
+            )
+            if not is_periodic(problem, field, seam, partial(f, field), probe, scales)
+        }
+
+    def forward(self, points: Tensor, head: Tensor) -> Tensor:
+        psi, phi = self._factors(points).chunk(2, dim=1)
+        return psi + phi * head
+
+    def carry(self, points: Tensor, head: Jet) -> Jet:
+        psi, phi = self._stack(points, head.basis).chunk(2, dim=2)
+        return head.multiply(head.like(phi)).add(head.like(psi))
+
+    def psi(self, field: int, points: Tensor) -> Tensor:
+        if field in self._own:
+            return self._own[field][0].at(points)
+        function: Function = partial(self._from_start, field)
+        for walls in self._faces[field].walls.values():
+            function = partial(_meet_walls, function, walls)
+        return function(points)
+
+    def phi(self, field: int, points: Tensor) -> Tensor:
+        if field in self._own:
+            return self.sizes[field] * self._own[field][1].at(points)
+        faces, phi = self._faces[field], self.sizes[field].to(points).expand(len(points))
+        if faces.start:
+            start, end = self._bounds[self._time]
+            elapsed = points[:, self._time] - start
+            if self._ramp == "linear":
+                ramp = elapsed / (end - start) if self._scaled else elapsed
+            else:
+                ramp = -torch.expm1(-self.decay * elapsed)
+            for _ in faces.start:
+                phi = phi * ramp
+        for axis, walls in faces.walls.items():
+            low, high = self._bounds[axis]
+            for wall in walls:
+                inward = (low + high) / 2 - wall.position
+                phi = phi * (points[:, axis] - wall.position) / inward
+        return phi
+
+    def _from_start(self, field: int, points: Tensor) -> Tensor:
+        """e^{-Cτ} times the Taylor polynomial of e^{Cτ} u that the initial data give."""
+        start, offset = self._faces[field].start, self.offsets[field]
+        if not start:
+            return offset.to(points).expand(len(points))
+        data = [self._smoothed(field, face)(points) for face in start]
+        data[0] = data[0] - offset
+        elapsed = points[:, self._time] - self._bounds[self._time][0]
+        polynomial = data[0]
+        for j in range(1, len(data)):
+            term = sum(math.comb(j, i) * self.decay ** (j - i) * data[i] for i in range(j + 1))
+            polynomial = polynomial + term * elapsed**j / math.factorial(j)
+        return offset + torch.exp(-self.decay * elapsed) * polynomial
+
+    def _smoothed(self, field: int, face: FaceValue) -> Function:
+        def spread(axis: int, points: Tensor) -> Tensor:
+            start, end = self._bounds[self._time]
+            fraction = ((points[:, self._time] - start) / (end - start)).clamp(min=0)
+            return self.spreading[field, axis] * fraction ** len(self._faces[field].start)
+
+        function: Function = face
+        for seam, orders in self._rough[face]:
+            function = seam.rounded(function, orders, partial(spread, seam.axis))
+        return function
+
+    def _factors(self, points: Tensor) -> Tensor:
+        """ψ for each field, then φ for each, as `(N, 2·fields)`."""
+        fields = range(len(self._faces))
+        return torch.stack([f(at, points) for f in (self.psi, self.phi) for at in fields], dim=1)
+
+    def _stack(self, points: Tensor, basis: Basis) -> Tensor:
+        """ψ and φ have no weights, so their derivatives are kept for as long as the points live."""
+        if points.requires_grad:
+            return nested_derivatives(self._factors, points, basis)
+        key = (basis.indices, points._version)
+        if self._stacks.get(points, (None,))[0] != key:
+            self._stacks[points] = key, nested_derivatives(self._factors, points, basis).detach()
+        return self._stacks[points][1]
+
+
+def _meet_walls(function: Function, walls: list[FaceValue], points: Tensor) -> Tensor:
+    """Add what `function` lacks on one or two opposite walls, interpolated linearly between."""
+    axis = walls[0].axis
+    projections = [pin(points, axis, wall.position) for wall in walls]
+    total, *on_walls = function(torch.cat([points, *projections])).chunk(1 + len(walls))
+    for wall, other, reached in zip(walls, reversed(walls), on_walls, strict=True):
+        span = wall.position - other.position
+        share = (points[:, axis] - other.position) / span if span else 1
+        total = total + share * (wall(points) - reached)
+    return total
+
+
+def _own_formulas(
+    problem: Problem, psi: Formula | None, phi: Formula | None
+) -> dict[int, tuple[Expression, Expression]]:
+    def by_field(name: str, formula: Formula | None) -> dict[int, Expression]:
+        if formula is None:
+            return {}
+        if not isinstance(formula, Mapping) and len(problem.fields) > 1:
+            raise ProblemError(f"For a system, {name} must be a dict by field.")
+        named = formula if isinstance(formula, Mapping) else {problem.fields[0]: formula}
+        with blame(name):
+            expressions = {
+                problem.fields.index(one_of(f"A key of {name}", key, problem.fields)): Expression(
+                    value, problem.vocabulary
+                )
+                for key, value in named.items()
+            }
+            if any(expression.field_symbols for expression in expressions.values()):
+                raise ProblemError(f"it may depend only on {', '.join(problem.axes)}.")
+        return expressions
+
+    psis, phis = by_field("psi", psi), by_field("phi", phi)
+    if psis.keys() != phis.keys():
+        raise ProblemError("psi and phi come together: give both, for the same fields.")
+    return {field: (psis[field], phis[field]) for field in psis}

@@ -1,0 +1,60 @@
+"""The values that a problem's conditions give outright, as functions of the coordinates."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import Basis, MultiIndex, nested_derivatives
+from flowpinn.geometry import START, TIME, Sample
+from flowpinn.problem.constraints import Constraint, Prescribed
+from flowpinn.problem.expression import Expression
+from flowpinn.problem.problem import Problem
+from flowpinn.problem.symbols import Derivative, State
+
+
+@dataclass(frozen=True)
+class Given:
+    """On the region of `constraint`, derivative `index` of `field` equals `value`."""
+
+    constraint: Prescribed
+    field: int
+    index: MultiIndex
+    value: Expression
+
+
+def given_values(constraints: Iterable[Constraint]) -> list[Given]:
+    return [
+        Given(constraint, symbol.field, symbol.indices[0], value)
+        for constraint in constraints
+        if isinstance(constraint, Prescribed)
+        for symbol, value in constraint.targets.values()
+        if isinstance(symbol, Derivative) and len(symbol.indices) == 1 and not value.field_symbols
+    ]
+
+
+def flat_state(sample: Sample, basis: Basis, levels: Tensor) -> State:
+    """The state of fields that are constant at `levels`."""
+    stack = levels.new_zeros(len(basis), len(sample.points), len(levels))
+    stack[0] = levels
+    return State(sample, basis, stack)
+
+
+def initial_state(problem: Problem, sample: Sample, basis: Basis, levels: Tensor) -> State:
+    """The initial values with their derivatives in space; what is not given is left flat."""
+    state = flat_state(sample, basis, levels)
+    time = problem.axes.index(TIME)
+    for given in given_values(problem.constraints):
+        if START in given.constraint.region and sum(given.index) == given.index[time]:
+            stack = _with_derivatives(given.value, sample.points, basis)
+            for stream, index in enumerate(basis.indices):
+                if index[time] == given.index[time]:
+                    in_space = (*index[:time], 0, *index[time + 1 :])
+                    state.stack[stream, :, given.field] = stack[basis.stream[in_space]]
+    return state
+
+
+def _with_derivatives(value: Expression, points: Tensor, basis: Basis) -> Tensor:
+    with torch.no_grad():
+        return nested_derivatives(lambda x: value.at(x)[:, None], points, basis).detach()[..., 0]

@@ -1,0 +1,39 @@
+"""Arrays kept on disk, under a hash of everything that they were computed from."""
+
+import hashlib
+import os
+import uuid
+import zipfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("FLOWPINN_CACHE") or platformdirs.user_cache_dir("flowpinn"))
+
+
+def cached(
+    name: str, inputs: Iterable[np.ndarray], compute: Callable[[], np.ndarray]
+) -> np.ndarray:
+    """`compute()`, read from disk if it is there. A damaged or unwritable cache only costs time."""
+    digest = hashlib.sha256()
+    for array in inputs:
+        digest.update(str(array.shape).encode() + array.tobytes())
+    path = cache_folder() / f"{name}-{digest.hexdigest()[:24]}.npz"
+    damage = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile)
+    with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
+        return archive["result"]
+    result = compute()
+    draft = path.with_name(f"{uuid.uuid4().hex}.npz")
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            np.savez(draft, result=result)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    return result

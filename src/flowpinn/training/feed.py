@@ -1,0 +1,97 @@
+"""The points and weights that each step of a stage trains on."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.geometry import Sampler
+from flowpinn.objective import Batch, Objective, Samples
+from flowpinn.problem import Constraint
+from flowpinn.training.stage import Stage
+from flowpinn.training.weighting import Memory, StepView
+
+
+def shares_points(earlier: Stage, later: Stage, objective: Objective) -> bool:
+    """Whether a stage goes on with the points and point weights of the one before."""
+    return later.point_rule is not None and all(
+        choice(earlier) == choice(later)
+        for choice in (
+            lambda stage: type(stage.point_rule),
+            lambda stage: stage.sampler,
+            lambda stage: stage.point_counts(objective),
+        )
+    )
+
+
+class Feed:
+    """Draws a stage's pool of points, deals it into mini-batches, and applies the weighting."""
+
+    def __init__(
+        self, objective: Objective, stage: Stage, rng: np.random.Generator, before: "Feed | None"
+    ) -> None:
+        self._objective, self._stage, self._rng = objective, stage, rng
+        self._pool: Samples = {}
+        self._deals: list[dict[Constraint, Tensor]] = []
+        self._memories: dict[str, Memory] = {rule.name: {} for rule in stage.rules}
+        if before is None:
+            return
+        same_points = shares_points(before._stage, stage, objective)
+        if same_points:
+            self._pool = before._pool
+        for rule in stage.rules:
+            if rule.weighs != "points" or same_points:
+                self._memories[rule.name] = before._memories.get(rule.name, {})
+
+    def batch(self, step: int) -> Batch:
+        """The batch for steps 1, 2, …: the same object for as long as the loss is the same."""
+        stage, every = self._stage, self._stage.redraw_every
+        redraw = not self._pool or (every is not None and (step - 1) % every == 0)
+        if redraw:
+            self._pool, self._deals = self._draw(step), []
+        varies = (stage.rules or stage.batches > 1) and not stage.needs_fixed_loss
+        if step == 1 or redraw or varies:
+            self._batch = self._weighted(step, self._deal())
+        return self._batch
+
+    def _draw(self, step: int) -> Samples:
+        stage, objective = self._stage, self._objective
+        sampler = Sampler(self._rng, stage.sampler, shifted=step > 1)
+        pool = dict(objective.draw(*stage.point_counts(objective), sampler).samples)
+        if stage.resampling is not None:
+            for equation in (c for c in pool if not c.region):
+                old = self._pool.get(equation, pool[equation])
+                pool[equation] = stage.resampling.redraw(objective, equation, old, sampler)
+        return pool
+
+    def _deal(self) -> dict[Constraint, Tensor]:
+        """The rows of the next mini-batch. Each pass over the pool is shuffled anew."""
+        count = self._stage.batches
+        if count > 1 and not self._deals:
+            shuffled = {
+                c: torch.from_numpy(self._rng.permutation(len(sample.points)))
+                for c, sample in self._pool.items()
+                if not c.region
+            }
+            self._deals = [
+                {c: rows[at::count] for c, rows in shuffled.items()} for at in range(count)
+            ]
+        return self._deals.pop() if self._deals else {}
+
+    def _weighted(self, step: int, rows: dict[Constraint, Tensor]) -> Batch:
+        stage = self._stage
+        samples = {c: sample[rows[c]] if c in rows else sample for c, sample in self._pool.items()}
+        view = StepView(
+            self._objective,
+            step,
+            self._pool,
+            samples,
+            rows,
+            self._rng,
+            stage.refresh_every,
+            stage.needs_fixed_loss,
+        )
+        emphasis: dict[str, Tensor] = {}
+        for rule in stage.rules:
+            for term, factor in rule.emphasis(view, self._memories[rule.name]).items():
+                emphasis[term] = emphasis.get(term, 1) * factor
+        return Batch(samples, emphasis)

@@ -1,0 +1,42 @@
+"""The stages to run: the defaults, or a user's once they are known to be able to run."""
+
+from collections.abc import Sequence
+
+from flowpinn.objective import Objective
+from flowpinn.training.feed import shares_points
+from flowpinn.training.first_order import Adam
+from flowpinn.training.gauss_newton import GaussNewton
+from flowpinn.training.quasi_newton import LBFGS
+from flowpinn.training.stage import Stage
+
+_GAUSS_NEWTON_WEIGHTS = 5000  # past this, one step takes many seconds on a laptop
+
+
+def plan(stages: Stage | Sequence[Stage] | None, objective: Objective) -> list[Stage]:
+    """A stage that cannot run is refused here, before any other has spent time."""
+    trainable = bool(objective.network.size and objective.terms)
+    if stages is None:
+        small = trainable and objective.network.size <= _GAUSS_NEWTON_WEIGHTS
+        if small and not GaussNewton().obstacle(objective):
+            return [GaussNewton()]
+        return [Adam(2000), LBFGS()]
+    chosen = list(stages) if isinstance(stages, Sequence) else [stages]
+    if not chosen or not all(isinstance(stage, Stage) for stage in chosen):
+        raise TypeError(f"stages must be a list such as [fp.GaussNewton(100)], not {stages!r}.")
+    for before, stage in zip([None, *chosen], chosen, strict=False):
+        if trainable and (obstacle := _obstacle(before, stage, objective)):
+            raise ValueError(f"{stage.name} cannot run: {obstacle}")
+    return chosen
+
+
+def _obstacle(before: Stage | None, stage: Stage, objective: Objective) -> str | None:
+    for rule in stage.rules:
+        if obstacle := rule.obstacle(objective.problem):
+            return obstacle
+    inherits = before is not None and shares_points(before, stage, objective)
+    if stage.needs_fixed_loss and stage.point_rule and not inherits:
+        return (
+            f"it can only freeze the weights of {stage.point_rule.name}, not learn them. Put a "
+            "stage with the same rule, the same `points` and the same sampler just before it."
+        )
+    return stage.obstacle(objective)

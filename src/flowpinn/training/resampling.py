@@ -1,0 +1,90 @@
+"""Drawing an equation's points where its residual is large."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import positive_number, whole_number
+from flowpinn.geometry import Sample, Sampler
+from flowpinn.objective import Objective
+from flowpinn.problem import Constraint
+
+_CHUNK = 4096
+_CANDIDATES_PER_POINT = 8
+
+
+class Resampling(ABC):
+    costly: ClassVar[bool] = False
+    """Whether a draw evaluates many more points than it keeps."""
+
+    @abstractmethod
+    def redraw(
+        self, objective: Objective, equation: Constraint, old: Sample, sampler: Sampler
+    ) -> Sample:
+        """As many points as `old` has."""
+
+
+@dataclass(frozen=True)
+class RAD(Resampling):
+    """Replace all points by a draw from candidates, with odds |r|^k / mean|r|^k + c.
+
+    Wu et al. (2023), doi:10.1016/j.cma.2022.115671. `candidates` defaults to 8 for each point.
+    """
+
+    k: float = 1.0
+    c: float = 1.0
+    candidates: int | None = None
+
+    costly: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        positive_number("k", self.k)
+        if self.c != 0:
+            positive_number("c", self.c)
+        if self.candidates is not None:
+            whole_number("candidates", self.candidates, most=2**24)
+
+    def redraw(
+        self, objective: Objective, equation: Constraint, old: Sample, sampler: Sampler
+    ) -> Sample:
+        count = len(old.points)
+        wanted = max(self.candidates or _CANDIDATES_PER_POINT * count, count)
+        candidates = equation.sample(wanted, sampler).to(old.points)
+        sizes = residual_sizes(objective, equation, candidates)
+        powers = (sizes / sizes.max()) ** self.k
+        odds = (powers / powers.mean()).nan_to_num(1) + self.c
+        # The first to ring of clocks with exponential times and these rates are a draw without
+        # replacement.
+        times = torch.from_numpy(sampler.rng.exponential(size=len(odds))).to(odds) / odds
+        return candidates[times.argsort()[:count]]
+
+
+@dataclass(frozen=True)
+class R3(Resampling):
+    """Retain the points with |r| above the mean, and replace the rest by new ones.
+
+    Daw et al. (2023), arXiv:2207.02338.
+    """
+
+    def redraw(
+        self, objective: Objective, equation: Constraint, old: Sample, sampler: Sampler
+    ) -> Sample:
+        sizes = residual_sizes(objective, equation, old)
+        kept, fresh = old[sizes > sizes.mean()], equation.sample(len(sizes), sampler)
+        # A shuffle, since the first points of a grid would all lie on one side.
+        chosen = sampler.rng.permutation(len(fresh.points))[: len(sizes) - len(kept.points)]
+        return Sample.join([kept, fresh[torch.from_numpy(chosen)].to(old.points)])
+
+
+@torch.no_grad()
+def residual_sizes(objective: Objective, equation: Constraint, sample: Sample) -> Tensor:
+    """|r| at each point; for a system, the norm of its weighted residuals."""
+    sizes = []
+    for start in range(0, len(sample.points), _CHUNK):
+        residuals = objective.residuals({equation: sample[start : start + _CHUNK]})
+        weighted = [objective.weights[term] * residual for term, residual in residuals.items()]
+        sizes.append(torch.stack(weighted).norm(dim=0))
+    return torch.cat(sizes)

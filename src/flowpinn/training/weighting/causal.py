@@ -1,0 +1,54 @@
+"""Weights that hold later times back until earlier ones are solved."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import positive_number, whole_number
+from flowpinn.geometry import END, TIME
+from flowpinn.problem import Problem
+from flowpinn.training.weighting.rule import Memory, StepView, Weighting
+
+
+@dataclass(frozen=True)
+class Causal(Weighting):
+    """Chunk i of an equation's points, in order of time, weighs w_i = exp(-ε Σ_{j<i} ℓ_j).
+
+    ℓ_j is chunk j's mean square residual, in the problem's own units. A system uses the smallest
+    w_i of its equations. Wang, Sankaran and Perdikaris, arXiv:2203.07404. Its authors state that
+    the method is patented by the University of Pennsylvania and is not for commercial use; no
+    default and no recipe uses it.
+    """
+
+    epsilon: float = 1.0
+    chunks: int = 32
+
+    weighs: ClassVar[str] = "times"
+
+    def __post_init__(self) -> None:
+        positive_number("epsilon", self.epsilon)
+        whole_number("chunks", self.chunks, most=2**16)
+
+    def obstacle(self, problem: Problem) -> str | None:
+        if TIME not in problem.axes or any(END in c.region for c in problem.constraints):
+            return "causal weights need a problem that runs forward in time from its start."
+        return None
+
+    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+        time = view.objective.problem.axes.index(TIME)
+        chunk_of, logarithms = {}, []
+        for equation in (c for c in view.objective.terms if not c.region):
+            times = view.samples[equation].points[:, time]
+            chunks = times.argsort().argsort() * self.chunks // len(times)
+            counts = torch.bincount(chunks, minlength=self.chunks).clamp(min=1)
+            for term in view.objective.terms[equation]:
+                squares = view.residuals[term].square()
+                losses = times.new_zeros(self.chunks).index_add(0, chunks, squares) / counts
+                chunk_of[term] = chunks
+                logarithms.append(-self.epsilon * (losses.cumsum(dim=0) - losses))
+        return {
+            term: torch.exp(torch.stack(logarithms).amin(dim=0) / 2)[chunks]
+            for term, chunks in chunk_of.items()
+        }

@@ -1,0 +1,92 @@
+"""A weight for each of a fixed set of points."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import positive_number
+from flowpinn.geometry import START
+from flowpinn.training.weighting.rule import Memory, StepView, Weighting
+
+_BETAS = (0.9, 0.999)
+_EPSILON = 1e-15  # as in the Adam stage
+
+
+@dataclass(frozen=True)
+class SelfAdaptive(Weighting):
+    """The loss is mean(λ² r²), and each λ, uniform in (0, 1) at first, climbs it by Adam.
+
+    It applies to equations and initial conditions. McClenny and Braga-Neto, arXiv:2009.04544.
+    """
+
+    lr: float = 5e-3
+
+    weighs: ClassVar[str] = "points"
+
+    def __post_init__(self) -> None:
+        positive_number("lr", self.lr)
+
+    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+        factors = {}
+        for constraint, terms in view.objective.terms.items():
+            if constraint.region not in ((), (START,)):
+                continue
+            points, rows = view.pool[constraint].points, view.rows.get(constraint, slice(None))
+            for term in terms:
+                if term not in memory:  # rows of λ, Adam's two moments, and its count of steps
+                    memory[term] = points.new_zeros(4, len(points))
+                    memory[term][0] = torch.from_numpy(view.rng.random(len(points)))
+                factors[term] = memory[term][0, rows].clone()
+                if not view.frozen:
+                    residual = view.objective.weights[term] * view.residuals[term]
+                    memory[term][:, rows] = self._ascend(memory[term][:, rows], residual)
+        return factors
+
+    def _ascend(self, state: Tensor, residual: Tensor) -> Tensor:
+        """Written out, since under mini-batches each point counts its own steps."""
+        weight, mean, square, steps = state
+        gradient = 2 * weight * residual**2 / len(residual)
+        mean, square = gradient.lerp(mean, _BETAS[0]), gradient.square().lerp(square, _BETAS[1])
+        steps = steps + 1
+        spread = (square / (1 - _BETAS[1] ** steps)).sqrt() + _EPSILON
+        weight = weight + self.lr * mean / (1 - _BETAS[0] ** steps) / spread
+        return torch.stack([weight, mean, square, steps])
+
+
+@dataclass(frozen=True)
+class ResidualAttention(Weighting):
+    """An equation's loss is mean(λ² r²), with λ ← decay·λ + rate·|r| / max|r| from zero.
+
+    `first_rate` replaces `rate` at a point's first step, so that the equation counts from the
+    start. Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805.
+    """
+
+    decay: float = 0.999
+    rate: float = 0.001
+    first_rate: float = 1.0
+
+    weighs: ClassVar[str] = "points"
+
+    def __post_init__(self) -> None:
+        positive_number("rate", self.rate)
+        positive_number("first_rate", self.first_rate)
+        if not positive_number("decay", self.decay) < 1:
+            raise ValueError(
+                f"decay must be under 1 for the weights to stay bounded, not {self.decay}."
+            )
+
+    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+        factors = {}
+        for equation in (c for c in view.objective.terms if not c.region):
+            points, rows = view.pool[equation].points, view.rows.get(equation, slice(None))
+            for term in view.objective.terms[equation]:
+                weights = memory.setdefault(term, points.new_zeros(len(points)))
+                if not view.frozen:
+                    sizes, old = view.residuals[term].abs(), weights[rows]
+                    shares = (sizes / sizes.max()).nan_to_num(0)
+                    later = self.decay * old + self.rate * shares
+                    weights[rows] = torch.where(old == 0, self.first_rate * shares, later)
+                factors[term] = weights[rows].clone()
+        return factors

@@ -1,0 +1,57 @@
+"""What a weighting rule sees, and what it returns."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.objective import Objective, Residuals, Samples
+from flowpinn.problem import Constraint, Problem
+
+Memory: TypeAlias = dict[str, Tensor]
+"""What a rule keeps between steps, by term."""
+
+
+@dataclass(frozen=True)
+class StepView:
+    """The step about to be taken.
+
+    Its `samples` are the given `rows` of the stage's `pool`; without an entry there, all of them.
+    `frozen` asks for point weights as they stand. Costly updates are due every `refresh_every`.
+    """
+
+    objective: Objective
+    step: int
+    pool: Samples
+    samples: Samples
+    rows: Mapping[Constraint, Tensor]
+    rng: np.random.Generator
+    refresh_every: int = 1
+    frozen: bool = False
+
+    @cached_property
+    @torch.no_grad()
+    def residuals(self) -> Residuals:
+        return {term: r.detach() for term, r in self.objective.residuals(self.samples).items()}
+
+
+class Weighting(ABC):
+    weighs: ClassVar[str]
+    """"points", "times" or "terms". A stage takes at most one rule of each kind."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+        """Update `memory`, and return factors on the residuals, so square roots of loss weights."""
+
+    def obstacle(self, problem: Problem) -> str | None:
+        """Why the rule makes no sense for a problem; None if it does."""
+        return None

@@ -1,0 +1,78 @@
+"""A weight for each term, renewed so that all pull on the model alike."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import whole_number
+from flowpinn.objective import Batch
+from flowpinn.training.weighting.rule import Memory, StepView, Weighting
+
+_KEEP = 0.9
+_JACOBIAN_ENTRIES = 2**23  # in one chunk
+
+
+@dataclass(frozen=True)
+class _Balance(Weighting):
+    """The loss is Σ λ_i L_i, with λ_i ← 0.9 λ_i + 0.1 q̄ / (q_i + 1e-5 q̄) for sizes q_i of mean q̄.
+
+    `every` is the number of steps between updates; by default it suits the stage.
+    """
+
+    every: int | None = None
+
+    weighs: ClassVar[str] = "terms"
+
+    def __post_init__(self) -> None:
+        if self.every is not None:
+            whole_number("every", self.every)
+
+    @abstractmethod
+    def sizes(self, view: StepView) -> dict[str, Tensor]:
+        """q_i for each term."""
+
+    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+        if view.frozen or (view.step - 1) % (self.every or view.refresh_every) == 0:
+            sizes = self.sizes(view)
+            mean = torch.stack([*sizes.values()]).mean()
+            for term, size in sizes.items():
+                target = (mean / (size + 1e-5 * mean)).nan_to_num(1)
+                memory[term] = _KEEP * memory.get(term, 1) + (1 - _KEEP) * target
+        return {term: weight.sqrt() for term, weight in memory.items()}
+
+
+class GradientNormBalance(_Balance):
+    """Balances q_i = ‖∇_θ L_i‖. Wang, Teng and Perdikaris, arXiv:2001.04536."""
+
+    def sizes(self, view: StepView) -> dict[str, Tensor]:
+        objective = view.objective
+        sizes: dict[str, Tensor] = {}
+        for term, residual in objective.residuals(view.samples).items():
+            loss = (objective.weights[term] * residual).square().mean()
+            sizes[term] = objective.network.gradient(loss, retain_graph=True).norm()
+        return sizes
+
+
+class NTKBalance(_Balance):
+    """Balances q_i = mean ‖∇_θ r_i‖², the kernel's diagonal.
+
+    Wang, Yu and Perdikaris, arXiv:2007.14527.
+    """
+
+    def sizes(self, view: StepView) -> dict[str, Tensor]:
+        objective = view.objective
+        sizes: dict[str, Tensor] = {}
+        for constraint, terms in objective.terms.items():
+            sample, count = view.samples[constraint], len(view.residuals[terms[0]])
+            chunk = max(1, _JACOBIAN_ENTRIES // (len(terms) * objective.network.size))
+            totals = sample.points.new_zeros(len(terms))
+            for rows in torch.arange(count).split(chunk):
+                _, jacobian = objective.linearise(
+                    Batch({constraint: constraint.select(sample, rows)})
+                )
+                totals += jacobian.square().view(len(terms), -1).sum(dim=1) * (len(rows) / count)
+            sizes |= dict(zip(terms, totals, strict=True))
+        return sizes

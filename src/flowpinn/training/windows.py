@@ -1,0 +1,69 @@
+"""Marching through time, one window after another."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from flowpinn.derivatives import Basis, MultiIndex
+from flowpinn.geometry import Sample
+from flowpinn.models import ODEFlow, Windowed
+from flowpinn.objective import Network, Verdict
+from flowpinn.problem import Problem
+from flowpinn.problem.windows import window_problem
+from flowpinn.solution import History, Solution, StopReason
+
+
+def march(
+    problem: Problem,
+    edges: Sequence[float],
+    solve_window: Callable[[Problem, float], Solution],
+    deadline: float,
+) -> Solution:
+    """`solve_window(problem, deadline)` trains a window, on its share of the time left."""
+    solutions: list[Solution] = []
+    earlier: Callable[[Tensor, MultiIndex], Tensor] | None = None
+    for start, end in pairwise(edges):
+        now = time.perf_counter()
+        share = (deadline - now) / (len(edges) - 1 - len(solutions))
+        solutions.append(solve_window(window_problem(problem, start, end, earlier), now + share))
+        earlier = partial(_derivative, Network(_frozen(solutions[-1].model)))
+        if solutions[-1].history.stop_reason is StopReason.INTERRUPTED:
+            deadline = now  # the remaining windows get their models, but no training
+    model = Windowed(problem, edges, [solution.model for solution in solutions])
+    history = _joined([solution.history for solution in solutions])
+    return Solution(problem, model, history, Verdict.worst_of([s.verdict for s in solutions]))
+
+
+def _frozen(model: nn.Module) -> nn.Module:
+    frozen = copy.deepcopy(model).requires_grad_(False)
+    for module in frozen.modules():
+        if isinstance(module, ODEFlow):
+            module.adjoint = False  # the next window differentiates this one by its inputs
+    return frozen
+
+
+def _derivative(network: Network, points: Tensor, index: MultiIndex) -> Tensor:
+    basis = Basis(len(index), [index])
+    stack = network.state(Sample.inside(points.to(network.like)), basis).stack
+    return stack[-1] if points.requires_grad else stack[-1].detach()
+
+
+def _joined(histories: Sequence[History]) -> History:
+    """One history. A term that a window has built in is NaN there."""
+    joined = History({term: w for history in histories for term, w in history.weights.items()})
+    missing = dict.fromkeys(joined.weights, torch.nan)
+    for window, history in enumerate(histories):
+        steps = sum(stage.steps for stage in joined.stages)
+        joined.records += [
+            replace(record, step=steps + record.step, terms=missing | dict(record.terms))
+            for record in history.records
+        ]
+        if not joined.stages or joined.stop_reason is not StopReason.INTERRUPTED:
+            joined.stages += [replace(stage, window=window + 1) for stage in history.stages]
+    return joined
