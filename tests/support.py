@@ -18,6 +18,7 @@ FIXED_STEP_MODELS = {
     "res-sine": partial(fp.ResPINN, width=5, layers=2, alpha=0.5),
     "res-tied": partial(fp.ResPINN, width=5, blocks=3, tied=True, activation="wavelet"),
     "res-linear-encoder": partial(fp.ResPINN, width=5, linear_encoder=True),
+    "hard": partial(fp.HCPINN, width=4, modes=2, dirichlet=False),
     "ode-euler": partial(fp.OPINN, width=4, method="euler", steps=3, sees_depth=False),
     "ode-midpoint": partial(fp.OPINN, width=4, method="midpoint", activation="wavelet"),
     "ode-rk4": partial(fp.OPINN, width=4, method="rk4", activation="tanh", horizon=0.7),

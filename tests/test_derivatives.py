@@ -19,7 +19,7 @@ from support import (
 import flowpinn as fp
 from flowpinn.derivatives import Basis, Jet
 from flowpinn.models.ode_flow import ADAPTIVE_METHODS
-from flowpinn.objective import Network
+from flowpinn.objective import Batch, Network
 
 PROBLEM = mixed_system()
 FOURTH_ORDER = Basis(3, [(0, 4, 0), (1, 1, 2)])
@@ -79,13 +79,13 @@ def test_adaptive_solvers_carry_the_derivatives_of_the_true_flow(method):
 def test_jacobian_rows_equal_one_backward_pass_for_each_residual(build):
     model = build(PROBLEM)
     objective, batch = objective_and_batch(PROBLEM, model)
-    residuals, jacobian = objective.jacobian(batch)
+    residuals, jacobian = objective.linearise(batch)
     # An adaptive solver picks other steps without the stack, so it is its own oracle.
     oracle = model if build is ADAPTIVE else Opaque(model)
     slow = type(objective)(PROBLEM, Network(oracle), objective.terms, objective.weights)
-    vector = slow.vector(slow.residuals(batch))
+    vector = slow.vector(batch)
     rows = torch.stack([slow.network.gradient(entry, retain_graph=True) for entry in vector])
-    assert relative(objective.vector(residuals), vector) < 1e-12
+    assert relative(residuals, vector) < 1e-12
     assert relative(jacobian, rows) < 1e-12
 
 
@@ -94,7 +94,7 @@ def test_a_module_of_ones_own_has_the_same_jacobian():
     model.encoder.layers[0].weight.requires_grad_(False)
     fast, batch = objective_and_batch(PROBLEM, model)
     slow = type(fast)(PROBLEM, Network(Opaque(model)), fast.terms, fast.weights)
-    assert relative(slow.jacobian(batch)[1], fast.jacobian(batch)[1]) < 1e-12
+    assert relative(slow.linearise(batch)[1], fast.linearise(batch)[1]) < 1e-12
 
 
 def test_the_adjoint_does_not_change_the_jacobian():
@@ -103,7 +103,7 @@ def test_the_adjoint_does_not_change_the_jacobian():
         for flag in (False, True)
     )
     same_weights = type(plain[0])(PROBLEM, adjoint[0].network, plain[0].terms, plain[0].weights)
-    assert torch.equal(same_weights.jacobian(plain[1])[1], plain[0].jacobian(plain[1])[1])
+    assert torch.equal(same_weights.linearise(plain[1])[1], plain[0].linearise(plain[1])[1])
 
 
 @pytest.mark.parametrize(
@@ -120,11 +120,11 @@ def test_the_gradient_of_the_whole_loss_equals_finite_differences(heat, build, t
     objective, batch = objective_and_batch(heat, build(heat), count=8)
     network, step = objective.network, 1e-5
     start = network.weights()
-    gradient = network.gradient(objective.loss(objective.residuals(batch)))
+    gradient = network.gradient(objective.loss(batch))
 
     def loss_at(weights):
         network.assign(weights)
-        return objective.loss(objective.residuals(batch)).item()
+        return objective.loss(batch).item()
 
     generator = torch.Generator().manual_seed(0)
     directions = torch.randn(4, network.size, dtype=torch.float64, generator=generator)
@@ -168,5 +168,5 @@ def test_no_tensor_of_a_step_stays_behind_on_the_cpu(name):
     moved = type(objective)(
         PROBLEM, Network(objective.network.module), objective.terms, objective.weights
     )
-    batch = {c: sample.to(moved.network.like) for c, sample in batch.items()}
-    assert moved.jacobian(batch)[1].device.type == "meta"
+    batch = Batch({c: sample.to(moved.network.like) for c, sample in batch.samples.items()})
+    assert moved.linearise(batch)[1].device.type == "meta"

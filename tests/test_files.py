@@ -43,8 +43,9 @@ def test_a_built_in_model_comes_back_whole(build, path):
     assert str(loaded) == str(solution)
 
 
-def test_a_file_of_format_1_still_opens(heat):
-    solution = fp.load(Path(__file__).parent / "data" / "heat-format-1.safetensors", heat)
+@pytest.mark.parametrize("name", ["heat", "heat-hard-windows"])
+def test_a_file_of_format_1_still_opens(heat, name):
+    solution = fp.load(Path(__file__).parent / "data" / f"{name}-format-1.safetensors", heat)
     assert solution.converged
     assert solution.errors()["u"].l2 < 1e-4
     assert solution.history.stop_reason is fp.StopReason.STEPS
@@ -69,6 +70,16 @@ def test_another_model_is_refused_and_left_as_it_was(heat, path, other, message)
     with pytest.raises(fp.SolutionFileError, match=f"another model.*{message}"):
         fp.load(path, heat, other)
     assert torch.equal(weights_of(other), before)
+
+
+def test_a_term_that_matters_only_near_the_solution_tells_problems_apart(path):
+    def burning(rate):
+        equation = fp.Equation(lambda T, T_t: T_t - rate * torch.exp(-1000 / T))
+        return fp.Problem(fp.Box(t=(0, 1)), ["T"], {"burn": equation, "start": fp.Initial(T=400)})
+
+    fp.solve(burning(100), stages=BRIEF).save(path)
+    with pytest.raises(fp.SolutionFileError, match="'burn'"):
+        fp.load(path, burning(900))
 
 
 def with_ends(condition):

@@ -118,7 +118,7 @@ def test_a_term_that_holds_by_chance_is_kept(heat):
 def test_each_weight_is_the_inverse_norm_of_its_jacobian_block():
     problem = fp.catalog.wave()
     objective, batch = objective_and_batch(problem, fp.ResPINN(problem), count=256)
-    norms = [block.norm().item() for block in objective.jacobian(batch)[1].split(256)]
+    norms = [block.norm().item() for block in objective.linearise(batch)[1].split(256)]
     assert norms == pytest.approx([1] * 4, rel=0.35)
 
 

@@ -20,7 +20,7 @@ def residuals_of(problem, function):
     return fp.solve(problem, Formula(function)).verdict.residuals
 
 
-@pytest.mark.parametrize("name", fp.catalog.ENTRIES)
+@pytest.mark.parametrize("name", ["convection", "advection", "reaction", "wave", "heat"])
 def test_each_exact_solution_gives_zero_residual_in_every_condition(name):
     problem = fp.catalog.ENTRIES[name].problem()
     exact = residuals_of(problem, problem.reference)
@@ -36,6 +36,35 @@ def test_each_exact_solution_gives_zero_residual_in_every_condition(name):
 )
 def test_references_follow_their_parameters(problem):
     assert max(residuals_of(problem, problem.reference).values()) < 1e-12
+
+
+def test_the_breather_solves_the_schrodinger_problem():
+    problem = fp.catalog.schrodinger()
+    found = residuals_of(problem, lambda t, x: tuple(problem.reference(t, x).values()))
+    assert len(found) == 8
+    assert max(found.values()) < 1e-12
+
+
+def test_too_few_equations_never_count_as_converged():
+    problem = fp.Problem(SQUARE, ["u", "v"], {"sum": fp.Equation(lambda u, v: u + v)})
+    solution = fp.solve(problem, Formula(lambda t, x: (x, -x)))
+    assert not solution.converged
+    assert "1 equation(s) cannot determine 2 field(s)" in str(solution)
+
+
+def test_an_initial_value_of_an_algebraic_field_fixes_no_start():
+    system = fp.Equation(lambda u, p, u_t, v_t: (u_t - p, v_t - u, p + u))
+    with pytest.raises(fp.ProblemError, match="Nothing fixes v at"):
+        fp.Problem(SQUARE, ["u", "v", "p"], {"dae": system, "start": fp.Initial(u=1, p=-1)})
+
+
+@pytest.mark.parametrize(
+    ("forcing", "axes"), [(lambda x: x, ()), (lambda x: (2 * PI * x).sin(), ("x",))]
+)
+def test_a_forcing_that_jumps_at_the_seam_rules_out_a_periodic_embedding(forcing, axes):
+    equation = fp.Equation(lambda x, u, u_xx: u - u_xx - forcing(x))
+    problem = fp.Problem(fp.Box(x=(0, 1)), ["u"], {"pde": equation, "wrap": fp.Periodic("x")})
+    assert problem.periodic_axes == axes
 
 
 def test_neumann_is_the_outward_derivative_and_robin_combines_both():

@@ -23,6 +23,21 @@ def test_a_wave_turns_at_its_speed_times_its_wavenumber():
     assert scales.sizes.item() == pytest.approx(2**0.5, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    ("equations", "start", "rate"),
+    [
+        (lambda u, u_tt: u_tt + 25 * u, {"u": 1, "u_t": 0}, 5),
+        (lambda u, v, u_t, v_t: (u_t + 1e4 * v, v_t - 9e-4 * u), {"u": 1, "v": 0}, 3),
+        (lambda u, u_t: u_t - 2 * u, {"u": 1}, 2),
+        (lambda u, u_t: u_t + 1e4 * u, {"u": 1}, 0.2),
+    ],
+)
+def test_an_ode_turns_at_its_natural_rate_but_decay_is_no_wave(equations, start, rate):
+    conditions = {"ode": fp.Equation(equations), "start": fp.Initial(**start)}
+    problem = fp.Problem(fp.Box(t=(0, 10)), [name for name in start if "_" not in name], conditions)
+    assert estimate_scales(problem).frequencies.item() == pytest.approx(rate)
+
+
 def test_forcing_sets_the_size_when_the_boundary_values_are_zero():
     conditions = {
         "pde": fp.Equation(lambda x, u_xx: u_xx + 1e5 * (6 * PI) ** 2 * torch.sin(6 * PI * x)),

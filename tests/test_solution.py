@@ -63,6 +63,20 @@ def test_a_bad_evaluation_is_explained(solved_heat, function, coordinates, messa
         solved_heat.evaluate(function, **coordinates)
 
 
+def test_derivatives_survive_inference_mode(heat):
+    solution = fp.solve(heat, Formula(lambda t, x: x**3))
+    with torch.inference_mode():
+        assert solution.evaluate(lambda u_xx: u_xx, t=0, x=0.5) == 3
+
+
+def test_errors_on_a_section_and_against_zero(heat):
+    solution = fp.solve(
+        dataclasses.replace(heat, reference=lambda t: t), Formula(lambda t, x: 2 + 0 * x)
+    )
+    assert solution.errors(t=0.5)["u"].l2 == pytest.approx(3)
+    assert solution.errors(t=0)["u"].l2 == pytest.approx(2)
+
+
 def test_errors_are_the_relative_norms(heat):
     problem = dataclasses.replace(heat, reference=lambda x: 2 * torch.ones_like(x))
     errors = fp.solve(problem, Formula(lambda t, x: 2 + x)).errors()["u"]

@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import io
 import math
@@ -273,6 +274,41 @@ def test_ctrl_c_keeps_the_best_weights_and_skips_later_stages(heat, stage):
     assert solution.history.loss.min() < solution.history.loss[0] / 2
 
 
+def test_ctrl_c_while_a_stage_starts_or_during_the_verdict_loses_nothing(heat, monkeypatch):
+    class Slow(fp.Adam):
+        def start(self, objective):
+            raise KeyboardInterrupt
+
+    module = sys.modules["flowpinn.training.solve"]
+    presses, judge = [KeyboardInterrupt], module.judge
+
+    def interrupted_judge(*arguments):
+        if presses:
+            raise presses.pop()
+        return judge(*arguments)
+
+    monkeypatch.setattr(module, "judge", interrupted_judge)
+    solution = fp.solve(heat, small(heat), [QUICK, Slow(5)])
+    assert solution.history.stop_reason is StopReason.INTERRUPTED
+    assert solution.converged
+
+
+def test_a_layer_used_twice_keeps_its_parameters(heat):
+    first, tanh, shared, _, last = own_module()
+    model = nn.Sequential(first, tanh, shared, tanh, shared, tanh, last)
+    weight = shared.weight
+    assert error(fp.solve(heat, model, QUICK)) < 1e-3
+    assert shared.weight is weight
+
+
+def test_the_verdict_follows_a_model_that_is_trained_further(heat):
+    solution = fp.solve(heat, small(heat), QUICK)
+    kept = copy.deepcopy(solution)
+    fp.solve(fp.catalog.heat(alpha=1), solution.model, QUICK)
+    assert kept.converged
+    assert not solution.converged
+
+
 def test_a_budget_of_time_ends_the_run_with_a_warning(heat):
     with pytest.warns(fp.ConvergenceWarning, match="NOT converged.*ran out of time"):
         solution = fp.solve(heat, stages=[fp.Adam(10**9, lr=1e-9), QUICK], seconds=0.5)
@@ -319,6 +355,11 @@ def test_a_model_that_does_not_suit_gauss_newton_gets_other_stages(heat, build):
         (own_module(inputs=3), r"\(N, 2\), with columns t, x"),
         (own_module(outputs=2), r"returned \(16, 2\)"),
         (nn.Sequential(own_module(), nn.BatchNorm1d(1).double()), "batch normalisation"),
+        (own_module(activation=nn.ReLU), "needs u_xx, but the model's u_x jumps"),
+        (
+            nn.Sequential(own_module(outputs=3), nn.LayerNorm(3), nn.Linear(3, 1)).double(),
+            "LayerNorm",
+        ),
         (fp.MLP(oscillator()), "Build the model from this problem"),
     ],
 )

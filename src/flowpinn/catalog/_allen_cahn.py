@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flowpinn.catalog.entry import Entry, on_arrays
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN
+from flowpinn.models import HCPINN, ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
 from flowpinn.training import RAD, GaussNewton
@@ -81,10 +81,14 @@ def _on_a_line(gamma1: float, gamma2: float, start: Callable[[Tensor], Tensor]) 
     )
 
 
-_FRONTS = partial(HCPINN, width=16, depth=5, activation="tanh")
-
 ENTRIES = [
-    Entry(allen_cahn_case1, _FRONTS, [GaussNewton(300, resampling=RAD())], seconds=280),
-    Entry(allen_cahn_case2, _FRONTS, [GaussNewton(300, resampling=RAD())], seconds=280),
-    Entry(allen_cahn_2d, partial(HCPINN, modes=2), [GaussNewton(300)], seconds=1100),
+    Entry(allen_cahn_case1, partial(HCPINN, width=18, depth=4), [GaussNewton(120)], seconds=280),
+    # A soft start: the front on the seam needs points by residual more than it needs ψ.
+    Entry(
+        allen_cahn_case2,
+        partial(ResPINN, width=16, blocks=4, activation="tanh"),
+        [GaussNewton(130, points=3072, resampling=RAD())],
+        seconds=280,
+    ),
+    Entry(allen_cahn_2d, partial(HCPINN, modes=2), [GaussNewton(150, points=4096)], seconds=1100),
 ]

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from flowpinn.catalog.entry import Entry, on_arrays
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN
+from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
 from flowpinn.training import RAD, GaussNewton
@@ -46,11 +46,14 @@ def cahn_hilliard(epsilon1: float = 1e-2, epsilon2: float = 1e-4) -> Problem:
     )
 
 
+# Over the whole span at once, training settles on fronts of the wrong shape. Windows let each
+# network inherit the fronts from the last.
 ENTRIES = [
     Entry(
         cahn_hilliard,
-        partial(HCPINN, activation="tanh"),
-        [GaussNewton(300, resampling=RAD())],
+        partial(ResPINN, width=14, blocks=3, activation="tanh"),
+        [GaussNewton(70, resampling=RAD())],
         seconds=570,
+        windows=(0.1, 0.25, 0.5),
     )
 ]

@@ -1,5 +1,4 @@
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,7 +8,7 @@ from flowpinn.geometry import Box
 from flowpinn.models import HCPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 
 
 def gray_scott(
@@ -56,4 +55,4 @@ def gray_scott(
     )
 
 
-ENTRIES = [Entry(gray_scott, partial(HCPINN), [GaussNewton(100, resampling=RAD())], seconds=105)]
+ENTRIES = [Entry(gray_scott, HCPINN, [GaussNewton(70)], seconds=105)]

@@ -1,15 +1,14 @@
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from flowpinn.catalog.entry import Entry, on_arrays
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN
+from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 
 
 def kuramoto_sivashinsky() -> Problem:
@@ -44,6 +43,6 @@ def kuramoto_sivashinsky() -> Problem:
     )
 
 
-ENTRIES = [
-    Entry(kuramoto_sivashinsky, partial(HCPINN), [GaussNewton(300, resampling=RAD())], seconds=280)
-]
+# Long waves grow here, so the residual must be small on average, not only at its peaks: evenly
+# spread points beat points drawn by residual.
+ENTRIES = [Entry(kuramoto_sivashinsky, ResPINN, [GaussNewton(45)], seconds=280, windows=4)]

@@ -41,4 +41,4 @@ def schrodinger() -> Problem:
     )
 
 
-ENTRIES = [Entry(schrodinger, partial(HCPINN, width=16, depth=4), [GaussNewton(80)], seconds=105)]
+ENTRIES = [Entry(schrodinger, partial(HCPINN, width=16, depth=4), [GaussNewton(60)], seconds=105)]

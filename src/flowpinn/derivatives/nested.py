@@ -16,9 +16,9 @@ def nested_derivatives(
     """The stack `(streams, N, F)` of a function from `(N, axes)` to `(N, F)`, by autograd."""
     if basis.order == 0:
         return function(points)[None]
-    with torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad():
         if not points.requires_grad:
-            points = points.detach().requires_grad_()
+            points = points.clone().requires_grad_()
         streams = {basis.indices[0]: function(points)}
         gradients: dict[MultiIndex, Tensor] = {}
         for index in basis.indices[1:]:
@@ -41,7 +41,7 @@ def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tens
 
     def derivative(weights: dict[str, Tensor], point: Tensor, index: MultiIndex) -> Tensor:
         if not any(index):
-            return func.functional_call(module, weights, point[None])[0]
+            return _call_with(module, weights, point[None])[0]
         lower, axis = step_down(index)
         direction = torch.eye(len(point), dtype=point.dtype, device=point.device)[axis]
         return func.jvp(lambda moved: derivative(weights, moved, lower), (point,), (direction,))[1]
@@ -57,3 +57,15 @@ def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tens
         weights, points, cotangent[used]
     )
     return [block.reshape(len(points), -1) for block in rows.values()]
+
+
+def _call_with(module: nn.Module, weights: dict[str, Tensor], points: Tensor) -> Tensor:
+    """Name each slot once: asked to tie them itself, torch fails to restore a layer used twice."""
+    names = {parameter: name for name, parameter in module.named_parameters()}
+    slots = {
+        slot: weights[names[parameter]]
+        for prefix, layer in module.named_modules()
+        for slot, parameter in layer.named_parameters(prefix, False, remove_duplicate=False)
+        if names[parameter] in weights
+    }
+    return func.functional_call(module, slots, points, tie_weights=False)

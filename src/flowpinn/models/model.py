@@ -17,7 +17,7 @@ from flowpinn.models.embeddings import (
     RawEmbedding,
 )
 from flowpinn.models.flows import EulerFlow, Flow
-from flowpinn.models.layers import Chain, Linear, make_activation
+from flowpinn.models.layers import Chain, JetModule, Linear, make_activation
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import OutputMap, Rescale
 from flowpinn.problem import Problem, estimate_scales
@@ -86,7 +86,11 @@ class Model(nn.Module):
     @property
     def carries_derivatives(self) -> bool:
         """Whether `derivatives` is available and computes the same function as `forward`."""
-        return isinstance(self.output, OutputMap) and type(self).forward is Model.forward
+        parts = (self.embedding, self.encoder, self.flow, self.head)
+        built_in = all(isinstance(part, JetModule) for part in parts)
+        return (
+            built_in and isinstance(self.output, OutputMap) and type(self).forward is Model.forward
+        )
 
     def derivatives(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Tensor:
         """The stack `(streams, N, fields)`, carried through the network as its state."""

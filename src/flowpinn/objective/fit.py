@@ -1,19 +1,23 @@
 """Whether a module can stand for the solution of a problem."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.derivatives import Basis
+from flowpinn.derivatives.basis import step_down
+from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.models import Model
 from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
 
 _POINTS = 16
+_LINE_POINTS = 1024
 
 
 @torch.no_grad()
 def check_fit(problem: Problem, network: Network) -> None:
-    """Raise `ValueError` unless the module maps `(N, axes)` to `(N, fields)` point by point."""
+    """Raise `ValueError` unless the module maps `(N, axes)` to `(N, fields)`, point by point and
+    smoothly enough for the problem."""
     module, axes, fields = network.module, problem.axes, tuple(problem.fields)
     if isinstance(module, Model) and (module.axes, module.fields) != (axes, fields):
         raise ValueError(
@@ -24,21 +28,32 @@ def check_fit(problem: Problem, network: Network) -> None:
         raise ValueError(f"The model is in {network.like.dtype}. Use float64 or float32.")
     sampler = Sampler(random_stream(Stream.PROBE))
     points = problem.domain.sample((), _POINTS, sampler).points.to(network.like)
+    values = _checked_output(problem, module, points)
+    if not (isinstance(module, Model) and module.carries_derivatives):
+        _check_pointwise(module, points, values)
+        if network.size:
+            _check_smooth(problem, network, points[0])
+
+
+def _checked_output(problem: Problem, module: nn.Module, points: Tensor) -> Tensor:
+    axes, fields = problem.axes, problem.fields
     expected = (
-        f"The model must map shape (N, {len(axes)}), with columns {', '.join(axes)}, "
+        f"The model must map one tensor of shape (N, {len(axes)}), with columns {', '.join(axes)}, "
         f"to shape (N, {len(fields)}), with columns {', '.join(fields)}"
     )
     try:
-        together = module(points)
-    except RuntimeError as error:
+        values = module(points)
+    except (RuntimeError, TypeError) as error:
         raise ValueError(f"{expected}, but it raised: {error}") from error
-    if not isinstance(together, Tensor) or together.shape != (_POINTS, len(fields)):
-        got = tuple(together.shape) if isinstance(together, Tensor) else type(together).__name__
-        raise ValueError(f"{expected}, but for N = {_POINTS} it returned {got}.")
-    if not together.isfinite().all():
+    if not isinstance(values, Tensor) or values.shape != (len(points), len(fields)):
+        got = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise ValueError(f"{expected}, but for N = {len(points)} it returned {got}.")
+    if not values.isfinite().all():
         raise ValueError("The model's output is not finite. Check its weights and its formula.")
-    if isinstance(module, Model) and module.carries_derivatives:
-        return
+    return values
+
+
+def _check_pointwise(module: nn.Module, points: Tensor, together: Tensor) -> None:
     # Loose enough for an adaptive solver, whose points share their steps.
     tolerance = 1e-3 * together.abs().max().item()
     if not torch.allclose(module(points[::2]), together[::2], rtol=0, atol=tolerance):
@@ -46,3 +61,36 @@ def check_fit(problem: Problem, network: Network) -> None:
             "The model's output at a point changes with the other points or from call to call, so "
             "its derivatives would be wrong. Remove batch normalisation and dropout."
         )
+    if any(isinstance(layer, nn.LayerNorm) for layer in module.modules()):
+        raise ValueError(
+            "torch's higher derivatives of nn.LayerNorm are wrong. Remove it, or write it out as "
+            "(z - z.mean(-1, keepdim=True)) / z.std(-1, keepdim=True)."
+        )
+
+
+def _check_smooth(problem: Problem, network: Network, through: Tensor) -> None:
+    """Along a line, each derivative must integrate to the change in the one below it.
+
+    Otherwise the lower one jumps, as a ReLU's slope does, and a residual can vanish at every
+    point without the equation holding.
+    """
+    rounding = 10 * _LINE_POINTS * torch.finfo(through.dtype).eps
+    needed = {index for c in problem.constraints for index in c.basis.indices if any(index)}
+    for index in sorted(needed):
+        lower, axis = step_down(index)
+        basis, line = Basis(len(index), [index]), through.repeat(_LINE_POINTS, 1)
+        low, high = problem.domain.bounds[problem.axes[axis]]
+        line[:, axis] = low + (high - low) * torch.linspace(0.01, 0.99, _LINE_POINTS).to(line)
+        stack = network.state(Sample.inside(line), basis).stack.detach()
+        below, slope = stack[basis.stream[lower]], stack[-1]
+        changes = below.diff(dim=0)
+        integrals = (slope[1:] + slope[:-1]) / 2 * line[:, axis, None].diff(dim=0)
+        noise = rounding * below.abs().amax(dim=0)
+        missed = (changes - integrals).abs().sum(dim=0) > 0.3 * changes.abs().sum(dim=0) + noise
+        if missed.any():
+            field = int(missed.nonzero()[0])
+            names = [problem.vocabulary.spell(field, each) for each in (index, lower)]
+            raise ValueError(
+                f"The problem needs {names[0]}, but the model's {names[1]} jumps or is hidden from "
+                "autograd. Use a smooth activation, such as tanh or sine, in place of ReLU."
+            )

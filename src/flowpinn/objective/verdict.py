@@ -23,6 +23,8 @@ class Verdict:
     residuals: Mapping[str, float]
     worst: str
     where: Mapping[str, float]
+    doubt: str = ""
+    """Why small residuals would prove nothing, if so."""
 
     @staticmethod
     def worst_of(verdicts: Sequence["Verdict"]) -> "Verdict":
@@ -36,7 +38,7 @@ class Verdict:
         return (
             f"{'converged' if self.converged else 'NOT converged'}: the largest relative residual "
             f"is {self.residuals[self.worst]:.1e}, in {self.worst!r}, peaking at {point}"
-        )
+        ) + (self.doubt and f"; {self.doubt}")
 
 
 @torch.no_grad()
@@ -51,7 +53,7 @@ def judge(problem: Problem, network: Network, seed: int = 0) -> Verdict:
     spreads = network.module(interior.points).std(dim=0)
     # A constant solution has no spread, so the size that the data suggest sets a floor.
     spreads = spreads.maximum(1e-3 * estimate_scales(problem).sizes.to(spreads))
-    relative, peaks = {}, {}
+    relative, peaks, equations = {}, {}, 0
     for constraint in problem.constraints:
         count = _BOUNDARY_POINTS if constraint.region else _INTERIOR_POINTS
         sample = constraint.sample(count, sampler).to(network.like)
@@ -59,10 +61,14 @@ def judge(problem: Problem, network: Network, seed: int = 0) -> Verdict:
         for term, (residual, partials) in constraint.linearise(state).items():
             ratio = (rms(residual) / (_gains(constraint, partials) @ spreads)).item()
             relative[term] = 0.0 if not residual.any() else math.inf if math.isnan(ratio) else ratio
+            equations += not constraint.region
             peaks[term] = sample.points[residual.abs().argmax()]
     worst = max(relative, key=relative.__getitem__)
     where = dict(zip(problem.axes, peaks[worst].tolist(), strict=True))
-    return Verdict(relative[worst] <= TOLERANCE, relative, worst, where)
+    doubt = ""
+    if equations < len(problem.fields):
+        doubt = f"{equations} equation(s) cannot determine {len(problem.fields)} field(s)"
+    return Verdict(relative[worst] <= TOLERANCE and not doubt, relative, worst, where, doubt)
 
 
 def _gains(constraint: Constraint, partials: Tensor) -> Tensor:

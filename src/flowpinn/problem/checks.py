@@ -34,7 +34,7 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
             _check_values(constraint, state)
         terms += residuals
         if _TIME_FACES.intersection(constraint.region):
-            fixed_in_time += len(residuals)
+            fixed_in_time += len(residuals) - _algebraic_values(constraint, constraints)
     if repeated := [term for term in terms if terms.count(term) > 1]:
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
     _check_fields_used(constraints, vocabulary)
@@ -96,6 +96,16 @@ def _check_fields_used(constraints: Sequence[Constraint], vocabulary: Vocabulary
             raise ProblemError(
                 f"No condition uses the field {field!r}. Give it an equation, or remove it."
             )
+
+
+def _algebraic_values(constraint: Constraint, constraints: Sequence[Constraint]) -> int:
+    """How many values are for fields without a time derivative, and so fix nothing."""
+    if not isinstance(constraint, Prescribed):
+        return 0
+    time = constraint.domain.axes.index(TIME)
+    return sum(
+        not equation_order(constraints, s.field, time) for s, _ in constraint.targets.values()
+    )
 
 
 def _check_start(constraints: Sequence[Constraint], vocabulary: Vocabulary, given: int) -> None:

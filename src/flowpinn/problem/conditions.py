@@ -95,7 +95,9 @@ class Equation(Condition):
 class Initial(Condition):
     """Values and velocities at the first time: `Initial(u=lambda x: torch.sin(x), u_t=0)`."""
 
-    def __init__(self, **values: Value) -> None:
+    def __init__(self, *unnamed: Value, **values: Value) -> None:
+        if unnamed:
+            raise ProblemError("Name the field of each initial value, as in fp.Initial(u=…).")
         self.values = values
 
     def bind(self, name: str, context: Context) -> Constraint:

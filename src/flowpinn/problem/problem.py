@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -11,9 +12,10 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain
 from flowpinn.problem.checks import check_constraints
 from flowpinn.problem.conditions import Condition, Context, Equation
-from flowpinn.problem.constraints import Constraint, Seam, equation_order
+from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.expression import Expression, as_column, blame
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.periodicity import wraps_smoothly
 from flowpinn.problem.symbols import State
 
 
@@ -49,20 +51,15 @@ class Problem:
         """The coordinates, in the order of a model's inputs."""
         return self.domain.axes
 
-    @property
+    @cached_property
     def periodic_axes(self) -> tuple[str, ...]:
-        """The axes along which every field is periodic and the equations take a derivative.
-
-        Without a derivative nothing smooths the seam, so the solution may keep a corner there.
-        """
-        seams = [constraint for constraint in self.constraints if isinstance(constraint, Seam)]
-        fields = range(len(self.fields))
+        """The axes along which the solution is smoothly periodic, so that a model may be too."""
         return tuple(
-            axis
-            for at, axis in enumerate(self.axes)
-            if {s.field for seam in seams if seam.axis == axis for s in seam.symbols} == {*fields}
-            and any(equation_order(self.constraints, field, at) for field in fields)
+            axis for axis in self.axes if wraps_smoothly(self.constraints, len(self.fields), axis)
         )
+
+    def __deepcopy__(self, memo: object) -> "Problem":
+        return self
 
     def reference_values(self, points: Tensor) -> dict[str, Tensor]:
         """The reference at `(N, axes)` points, for each field that it gives."""

@@ -5,6 +5,7 @@ from statistics import fmean
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from flowpinn.derivatives import Basis, nested_derivatives, unit_index
 from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
@@ -37,6 +38,7 @@ def estimate_scales(problem: Problem) -> Scales:
     for constraint, state in flat.items():
         candidates += _data_frequencies(constraint, state)
     candidates += _starting_rates(problem, offsets, sampler)
+    candidates += _natural_rates(problem, flat)
     frequencies = torch.stack(candidates).nan_to_num(0, 0).amax(dim=0)
     frequencies = frequencies.minimum(_HIGHEST_FREQUENCY / problem.domain.half_widths)
     return Scales(offsets, _sizes(flat, offsets, frequencies), frequencies)
@@ -97,6 +99,31 @@ def _starting_rates(problem: Problem, offsets: Tensor, sampler: Sampler) -> list
                     rate[time] = (change / spread) ** (1 / order)
                     rates.append(rate)
     return rates
+
+
+def _natural_rates(problem: Problem, flat: dict[Constraint, State]) -> list[Tensor]:
+    """For an ODE, the fastest oscillation or growth of its linearisation at the start."""
+    if problem.axes != (TIME,):
+        return []
+    equations = [c for c in problem.constraints if not c.region]
+    orders = [equation_order(equations, field, 0) for field in range(len(problem.fields))]
+    rows = [
+        functional.pad(partials.mean(dim=1), (0, 0, 0, max(orders) + 1 - len(partials)))
+        for equation in equations
+        for _, partials in equation.linearise(flat[equation]).values()
+    ]
+    # The state holds each field's derivatives below its order; the equations give the next one.
+    lower = [(k, field) for field, order in enumerate(orders) for k in range(order)]
+    if not lower or not (slopes := torch.stack(rows)).isfinite().all():
+        return []
+    leading = torch.stack([slopes[:, order, field] for field, order in enumerate(orders)], dim=1)
+    highest = -leading.pinverse() @ torch.stack([slopes[:, k, field] for k, field in lower], dim=1)
+    shifts = torch.eye(len(lower), dtype=torch.float64).roll(1, dims=1)
+    companion = [
+        highest[f] if k + 1 == orders[f] else shifts[at] for at, (k, f) in enumerate(lower)
+    ]
+    eigenvalues = torch.linalg.eigvals(torch.stack(companion))
+    return [eigenvalues.imag.abs().maximum(eigenvalues.real).max()[None]]
 
 
 def _sizes(flat: dict[Constraint, State], offsets: Tensor, frequencies: Tensor) -> Tensor:

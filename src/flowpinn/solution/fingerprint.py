@@ -1,30 +1,42 @@
 """Recognising a problem without storing its code, by what its conditions return."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 
 from flowpinn.geometry import Sample
+from flowpinn.objective import Network
 from flowpinn.problem import Constraint, Problem, State
 from flowpinn.problem.checks import trial_state
 
 _POINTS = 32
 
 
-def fingerprint(problem: Problem) -> dict[str, Any]:
+@torch.no_grad()
+def fingerprint(problem: Problem, network: Network) -> dict[str, Any]:
     """The problem's outline, and each condition's residuals on made-up fields, as plain data.
 
-    The inputs are included, so a match does not depend on how they were drawn.
+    Some of those fields are near the solution, where a term such as exp(-1000/T) matters. They
+    are stored too, so a match does not depend on how they were drawn.
     """
     conditions = {}
     for constraint in problem.constraints:
-        state = trial_state(constraint, len(problem.fields), _POINTS)
+        trial = trial_state(constraint, len(problem.fields), _POINTS)
+        solved = network.state(trial.sample.to(network.like), trial.basis).stack.detach()
+        states = [trial, replace(trial, stack=solved.to(trial.stack) * (0.9 + trial.stack / 5))]
         conditions[constraint.name] = _form(constraint) | {
-            "points": state.sample.points.tolist(),
-            "normals": state.sample.normals.tolist(),
-            "stack": state.stack.tolist(),
-            "residuals": {t: r.tolist() for t, r in constraint.residuals(state).items()},
+            "points": trial.sample.points.tolist(),
+            "normals": trial.sample.normals.tolist(),
+            "probes": [
+                [
+                    state.stack.tolist(),
+                    {t: r.tolist() for t, r in constraint.residuals(state).items()},
+                ]
+                for state in states
+            ],
         }
     return _outline(problem) | {"conditions": conditions}
 
@@ -57,15 +69,15 @@ def _form(constraint: Constraint) -> dict[str, Any]:
 def _same(saved: Mapping[str, Any], constraint: Constraint) -> bool:
     if any(saved[key] != value for key, value in _form(constraint).items()):
         return False
-    points, normals, stack = (
-        torch.tensor(saved[key], dtype=torch.float64) for key in ("points", "normals", "stack")
-    )
-    residuals = constraint.residuals(State(Sample(points, normals), constraint.basis, stack))
-    if set(residuals) != set(saved["residuals"]):
-        return False
-    for term, residual in residuals.items():
-        expected = points.new_tensor(saved["residuals"][term])
-        rounding = 1e-12 * expected.nan_to_num(0, 0, 0).abs().max().item()
-        if not torch.allclose(residual, expected, rtol=0, atol=rounding, equal_nan=True):
+    tensor = partial(torch.tensor, dtype=torch.float64)
+    sample = Sample(tensor(saved["points"]), tensor(saved["normals"]))
+    for stack, expected in saved["probes"]:
+        residuals = constraint.residuals(State(sample, constraint.basis, tensor(stack)))
+        if residuals.keys() != expected.keys():
             return False
+        for term, residual in residuals.items():
+            # Two spellings of one formula may round differently.
+            rounding = 1e-9 * residual.nan_to_num(0, 0, 0).abs().max().item()
+            if not torch.allclose(residual, tensor(expected[term]), 0, rounding, equal_nan=True):
+                return False
     return True

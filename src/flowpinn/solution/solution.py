@@ -6,13 +6,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.models.windowed import ModelSource
-from flowpinn.objective import Network, Verdict
+from flowpinn.objective import Network, Verdict, judge
 from flowpinn.problem import Problem, first_non_finite
 from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
 from flowpinn.solution.history import History
@@ -23,19 +24,35 @@ _SCORING_POINTS = 2**14
 
 @dataclass(frozen=True)
 class Errors:
-    """‖u - u*‖ / ‖u*‖ in the L2, L1 and maximum norms, for a reference u*."""
+    """‖u - u*‖ / ‖u*‖ in the L2, L1 and maximum norms, for a reference u*.
+
+    Where u* is zero throughout, they are absolute: the error's root mean square, mean and peak.
+    """
 
     l2: float
     l1: float
     max: float
 
 
-@dataclass(frozen=True, eq=False, repr=False)
 class Solution:
-    problem: Problem
-    model: nn.Module
-    history: History
-    verdict: Verdict
+    """What `solve` returns. It evaluates `model` as it stands, so it follows further training."""
+
+    def __init__(
+        self, problem: Problem, model: nn.Module, history: History, verdict: Verdict
+    ) -> None:
+        self.problem, self.model, self.history = problem, model, history
+        self._verdict, self._judged = verdict, self._weights()
+
+    def _weights(self) -> list[Tensor]:
+        return [parameter.detach().to("cpu", copy=True) for parameter in self.model.parameters()]
+
+    @property
+    def verdict(self) -> Verdict:
+        """The residuals on fresh points, found anew if the model's weights have changed."""
+        weights = self._weights()
+        if len(weights) != len(self._judged) or not all(map(torch.equal, weights, self._judged)):
+            self._verdict, self._judged = judge(self.problem, Network(self.model)), weights
+        return self._verdict
 
     @property
     def converged(self) -> bool:
@@ -68,7 +85,8 @@ class Solution:
             if found := first_non_finite(exact, points, domain):
                 raise ProblemError(f"The reference for {field} must be finite, but it is {found}.")
             miss = predicted[field].cpu() - exact
-            ratios = ((miss.norm(p) / exact.norm(p)).item() for p in (2, 1, float("inf")))
+            scale = exact if exact.any() else torch.ones_like(exact)
+            ratios = ((miss.norm(p) / scale.norm(p)).item() for p in (2, 1, float("inf")))
             errors[field] = Errors(*ratios)
         return errors
 

@@ -33,7 +33,7 @@ def write_solution(
     sampler = Sampler(random_stream(Stream.PROBE))
     points = problem.domain.sample((), _PROBE_POINTS, sampler).points.to(Network(model).like)
     description = {
-        "problem": fingerprint(problem),
+        "problem": fingerprint(problem, Network(model)),
         "models": [
             model_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])
         ],

@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import count
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -15,6 +17,9 @@ from flowpinn.training.feed import Feed
 from flowpinn.training.referee import Referee
 from flowpinn.training.stage import Stage, Stepper
 
+_T = TypeVar("_T")
+
+_RETRIES = 3
 _LEAST_RECORDS = 20  # so that a short stage has a history too
 _BLOW_UP = 1e12  # times the first held-out loss
 _PROGRESS = 4  # the fall in loss that halves the residual
@@ -23,6 +28,14 @@ _PLATEAU_PATIENCE = 6  # an unsolved problem often sits on a plateau before it f
 
 class _Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # tqdm would otherwise leave a thread running
+
+
+def despite_interrupts(finish: Callable[[], _T]) -> _T:
+    """Run a short last step, again if need be, so that one more Ctrl-C cannot lose the run."""
+    for _ in range(_RETRIES):
+        with suppress(KeyboardInterrupt):
+            return finish()
+    return finish()
 
 
 class Loop:
@@ -50,22 +63,24 @@ class Loop:
         if not self._objective.network.size or not self._objective.terms:
             return StageSummary(stage.name, 0, 0, 0.0, StopReason.NOTHING_TO_TRAIN)
         began, first_step = time.perf_counter(), self._steps
-        stepper = stage.start(self._objective)
+        stepper = None
         hidden = None if self._progress else True  # None hides the bar off a terminal
         try:
+            stepper = stage.start(self._objective)
             with _Bar(desc=stage.name, total=stage.steps, disable=hidden, leave=False) as bar:
                 reason, detail = self._iterate(stage, stepper, bar)
             self._score_unless_scored()
         except KeyboardInterrupt:
             reason, detail = StopReason.INTERRUPTED, ""
-            self._score_unless_scored()
+            despite_interrupts(self._score_unless_scored)
         except IntegrationError as error:
             reason, detail = StopReason.DIVERGED, str(error)
         finally:
-            self._referee.restore_best()
+            despite_interrupts(self._referee.restore_best)
             self._objective.network.module.zero_grad()
         steps, seconds = self._steps - first_step, time.perf_counter() - began
-        return StageSummary(stage.name, steps, stepper.evaluations, seconds, reason, detail)
+        evaluations = stepper.evaluations if stepper else 0
+        return StageSummary(stage.name, steps, evaluations, seconds, reason, detail)
 
     def _iterate(self, stage: Stage, stepper: Stepper, bar: _Bar) -> tuple[StopReason, str]:
         feed = self._feed = Feed(self._objective, stage, self._rng, self._feed)

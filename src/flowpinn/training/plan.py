@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Objective
 from flowpinn.training.feed import shares_points
 from flowpinn.training.first_order import Adam
@@ -33,6 +34,8 @@ def _obstacle(before: Stage | None, stage: Stage, objective: Objective) -> str |
     for rule in stage.rules:
         if obstacle := rule.obstacle(objective.problem):
             return obstacle
+    if stage.sampler == "grid":  # which refuses too few points for its dimension
+        objective.draw(*stage.point_counts(objective), Sampler(random_stream(Stream.PROBE), "grid"))
     inherits = before is not None and shares_points(before, stage, objective)
     if stage.needs_fixed_loss and stage.point_rule and not inherits:
         return (

@@ -17,7 +17,7 @@ from flowpinn.objective import Network, balanced_objective, check_fit, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import Solution
-from flowpinn.training.loop import Loop
+from flowpinn.training.loop import Loop, despite_interrupts
 from flowpinn.training.plan import plan
 from flowpinn.training.stage import Stage
 from flowpinn.training.windows import march
@@ -43,7 +43,7 @@ def solve(
         stages: what to run, in order. By default, Gauss-Newton until it stops improving.
         seed: decides the points, and the default model's weights.
         seconds: a budget of wall time for all stages together.
-        windows: solve in this many spans of time, or cut at these times, with a new model and
+        windows: solve in this many spans of time, or cut at these times, with a model of its own and
             all the stages for each.
         device, dtype: where to move the model. By default it stays as it is.
         progress: show a progress bar on a terminal.
@@ -62,6 +62,8 @@ def solve(
         )
     if isinstance(source, Windowed):
         raise ValueError("A model made of time windows cannot be trained further. Solve anew.")
+    if dtype not in (None, torch.float32, torch.float64):
+        raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
     deadline = started + (math.inf if seconds is None else positive_number("seconds", seconds))
 
     @torch.enable_grad()
@@ -70,17 +72,17 @@ def solve(
         check_fit(problem, network)
         objective = balanced_objective(problem, network, seed)
         history = Loop(objective, seed, started, deadline, progress).run(plan(stages, objective))
-        return Solution(problem, module, history, judge(problem, network, seed))
-
-    def train_window(window: Problem, deadline: float) -> Solution:
-        return train(window, model_for_window(source, window, seed), deadline)
+        return despite_interrupts(
+            lambda: Solution(problem, module, history, judge(problem, network, seed))
+        )
 
     if windows is None:
         solution = train(
             problem, source if isinstance(source, nn.Module) else source(problem), deadline
         )
     else:
-        solution = march(problem, window_edges(problem, windows), train_window, deadline)
+        build = partial(model_for_window, source, seed=seed)
+        solution = march(problem, window_edges(problem, windows), build, train, deadline)
     if not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)

@@ -22,22 +22,47 @@ from flowpinn.solution import History, Solution, StopReason
 def march(
     problem: Problem,
     edges: Sequence[float],
-    solve_window: Callable[[Problem, float], Solution],
+    build: Callable[[Problem], nn.Module],
+    train: Callable[[Problem, nn.Module, float], Solution],
     deadline: float,
 ) -> Solution:
-    """`solve_window(problem, deadline)` trains a window, on its share of the time left."""
+    """`train(window, model, deadline)` solves each window, on its share of the time left."""
     solutions: list[Solution] = []
-    earlier: Callable[[Tensor, MultiIndex], Tensor] | None = None
+
+    def solve_window(start: float, end: float, deadline: float) -> Solution:
+        last = _frozen(solutions[-1].model) if solutions else None
+        earlier = None if last is None else partial(_derivative, Network(last))
+        window = window_problem(problem, start, end, earlier)
+        model = build(window)
+        if last is not None:
+            _inherit(model, last)
+        return train(window, model, deadline)
+
     for start, end in pairwise(edges):
         now = time.perf_counter()
         share = (deadline - now) / (len(edges) - 1 - len(solutions))
-        solutions.append(solve_window(window_problem(problem, start, end, earlier), now + share))
-        earlier = partial(_derivative, Network(_frozen(solutions[-1].model)))
+        try:
+            solutions.append(solve_window(start, end, now + share))
+        except KeyboardInterrupt:  # while setting up, before the loop could catch it
+            if not solutions or deadline <= now:
+                raise
+            solutions.append(solve_window(start, end, now))
+            stages = solutions[-1].history.stages
+            stages[-1] = replace(stages[-1], reason=StopReason.INTERRUPTED)
         if solutions[-1].history.stop_reason is StopReason.INTERRUPTED:
             deadline = now  # the remaining windows get their models, but no training
     model = Windowed(problem, edges, [solution.model for solution in solutions])
     history = _joined([solution.history for solution in solutions])
     return Solution(problem, model, history, Verdict.worst_of([s.verdict for s in solutions]))
+
+
+@torch.no_grad()
+def _inherit(model: nn.Module, last: nn.Module) -> None:
+    """Start from the last window's weights: random ones rarely find a front that has formed."""
+    ours, theirs = list(model.parameters()), list(last.parameters())
+    if [p.shape for p in ours] == [p.shape for p in theirs]:
+        for parameter, value in zip(ours, theirs, strict=True):
+            parameter.copy_(value)
 
 
 def _frozen(model: nn.Module) -> nn.Module:

@@ -14,8 +14,8 @@ from flowpinn.arguments import one_of, positive_number
 from flowpinn.derivatives import Basis, Jet, nested_derivatives
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sampler, Stream, random_stream
-from flowpinn.models.hard.faces import FaceValue, Function, field_faces, pin
-from flowpinn.models.hard.seams import corners, is_periodic, periodic_axes, spreading_rates
+from flowpinn.models.hard.faces import FaceValue, FieldFaces, Function, field_faces, pin
+from flowpinn.models.hard.seams import Corner, corner, is_periodic, periodic_axes, spreading_rates
 from flowpinn.models.outputs import OutputMap
 from flowpinn.problem import Expression, Problem, estimate_scales
 from flowpinn.problem.expression import Value, blame
@@ -81,7 +81,8 @@ class HardConstraints(OutputMap):
         self.register_buffer("sizes", scales.sizes if scaled else torch.ones_like(scales.sizes))
         self.register_buffer("spreading", spreading_rates(problem, scales, probe))
 
-        self._faces, self._rough = [], {}
+        self._faces: list[FieldFaces] = []
+        self.corners: dict[FaceValue, list[Corner]] = {}
         for field, size in enumerate(scales.sizes.tolist()):
             ours = field not in self._own
             faces = field_faces(problem, field, initial and ours, dirichlet and ours, probe, size)
@@ -92,10 +93,11 @@ class HardConstraints(OutputMap):
                 )
             self._faces.append(faces)
             for face in faces.start:
-                self._rough[face] = [
-                    (seam, corners(problem, field, seam, face, probe, scales))
+                found = (
+                    corner(problem, field, seam, face, probe, scales)
                     for seam in periodic_axes(problem)
-                ]
+                )
+                self.corners[face] = [each for each in found if each.jumps]
         self.broken_seams = {
             problem.axes[seam.axis]
             for seam, field, f in product(
@@ -161,8 +163,8 @@ class HardConstraints(OutputMap):
             return self.spreading[field, axis] * fraction ** len(self._faces[field].start)
 
         function: Function = face
-        for seam, orders in self._rough[face]:
-            function = seam.rounded(function, orders, partial(spread, seam.axis))
+        for each in self.corners[face]:
+            function = partial(each.rounded, function, partial(spread, each.seam.axis))
         return function
 
     def _factors(self, points: Tensor) -> Tensor:
@@ -172,7 +174,7 @@ class HardConstraints(OutputMap):
 
     def _stack(self, points: Tensor, basis: Basis) -> Tensor:
         """ψ and φ have no weights, so their derivatives are kept for as long as the points live."""
-        if points.requires_grad:
+        if points.requires_grad or points.is_inference():
             return nested_derivatives(self._factors, points, basis)
         key = (basis.indices, points._version)
         if self._stacks.get(points, (None,))[0] != key:

@@ -6,6 +6,7 @@ on the seam. Instead, ψ lets the corner diffuse away, in closed form.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -36,29 +37,34 @@ class PeriodicAxis:
         at_low, at_high = (derivative(pin(points, self.axis, x)) for x in (self.low, self.high))
         return at_low - at_high
 
-    def rounded(self, function: Function, orders: list[int], spread: Function) -> Function:
-        """`function`, with its derivatives' jumps J_k at these orders smoothed over a width w.
 
-        Under u_t = γ u_xx, with w² = 4γt = `spread`, a jump adds ±J_k/2 · wᵏ iᵏerfc(s/w) at a
-        distance s from the seam, where iᵏerfc is the k-th repeated integral of erfc.
+@dataclass(frozen=True)
+class Corner:
+    """The jumps of some derivatives across a seam, by order; None for one that varies along it."""
+
+    seam: PeriodicAxis
+    jumps: Mapping[int, float | None]
+
+    def rounded(self, function: Function, spread: Function, points: Tensor) -> Tensor:
+        """`function` with its jumps J_k smoothed over a width w, where w² = `spread`.
+
+        Adding ±A_k/2 · E_k(s) at a distance s from the seam, with E_k = wᵏ iᵏerfc(s/w), is how
+        u_t = γ u_xx removes a jump A_k, for w² = 4γt. It also moves the jumps of orders k - 2m by
+        A_k (w²/4)^m / m!, so all vanish for A_k = Σ_m J_{k+2m} (-w²/4)^m / m!.
         """
-
-        def smooth(points: Tensor) -> Tensor:
-            period, x = self.high - self.low, points[:, self.axis]
-            widest, narrowest = _WIDEST * period, torch.finfo(points.dtype).eps * period
-            width = (widest**2 * torch.tanh(spread(points) / widest**2) + narrowest**2).sqrt()
-            after = _erfc_integrals(x - self.low, width, max(orders))
-            before = _erfc_integrals(self.high - x, width, max(orders))
-            total = function(points)
-            # With time the only other axis, each jump is one number.
-            seam = points[:1].detach() if points.shape[1] == 2 else points
-            for k in orders:
-                total = total + self.jump(function, k, seam) / 2 * (
-                    before[k] - (-1) ** k * after[k]
-                )
-            return total
-
-        return smooth if orders else function
+        seam, highest = self.seam, max(self.jumps)
+        period, x = seam.high - seam.low, points[:, seam.axis]
+        widest, narrowest = _WIDEST * period, torch.finfo(points.dtype).eps * period
+        width = (widest**2 * torch.tanh(spread(points) / widest**2) + narrowest**2).sqrt()
+        after = _erfc_integrals(x - seam.low, width, highest)
+        before = _erfc_integrals(seam.high - x, width, highest)
+        total = function(points)
+        for order, known in self.jumps.items():
+            share = (seam.jump(function, order, points) if known is None else known) / 2
+            for m, k in enumerate(range(order, -1, -2), start=1):
+                total = total + share * (before[k] - (-1) ** k * after[k])
+                share = share * -(width**2) / (4 * m)
+        return total
 
 
 def periodic_axes(problem: Problem) -> list[PeriodicAxis]:
@@ -66,10 +72,10 @@ def periodic_axes(problem: Problem) -> list[PeriodicAxis]:
     return [PeriodicAxis(problem.axes.index(axis), *bounds[axis]) for axis in problem.periodic_axes]
 
 
-def corners(
+def corner(
     problem: Problem, field: int, seam: PeriodicAxis, face: FaceValue, probe: Tensor, scales: Scales
-) -> list[int]:
-    """The orders at which initial data jump across a seam. A jump in value is refused."""
+) -> Corner:
+    """How initial data jump across a seam. A jump in value is refused."""
     size = (scales.sizes[field] * scales.frequencies[face.axis] ** face.order).item()
     gap = seam.jump(face, 0, probe).abs().max().item()
     if not gap <= MISMATCH * size:
@@ -82,8 +88,12 @@ def corners(
     # One order past the equation's, so that the residual is smooth across the seam too.
     orders = range(1, equation_order(problem.constraints, field, seam.axis) + 2)
     rate = scales.frequencies[seam.axis].item()
-    jumps = {k: seam.jump(face, k, probe).abs().max().item() for k in orders}
-    return [k for k, jump in jumps.items() if _NEGLIGIBLE * size * rate**k < jump < math.inf]
+    jumps = {}
+    for order in orders:
+        jump = seam.jump(face, order, probe)
+        if _NEGLIGIBLE * size * rate**order < jump.abs().max() < math.inf:
+            jumps[order] = jump[0].item() if len(problem.axes) == 2 else None
+    return Corner(seam, jumps)
 
 
 def is_periodic(
