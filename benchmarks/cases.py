@@ -3,7 +3,8 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import flowpinn as fp
@@ -19,6 +20,7 @@ class Case:
     solve: Callable[[int], fp.Solution] | None = None
     seeds: tuple[int, ...] = (0, 1, 2)
     gigabytes: float = 2
+    at: dict[str, float] = field(default_factory=dict)
 
     def command(self, seed: int, folder: str) -> list[str]:
         if self.solve is None:
@@ -39,6 +41,13 @@ def preset(make_model, make_problem, seconds):
     return solve
 
 
+def recipe(name, **parameters):
+    entry = fp.catalog.ENTRIES[name]
+    return replace(entry, problem=partial(entry.problem, **parameters)).solve
+
+
+stiff = partial(Case, gigabytes=4)
+
 CASES = {
     case.name: case
     for case in [
@@ -54,12 +63,27 @@ CASES = {
         Case("respinn-heat", 1e-5, 30, preset(fp.ResPINN, fp.catalog.heat, seconds=10)),
         Case("opinn-heat", 1e-5, 30, preset(fp.OPINN, fp.catalog.heat, seconds=20)),
         Case("opinn-convection", 1e-4, 300, preset(fp.OPINN, fp.catalog.convection, seconds=45)),
+        Case("hcpinn-heat", 1e-5, 30, preset(fp.HCPINN, fp.catalog.heat, seconds=10)),
+        stiff("allen_cahn_case1", 8e-5, 300),
+        stiff("allen_cahn_case2", 1e-5, 300),
+        stiff("cahn_hilliard", 1e-4, 600),
+        stiff("kuramoto_sivashinsky", 3e-5, 300),
+        stiff("gray_scott", 1e-6, 120),
+        stiff("schrodinger", 3e-7, 120),
+        *(
+            stiff(f"advection-c{c}", 2e-5, 120, recipe("advection", c=c), (0,))
+            for c in (30, 40, 50, 60)
+        ),
+        *(
+            stiff(f"allen_cahn_2d-t{t}", target, 1200, recipe("allen_cahn_2d"), (0,), at={"t": t})
+            for t, target in ((0.5, 8e-5), (1, 1.3e-4))
+        ),
     ]
 }
 
 if __name__ == "__main__":
     name, seed, folder = sys.argv[1:]
     solution = CASES[name].solve(int(seed))
-    errors = {field: {"l2": errors.l2} for field, errors in solution.errors().items()}
+    errors = {key: {"l2": e.l2} for key, e in solution.errors(**CASES[name].at).items()}
     metrics = {"converged": solution.converged, "errors": errors}
     Path(folder, "metrics.json").write_text(json.dumps(metrics))

@@ -43,8 +43,8 @@ def solve(
         stages: what to run, in order. By default, Gauss-Newton until it stops improving.
         seed: decides the points, and the default model's weights.
         seconds: a budget of wall time for all stages together.
-        windows: solve in this many spans of time, or cut at these times, with a model of its own and
-            all the stages for each.
+        windows: solve in this many spans of time, or cut at these times, each with a model of its
+            own and all the stages.
         device, dtype: where to move the model. By default it stays as it is.
         progress: show a progress bar on a terminal.
 
