@@ -1,4 +1,5 @@
 import dataclasses
+import pickle
 from functools import partial
 
 import pytest
@@ -180,6 +181,47 @@ def test_only_the_terms_that_are_built_in_are_dropped():
 def test_conflicting_values_are_refused_with_the_mismatch(conditions, message):
     with pytest.raises(fp.ProblemError, match=message):
         fp.HCPINN(problem_of(**conditions))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda x: 0.5 - (x - 0.5).abs(),
+        lambda x: torch.sin(PI * x) + 1e-3 * (0.3 - (x - 0.3).abs()).relu(),
+        lambda x: (x - 0.5).abs() < 0.2,
+        lambda x: torch.sin(PI * x.detach()),
+        lambda x: (x * (1 - x)).sqrt(),
+    ],
+    ids=["corner", "small-corner", "step", "hidden", "infinite-slope"],
+)
+def test_rough_data_are_left_to_the_loss_and_a_rough_psi_is_refused(start):
+    problem = problem_of(start=fp.Initial(u=start), ends=fp.Dirichlet("boundary", u=0))
+    with pytest.warns(UserWarning, match="'start' is left to the loss"):
+        model = fp.HCPINN(problem, width=4)
+    assert list(balanced_objective(problem, Network(model)).weights) == ["pde", "start"]
+    with pytest.raises(fp.ProblemError, match=r"psi: it must be smooth.*near t="):
+        fp.HCPINN(problem, psi=lambda x: start(1.2 * x - 0.1), phi=lambda t: t)
+
+
+@pytest.mark.parametrize(
+    ("pde", "start"),
+    [
+        (HEAT, lambda x: torch.sin(400 * x) + torch.tanh(3000 * (x - 0.4))),
+        (HEAT, lambda x: (x - 0.3).relu() ** 2),
+        (fp.Equation(lambda u, u_t: u_t + u), lambda x: x > 0.5),
+    ],
+    ids=["steep", "jump-in-curvature", "no-derivative-in-x"],
+)
+def test_data_that_are_smooth_enough_are_built_in(pde, start):
+    problem = problem_of(pde=pde, start=fp.Initial(u=start))
+    assert largest_misses(problem, fp.HCPINN(problem, width=4))["start"] < 1e-12
+
+
+def test_a_used_model_can_be_pickled():
+    problem = problem_of(start=fp.Initial(u=1))
+    model, points = fp.HCPINN(problem, width=4), points_in(problem, 4)
+    stack = model.derivatives(points, Basis(2))
+    assert torch.equal(pickle.loads(pickle.dumps(model)).derivatives(points, Basis(2)), stack)
 
 
 PRINTED = {

@@ -178,7 +178,7 @@ def test_results_are_cached_by_content_and_a_damaged_cache_is_rebuilt(tmp_path, 
     value = first(1, 0)
     (path,) = tmp_path.iterdir()
     with monkeypatch.context() as patch:
-        patch.delattr(ETDRK4, "__call__")
+        patch.setattr("flowpinn.reference.spectral._march", lambda *_: pytest.fail("recomputed"))
         assert breather(points=16, steps=64)(1, 0) == value
     path.write_bytes(path.read_bytes()[:-100])
     assert breather(points=16, steps=64)(1, 0) == value
@@ -187,12 +187,25 @@ def test_results_are_cached_by_content_and_a_damaged_cache_is_rebuilt(tmp_path, 
     assert breather(points=16, steps=64)(1, 0) == value
 
 
+def test_equations_that_agree_at_first_do_not_share_a_cached_result():
+    def growth(cap):
+        options = {"initial": lambda x: [0.1], "linear": lambda k: [0], "points": 4, "steps": 64}
+        nonlinear = lambda u: [5 * np.minimum(u, cap)]  # noqa: E731
+        return SpectralSolution(time=(0, 1), space=[(0, 1)], nonlinear=nonlinear, **options)(1, 0)
+
+    assert growth(4) < 10
+    assert growth(100) == pytest.approx(0.1 * math.exp(5), rel=1e-5)
+
+
 def test_misuse_is_explained():
     solver = breather(points=16, steps=16)
     with pytest.raises(ValueError, match="only for times"):
         solver(3, 0)
     with pytest.raises(ArithmeticError, match="more steps"):
         dataclasses.replace(solver, nonlinear=lambda h: [100 * h**3])(1, 0)
+    for part in ({"linear": lambda k: [-(k**2)]}, {"nonlinear": lambda h: [h]}):
+        with pytest.raises(ValueError, match="complex_valued=True"):
+            dataclasses.replace(solver, complex_valued=False, **part)(1, 0)
     with pytest.raises(TypeError, match="one entry per field"):
         dataclasses.replace(solver, linear=lambda k: -(k**2))(1, 0)
     with pytest.raises(ValueError, match="over the limit"):

@@ -55,6 +55,28 @@ def test_a_hard_model_keeps_its_walls_and_takes_later_starts_softly(heat):
     assert solution.history.losses["start"][-1] > 0
 
 
+def test_a_time_derivative_on_the_boundary_alone_is_handed_over():
+    conditions = {
+        "steady": fp.Equation(lambda u_xx: u_xx),
+        "start": fp.Initial(u=lambda x: x),
+        "cold": fp.Dirichlet("x_min", u=0),
+        "store": fp.Equation(lambda u_t, u_x: u_t + u_x, on="x_max"),
+    }
+    problem = fp.Problem(fp.Box(t=(0, 1), x=(0, 1)), ["u"], conditions)
+    solution = fp.solve(problem, SMALL, QUICK, windows=torch.tensor([0.5]))
+    assert solution(t=1, x=1)["u"] == pytest.approx(np.exp(-1), abs=1e-4)
+
+
+def test_a_window_whose_inherited_weights_give_nan_starts_afresh():
+    conditions = {
+        "drain": fp.Equation(lambda u, u_t: u_t + 1.5 * u.sqrt()),
+        "start": fp.Initial(u=1),
+    }
+    problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
+    solution = fp.solve(problem, partial(fp.HCPINN, width=12, depth=2), QUICK, windows=2)
+    assert solution(t=1)["u"] == pytest.approx(0.25**2, abs=1e-4)
+
+
 def test_the_verdict_is_that_of_the_worst_window():
     solution = fp.solve(swing(400), partial(fp.MLP, width=3), QUICK, windows=[1])
     assert not solution.converged

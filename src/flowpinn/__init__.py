@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from flowpinn import catalog, plot, reference
+from flowpinn import catalog, diagnostics, plot, reference
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
 from flowpinn.geometry import Box
 from flowpinn.models import (
@@ -34,6 +34,7 @@ from flowpinn.training import (
     SelfAdaptive,
     TorchOptimizer,
     solve,
+    solve_progressively,
 )
 
 __version__ = version("flowpinn")
@@ -77,8 +78,10 @@ __all__ = [
     "StopReason",
     "TorchOptimizer",
     "catalog",
+    "diagnostics",
     "load",
     "plot",
     "reference",
     "solve",
+    "solve_progressively",
 ]

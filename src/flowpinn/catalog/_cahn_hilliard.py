@@ -52,7 +52,7 @@ ENTRIES = [
     Entry(
         cahn_hilliard,
         partial(ResPINN, width=14, blocks=3, activation="tanh"),
-        [GaussNewton(70, resampling=RAD())],
+        [GaussNewton(80, points=2560, resampling=RAD())],
         seconds=570,
         windows=(0.1, 0.25, 0.5),
     )

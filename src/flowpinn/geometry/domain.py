@@ -90,6 +90,11 @@ class Domain(ABC):
     def _corners(self) -> Tensor:
         return torch.tensor(list(self.bounds.values()), dtype=torch.float64)
 
+    def inner_ends(self, axis: int) -> tuple[float, float]:
+        """The ends of an axis, moved in a little, clear of anything singular on the boundary."""
+        centre, reach = self.centre[axis].item(), 0.999 * self.half_widths[axis].item()
+        return centre - reach, centre + reach
+
     def region(self, on: str | Sequence[str]) -> Region:
         """Resolve a boundary name, or a list of them, to pieces."""
         names = list(on) if isinstance(on, list | tuple) else [on]

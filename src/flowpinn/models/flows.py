@@ -23,6 +23,8 @@ MAX_WEIGHTS = 200_000_000
 class Flow(JetModule):
     """A sequence of maps of the latent state `(N, width)`. `settings` rebuilds it."""
 
+    adaptive = False
+
     def __init__(self, width: int, total_layers: int, activation: str) -> None:
         super().__init__()
         self.width = whole_number("width", width)
@@ -43,13 +45,22 @@ class Flow(JetModule):
             jet = step(jet)
         return jet
 
-    def step_maps(self) -> list[Callable[[Tensor], Tensor]]:
-        """The maps z_k → z_{k+1}, on tensors `(N, width)`."""
-        return [partial(_on_values, step) for step in self.steps()]
+    def solver_steps(self, start: Tensor) -> list[Step]:
+        """The steps that the flow takes from the states `start`. Most flows ignore them."""
+        return self.steps()
+
+    def step_maps(self, start: Tensor | None = None) -> list[Callable[[Tensor], Tensor]]:
+        """The maps z_k → z_{k+1}, on tensors `(N, width)`.
+
+        An adaptive flow is one map, or given `start`, one for each step that it accepts from there.
+        """
+        steps = self.steps() if start is None else self.solver_steps(start)
+        return [partial(_on_values, step) for step in steps]
 
     def path(self, start: Tensor) -> Tensor:
         """The states z_0 … z_K as `(K + 1, N, width)`."""
-        return torch.stack([*accumulate(self.step_maps(), lambda z, step: step(z), initial=start)])
+        maps = self.step_maps(start)
+        return torch.stack([*accumulate(maps, lambda z, step: step(z), initial=start)])
 
 
 class PlainFlow(Flow):

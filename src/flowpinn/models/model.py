@@ -77,11 +77,15 @@ class Model(nn.Module):
                 "Autograd through the adjoint gives wrong derivatives by the inputs. Ask for them "
                 "by name, with solution.evaluate or model.derivatives, or use adjoint=False."
             )
-        return self.output(points, self.head(self.flow(self.encode(points))))
+        return self.decode(points, self.flow(self.encode(points)))
 
     def encode(self, points: Tensor) -> Tensor:
         """The flow's first state z_0, `(N, width)`."""
         return self.encoder(self.embedding(points))
+
+    def decode(self, points: Tensor, state: Tensor) -> Tensor:
+        """The fields that the head and the output map read from a state `(N, width)`."""
+        return self.output(points, self.head(state))
 
     @property
     def carries_derivatives(self) -> bool:
@@ -94,14 +98,19 @@ class Model(nn.Module):
 
     def derivatives(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Tensor:
         """The stack `(streams, N, fields)`, carried through the network as its state."""
+        return self.carry_out(points, self.flow.carry(self.carry_in(points, basis, tape)))
+
+    def carry_in(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Jet:
+        """z_0 with its derivatives by x / units, whose sizes are comparable in any units."""
+        return self.encoder.carry(
+            self.embedding.carry(Jet.of_points(points, basis, self.units, tape))
+        )
+
+    def carry_out(self, points: Tensor, state: Jet) -> Tensor:
+        """The stack of the fields that a state gives, in the user's units."""
         assert isinstance(self.output, OutputMap)
-        # Derivatives by x / units have comparable sizes, whatever units the user chose.
-        jet = Jet.of_points(points, basis, self.units, tape)
-        for part in (self.embedding, self.encoder, self.flow, self.head):
-            jet = part.carry(jet)
-        return self.output.carry(
-            points, jet.scale(1 / basis.powers(self.units)[:, None, None])
-        ).stack
+        head = self.head.carry(state).scale(1 / state.basis.powers(self.units)[:, None, None])
+        return self.output.carry(points, head).stack
 
 
 def wrapped_axes(problem: Problem, output: object) -> list[str]:

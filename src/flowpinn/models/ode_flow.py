@@ -1,11 +1,14 @@
 """The flow in continuous depth. Everything that torchdiffeq needs guarding against is here."""
 
+import copy
+import math
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import torch
 import torchdiffeq
-from torch import Tensor
+from torch import Tensor, nn
 
 from flowpinn.arguments import one_of, positive_number, whole_number
 from flowpinn.derivatives import Jet
@@ -19,6 +22,8 @@ FIXED_STEP_METHODS = ("euler", "midpoint", "rk4")
 ADAPTIVE_METHODS = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
 
 _MAX_ADAPTIVE_STEPS = 10_000
+
+_Module = TypeVar("_Module", bound=nn.Module)
 
 
 class ODEFlow(Flow):
@@ -80,12 +85,35 @@ class ODEFlow(Flow):
         return self.field.carry(jet)
 
     def steps(self) -> list[Step]:
-        return [partial(self._integrate, interval) for interval in range(self.intervals)]
+        return [partial(self._integrate, span) for span in pairwise(self._grid())]
 
-    def _integrate(self, interval: int, jet: Jet) -> Jet:
+    def solver_steps(self, start: Tensor) -> list[Step]:
+        spans = pairwise(self.depths(start))
+        return [partial(self._integrate, span, replay=True) for span in spans]
+
+    def depths(self, start: Tensor) -> list[float]:
+        """The depths 0 = k_0 < … < k_K = horizon that the solver visits from these states."""
+        if not self.adaptive:
+            return self._grid()
+        accepted: list[float] = []
+        with torch.no_grad():
+            self._integrate((0, self.horizon), Jet.of_values(start), accepted=accepted)
+        return [*accepted, self.horizon]
+
+    def _grid(self) -> list[float]:
+        return [self.horizon * at / self.intervals for at in range(self.intervals + 1)]
+
+    def _integrate(
+        self,
+        span: tuple[float, float],
+        jet: Jet,
+        replay: bool = False,
+        accepted: list[float] | None = None,
+    ) -> Jet:
+        """Cross a span of depth. A `replay` takes one step, even under an adaptive method."""
         # Given no step size, a fixed-step method crosses its grid in exactly one step.
-        grid = jet.stack.new_tensor([interval, interval + 1]) * (self.horizon / self.intervals)
-        options = self._error_control(jet.stack.dtype) if self.adaptive else {}
+        grid = torch.tensor(span, dtype=jet.stack.dtype, device=jet.stack.device)
+        options = self._error_control(grid, replay) if self.adaptive else {}
         integrate = torchdiffeq.odeint
         # The tape needs the forward graph, which the adjoint does not build.
         if self.adjoint and jet.tape is None:
@@ -94,6 +122,9 @@ class ODEFlow(Flow):
         def velocity(depth: Tensor, stack: Tensor) -> Tensor:
             return self.velocity(jet.like(stack), depth.detach()).stack
 
+        if accepted is not None:
+            record = lambda depth, *_: accepted.append(depth.item())  # noqa: E731
+            velocity.callback_accept_step = record  # type: ignore[attr-defined]
         if self.adaptive and not jet.stack.isfinite().all():
             raise IntegrationError(f"{self.method!r} was given a state that is not finite.")
         try:
@@ -104,19 +135,28 @@ class ODEFlow(Flow):
                 "Loosen rtol and atol, or use method='rk4'."
             ) from error
 
-    def _error_control(self, dtype: torch.dtype) -> dict[str, Any]:
-        default = 1e-7 if dtype == torch.float64 else 1e-4
+    def _error_control(self, grid: Tensor, replay: bool) -> dict[str, Any]:
+        default = 1e-7 if grid.dtype == torch.float64 else 1e-4
         return {
             "rtol": self.rtol or default,
-            "atol": self.atol or self.rtol or default,
+            "atol": math.inf if replay else self.atol or self.rtol or default,
             "options": {
                 # A first step chosen from the data would leak gradients between points.
-                "first_step": self.horizon / 8,
+                "first_step": 2 * self.horizon if replay else self.horizon / 8,
                 # The default norm is a mean, in which one hard point hides among easy ones.
                 "norm": lambda error: error.abs().max(),
                 "max_num_steps": _MAX_ADAPTIVE_STEPS,
-                # Ending on the horizon avoids the interpolant, which is of lower order.
-                "step_t": torch.tensor([self.horizon], dtype=torch.float64),
-                "dtype": dtype,
+                # Ending on the grid avoids the interpolant, which is of lower order.
+                "step_t": grid[1:],
+                "dtype": grid.dtype,
             },
         }
+
+
+def without_adjoint(model: _Module) -> _Module:
+    """A copy that autograd and `torch.func` can differentiate to any order."""
+    plain = copy.deepcopy(model)
+    for module in plain.modules():
+        if isinstance(module, ODEFlow):
+            module.adjoint = False
+    return plain

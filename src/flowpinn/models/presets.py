@@ -9,7 +9,8 @@ from torch import Tensor
 from flowpinn.arguments import whole_number
 from flowpinn.models.embeddings import Embedding, PeriodicEmbedding
 from flowpinn.models.flows import EulerFlow, Flow, PlainFlow
-from flowpinn.models.hard.output import Formula, HardConstraints
+from flowpinn.models.hard import HardConstraints
+from flowpinn.models.hard.formulas import Formula
 from flowpinn.models.model import Model, wrapped_axes
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.problem import Problem

@@ -33,7 +33,7 @@ class Windowed(nn.Module):
         times = points[:, self._time].detach().contiguous()
         owners = torch.bucketize(times, times.new_tensor(self.edges[1:-1]), right=True)
         results = [
-            function(self.parts[at], points[owners == at]) for at in owners.unique().tolist()
+            function(self.parts[at], points[owners == at]) for at in owners.unique().tolist() or [0]
         ]
         return torch.cat(results, dim=-2)[..., owners.argsort(stable=True).argsort(), :]
 

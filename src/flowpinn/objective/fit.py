@@ -3,21 +3,20 @@
 import torch
 from torch import Tensor, nn
 
-from flowpinn.derivatives import Basis
 from flowpinn.derivatives.basis import step_down
-from flowpinn.geometry import Sample, Sampler, Stream, random_stream
+from flowpinn.derivatives.breaks import find_break
+from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.models import Model
 from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
 
 _POINTS = 16
-_LINE_POINTS = 1024
 
 
 @torch.no_grad()
-def check_fit(problem: Problem, network: Network) -> None:
-    """Raise `ValueError` unless the module maps `(N, axes)` to `(N, fields)`, point by point and
-    smoothly enough for the problem."""
+def check_fit(problem: Problem, network: Network, smooth: bool = True) -> None:
+    """Raise `ValueError` unless the module maps `(N, axes)` to `(N, fields)`, point by point
+    and, if `smooth`, with the derivatives that the problem needs."""
     module, axes, fields = network.module, problem.axes, tuple(problem.fields)
     if isinstance(module, Model) and (module.axes, module.fields) != (axes, fields):
         raise ValueError(
@@ -31,7 +30,7 @@ def check_fit(problem: Problem, network: Network) -> None:
     values = _checked_output(problem, module, points)
     if not (isinstance(module, Model) and module.carries_derivatives):
         _check_pointwise(module, points, values)
-        if network.size:
+        if smooth and network.size:
             _check_smooth(problem, network, points[0])
 
 
@@ -69,28 +68,14 @@ def _check_pointwise(module: nn.Module, points: Tensor, together: Tensor) -> Non
 
 
 def _check_smooth(problem: Problem, network: Network, through: Tensor) -> None:
-    """Along a line, each derivative must integrate to the change in the one below it.
-
-    Otherwise the lower one jumps, as a ReLU's slope does, and a residual can vanish at every
-    point without the equation holding.
-    """
-    rounding = 10 * _LINE_POINTS * torch.finfo(through.dtype).eps
     needed = {index for c in problem.constraints for index in c.basis.indices if any(index)}
     for index in sorted(needed):
         lower, axis = step_down(index)
-        basis, line = Basis(len(index), [index]), through.repeat(_LINE_POINTS, 1)
-        low, high = problem.domain.bounds[problem.axes[axis]]
-        line[:, axis] = low + (high - low) * torch.linspace(0.01, 0.99, _LINE_POINTS).to(line)
-        stack = network.state(Sample.inside(line), basis).stack.detach()
-        below, slope = stack[basis.stream[lower]], stack[-1]
-        changes = below.diff(dim=0)
-        integrals = (slope[1:] + slope[:-1]) / 2 * line[:, axis, None].diff(dim=0)
-        noise = rounding * below.abs().amax(dim=0)
-        missed = (changes - integrals).abs().sum(dim=0) > 0.3 * changes.abs().sum(dim=0) + noise
-        if missed.any():
-            field = int(missed.nonzero()[0])
-            names = [problem.vocabulary.spell(field, each) for each in (index, lower)]
+        ends = problem.domain.inner_ends(axis)
+        if found := find_break(network.module, index, through, ends):
+            names = [problem.vocabulary.spell(found[0], each) for each in (index, lower)]
             raise ValueError(
                 f"The problem needs {names[0]}, but the model's {names[1]} jumps or is hidden from "
-                "autograd. Use a smooth activation, such as tanh or sine, in place of ReLU."
+                f"autograd near {problem.domain.describe(found[1])}. Use smooth torch functions, "
+                "such as tanh or sine in place of ReLU."
             )

@@ -39,6 +39,10 @@ class Constraint(ABC):
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample(self.region, count, sampler)
 
+    def rows(self, sample: Sample) -> int:
+        """How many residuals each term has on a sample."""
+        return len(sample.points)
+
     def select(self, sample: Sample, rows: Tensor) -> Sample:
         """The part of a sample that gives these rows of the residuals."""
         return sample[rows]
@@ -164,8 +168,11 @@ class Seam(Constraint):
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample_pairs(self.axis, count, sampler)
 
+    def rows(self, sample: Sample) -> int:
+        return len(sample.points) // 2
+
     def select(self, sample: Sample, rows: Tensor) -> Sample:
-        return sample[torch.cat([rows, rows + len(sample.points) // 2])]
+        return sample[torch.cat([rows, rows + self.rows(sample)])]
 
     def _components(self, state: State) -> dict[str, Tensor]:
         return {

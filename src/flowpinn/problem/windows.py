@@ -14,7 +14,7 @@ from flowpinn.derivatives import MultiIndex, unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Context, Initial
-from flowpinn.problem.constraints import Prescribed, equation_order
+from flowpinn.problem.constraints import Prescribed
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
@@ -38,7 +38,7 @@ def window_edges(problem: Problem, windows: int | Sequence[float]) -> list[float
                 "lie on the start or on boundaries in space, but not on the end or on both."
             )
     start, end = problem.domain.bounds[TIME]
-    if not isinstance(windows, Sequence | np.ndarray) or isinstance(windows, str):
+    if not isinstance(windows, Sequence | np.ndarray | Tensor) or isinstance(windows, str):
         count = whole_number("windows", windows, most=MAX_WINDOWS)
         return np.linspace(start, end, count + 1).tolist()
     edges = [start, *map(float, windows), end]
@@ -64,15 +64,18 @@ def window_problem(
     if earlier is None:
         return replace(problem, domain=domain)
     time = problem.axes.index(TIME)
+    symbols = [s for c in problem.constraints if START not in c.region for s in c.symbols]
     values = {}
     for field in range(len(problem.fields)):
-        for order in range(equation_order(problem.constraints, field, time)):
+        # A boundary condition may have a time derivative too, as for a wall that stores heat.
+        orders = (i[time] for s in symbols if s.field == field for i in s.indices)
+        for order in range(max(orders, default=0)):
             index = unit_index(len(problem.axes), time, order)
             name = problem.vocabulary.spell(field, index)
             values[name] = _by_coordinates(problem.axes, earlier, index, field)
     starts = [c.name for c in problem.constraints if START in c.region]
     conditions = {name: c for name, c in problem.conditions.items() if name not in starts}
-    if values:
+    if values and starts:
         conditions[starts[0]] = _Handover(**values)
     return replace(problem, domain=domain, conditions=conditions)
 

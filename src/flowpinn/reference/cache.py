@@ -1,4 +1,4 @@
-"""Arrays kept on disk, under a hash of everything that they were computed from."""
+"""Arrays kept on disk, under a hash of their inputs."""
 
 import hashlib
 import os
@@ -17,16 +17,23 @@ def cache_folder() -> Path:
 
 
 def cached(
-    name: str, inputs: Iterable[np.ndarray], compute: Callable[[], np.ndarray]
+    name: str,
+    inputs: Iterable[np.ndarray],
+    compute: Callable[[], np.ndarray],
+    confirm: Callable[[np.ndarray], bool],
 ) -> np.ndarray:
-    """`compute()`, read from disk if it is there. A damaged or unwritable cache only costs time."""
+    """`compute()`, or the stored result if `confirm` accepts it: a function cannot be hashed.
+
+    A damaged or unwritable cache only costs time.
+    """
     digest = hashlib.sha256()
     for array in inputs:
         digest.update(str(array.shape).encode() + array.tobytes())
     path = cache_folder() / f"{name}-{digest.hexdigest()[:24]}.npz"
     damage = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile)
     with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
-        return archive["result"]
+        if confirm(stored := archive["result"]):
+            return stored
     result = compute()
     draft = path.with_name(f"{uuid.uuid4().hex}.npz")
     with suppress(OSError):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -138,22 +138,16 @@ class SpectralSolution:
             terms = self.nonlinear(*self._as_fields(fft.ifftn(v, axes=axes, norm="forward")))
             return multiplier * fft.fftn(_stacked(terms, kept.shape), axes=axes, norm="forward")
 
-        def integrate() -> np.ndarray:
-            steppers = {h: ETDRK4(linear, nonlinear, h) for h in np.unique(self._step_sizes)}
-            frames = np.empty((len(self._times), *start.shape), dtype=complex)
-            frames[0] = start
-            with np.errstate(over="ignore", invalid="ignore"):
-                for at, size in enumerate(self._step_sizes):
-                    frames[at + 1] = steppers[size](frames[at])
-            if not np.isfinite(frames[-1]).all():
-                raise ArithmeticError("The spectral solution blew up. Use more steps or points.")
-            return frames
-
-        # N is known by what it does to an arbitrary state, so changing it changes the key.
-        noise = np.random.default_rng(0).normal(size=start.shape) / kept.size**0.5
-        with np.errstate(all="ignore"):
-            effects = [nonlinear(start + noise), nonlinear(start + 1e-3 * noise)]
-        return cached("etdrk4", [start, linear, *effects, self._step_sizes], integrate)
+        if not self.complex_valued:
+            _require_real(
+                self.nonlinear(*fft.ifftn(start, axes=axes, norm="forward").real),
+                linear * kept,
+                multiplier,
+            )
+        steppers = {h: ETDRK4(linear, nonlinear, h) for h in np.unique(self._step_sizes)}
+        steps = [steppers[size] for size in self._step_sizes]
+        key = [start, linear, nonlinear(start), self._step_sizes]
+        return cached("etdrk4", key, partial(_march, steps, start), partial(_follows, steps))
 
     def _initial_coefficients(self, modes: np.ndarray) -> np.ndarray:
         """From a far finer grid: on the solver's own, a corner would cut the order to two."""
@@ -168,6 +162,33 @@ class SpectralSolution:
 
     def _as_fields(self, values: np.ndarray) -> np.ndarray:
         return values if self.complex_valued else values.real
+
+
+def _march(steps: Sequence[ETDRK4], start: np.ndarray) -> np.ndarray:
+    frames = np.empty((len(steps) + 1, *start.shape), dtype=complex)
+    frames[0] = start
+    with np.errstate(over="ignore", invalid="ignore"):
+        for at, step in enumerate(steps):
+            frames[at + 1] = step(frames[at])
+    if not np.isfinite(frames[-1]).all():
+        raise ArithmeticError("The spectral solution blew up. Use more steps or points.")
+    return frames
+
+
+def _follows(steps: Sequence[ETDRK4], frames: np.ndarray) -> bool:
+    """Whether every eighth step, the last included, gives the next of these frames."""
+    return all(
+        abs(steps[at](frames[at]) - frames[at + 1]).max() <= 1e-13 * abs(frames[at + 1]).max()
+        for at in range(len(steps) - 1, -1, -8)
+    )
+
+
+def _require_real(terms: Sequence[Any], *symbols: np.ndarray) -> None:
+    """An operator keeps fields real if its symbol at -k is the conjugate of that at k."""
+    axes = tuple(range(-1, -symbols[0].ndim, -1))
+    mirrored = (np.roll(np.flip(symbol, axes), 1, axes).conj() for symbol in symbols)
+    if any(map(np.iscomplexobj, terms)) or not all(map(np.allclose, symbols, mirrored)):
+        raise ValueError("This equation makes real fields complex. Pass complex_valued=True.")
 
 
 def _stacked(fields: Sequence[Any], shape: tuple[int, ...]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from flowpinn.training.first_order import Adam, TorchOptimizer
 from flowpinn.training.gauss_newton import GaussNewton
+from flowpinn.training.progressive import solve_progressively
 from flowpinn.training.quasi_newton import LBFGS
 from flowpinn.training.resampling import R3, RAD
 from flowpinn.training.solve import solve
@@ -28,4 +29,5 @@ __all__ = [
     "Stage",
     "TorchOptimizer",
     "solve",
+    "solve_progressively",
 ]

@@ -34,8 +34,11 @@ def _obstacle(before: Stage | None, stage: Stage, objective: Objective) -> str |
     for rule in stage.rules:
         if obstacle := rule.obstacle(objective.problem):
             return obstacle
-    if stage.sampler == "grid":  # which refuses too few points for its dimension
-        objective.draw(*stage.point_counts(objective), Sampler(random_stream(Stream.PROBE), "grid"))
+    if stage.sampler == "grid":  # which rounds its count, and refuses too few for its dimension
+        sampler = Sampler(random_stream(Stream.PROBE), "grid")
+        samples = objective.draw(*stage.point_counts(objective), sampler).samples
+        if any(len(s.points) < stage.batches for c, s in samples.items() if not c.region):
+            return f"its grid has fewer points than its {stage.batches} batches."
     inherits = before is not None and shares_points(before, stage, objective)
     if stage.needs_fixed_loss and stage.point_rule and not inherits:
         return (

@@ -1,8 +1,8 @@
 """Marching through time, one window after another."""
 
-import copy
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -11,10 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.derivatives import Basis, MultiIndex
+from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sample
-from flowpinn.models import ODEFlow, Windowed
+from flowpinn.models import Windowed
+from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, Verdict
 from flowpinn.problem import Problem
+from flowpinn.problem.expression import blame
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
 
@@ -30,13 +33,15 @@ def march(
     solutions: list[Solution] = []
 
     def solve_window(start: float, end: float, deadline: float) -> Solution:
-        last = _frozen(solutions[-1].model) if solutions else None
+        last = without_adjoint(solutions[-1].model).requires_grad_(False) if solutions else None
         earlier = None if last is None else partial(_derivative, Network(last))
         window = window_problem(problem, start, end, earlier)
-        model = build(window)
         if last is not None:
-            _inherit(model, last)
-        return train(window, model, deadline)
+            # Inherited weights may start outside the equation's range, such as below a root's zero.
+            with suppress(ProblemError):
+                return train(window, _inheriting(build(window), last), deadline)
+        with blame(f"In the window from t={start:g} to {end:g}"):
+            return train(window, build(window), deadline)
 
     for start, end in pairwise(edges):
         now = time.perf_counter()
@@ -57,20 +62,13 @@ def march(
 
 
 @torch.no_grad()
-def _inherit(model: nn.Module, last: nn.Module) -> None:
+def _inheriting(model: nn.Module, last: nn.Module) -> nn.Module:
     """Start from the last window's weights: random ones rarely find a front that has formed."""
     ours, theirs = list(model.parameters()), list(last.parameters())
     if [p.shape for p in ours] == [p.shape for p in theirs]:
         for parameter, value in zip(ours, theirs, strict=True):
             parameter.copy_(value)
-
-
-def _frozen(model: nn.Module) -> nn.Module:
-    frozen = copy.deepcopy(model).requires_grad_(False)
-    for module in frozen.modules():
-        if isinstance(module, ODEFlow):
-            module.adjoint = False  # the next window differentiates this one by its inputs
-    return frozen
+    return model
 
 
 def _derivative(network: Network, points: Tensor, index: MultiIndex) -> Tensor:

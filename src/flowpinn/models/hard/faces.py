@@ -1,20 +1,26 @@
 """The data on a box's faces that a model can be made to match, and whether they agree."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations, count
+from itertools import combinations, count, product
 from typing import TypeAlias
 
 import torch
 from torch import Tensor, func
 
+from flowpinn.derivatives import unit_index
+from flowpinn.derivatives.breaks import find_break
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
 from flowpinn.problem import Expression, Problem
+from flowpinn.problem.constraints import equation_order
 from flowpinn.problem.given import given_values
 
 Function: TypeAlias = Callable[[Tensor], Tensor]
 """From points `(N, axes)` to values `(N,)`."""
+
+_LINES = 4
 
 MISMATCH = 1e-5
 """Data that differ by more than this, relative to the field's size, are in conflict."""
@@ -58,6 +64,26 @@ def differentiated(function: Function, axis: int, order: int) -> Function:
     return lambda x: func.jvp(lower, (x,), (pin(torch.zeros_like(x), axis, 1.0),))[1]
 
 
+def roughness(
+    problem: Problem, field: int, function: Function, probe: Tensor, closed: bool = False
+) -> str | None:
+    """Say where a function lacks a derivative that the equations take; None if it has them all.
+
+    The boundary counts only if `closed`.
+    """
+    for axis, name in enumerate(problem.axes):
+        ends = problem.domain.bounds[name] if closed else problem.domain.inner_ends(axis)
+        orders = range(1, equation_order(problem.constraints, field, axis) + 1)
+        for order, through in product(orders, probe[:_LINES]):
+            index = unit_index(len(problem.axes), axis, order)
+            if found := find_break(lambda x: function(x)[:, None], index, through, ends):
+                return (
+                    f"near {problem.domain.describe(found[1])} it has a jump, a corner, or a part "
+                    f"that autograd cannot differentiate by {name}"
+                )
+    return None
+
+
 def field_faces(
     problem: Problem, field: int, initial: bool, dirichlet: bool, probe: Tensor, size: float
 ) -> FieldFaces:
@@ -73,7 +99,17 @@ def field_faces(
             on_wall = dirichlet and piece not in (START, END) and not order
             if at_start or on_wall:
                 position = problem.domain.bounds[name][end == "max"]
-                found.append(FaceValue(given.constraint.name, axis, position, order, given.value))
+                face = FaceValue(given.constraint.name, axis, position, order, given.value)
+                if where := roughness(
+                    problem, field, face, pin(probe, axis, position), closed=True
+                ):
+                    warnings.warn(
+                        f"Condition {face.condition!r} is left to the loss on {piece!r}: {where}, "
+                        "and ψ would carry that into the interior, where no point would see it.",
+                        stacklevel=2,
+                    )
+                else:
+                    found.append(face)
     # A velocity can be built in only on top of a value.
     orders = {face.order for face in found if problem.axes[face.axis] == TIME}
     gap = next(order for order in count() if order not in orders)

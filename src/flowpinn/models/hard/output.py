@@ -1,10 +1,9 @@
 """ψ + φ·u."""
 
 import math
-from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
-from typing import TypeAlias
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,12 +14,10 @@ from flowpinn.derivatives import Basis, Jet, nested_derivatives
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sampler, Stream, random_stream
 from flowpinn.models.hard.faces import FaceValue, FieldFaces, Function, field_faces, pin
+from flowpinn.models.hard.formulas import Formula, own_formulas
 from flowpinn.models.hard.seams import Corner, corner, is_periodic, periodic_axes, spreading_rates
 from flowpinn.models.outputs import OutputMap
-from flowpinn.problem import Expression, Problem, estimate_scales
-from flowpinn.problem.expression import Value, blame
-
-Formula: TypeAlias = Value | Mapping[str, Value]
+from flowpinn.problem import Problem, estimate_scales
 
 MAX_WALLED_AXES = 4  # each one triples the cost of ψ
 _PROBE_POINTS = 64
@@ -65,16 +62,15 @@ class HardConstraints(OutputMap):
             decay = 0.0 if decay == 0 and ramp == "linear" else positive_number("decay", decay)
         options = {"initial": bool(initial), "dirichlet": bool(dirichlet), "scaled": bool(scaled)}
         self.settings = {"decay": decay, "ramp": ramp} | options
-        self._own = _own_formulas(problem, psi, phi)
-        if self._own:
-            self.settings = None
         self._bounds, self._scaled = list(problem.domain.bounds.values()), scaled
         self._time = problem.axes.index(TIME) if TIME in problem.axes else 0
-        self._stacks: WeakIdKeyDictionary = WeakIdKeyDictionary()
 
         scales = estimate_scales(problem)
         sampler = Sampler(random_stream(Stream.PROBE))
         probe = problem.domain.sample((), _PROBE_POINTS, sampler).points
+        self._own = own_formulas(problem, psi, phi, probe)
+        if self._own:
+            self.settings = None
         rate = scales.frequencies[self._time].item() if decay is None else decay
         self.register_buffer("decay", torch.tensor(rate, dtype=torch.float64))
         self.register_buffer("offsets", scales.offsets * scaled)
@@ -172,6 +168,13 @@ class HardConstraints(OutputMap):
         fields = range(len(self._faces))
         return torch.stack([f(at, points) for f in (self.psi, self.phi) for at in fields], dim=1)
 
+    @cached_property
+    def _stacks(self) -> WeakIdKeyDictionary:
+        return WeakIdKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_stacks"}
+
     def _stack(self, points: Tensor, basis: Basis) -> Tensor:
         """ψ and φ have no weights, so their derivatives are kept for as long as the points live."""
         if points.requires_grad or points.is_inference():
@@ -192,29 +195,3 @@ def _meet_walls(function: Function, walls: list[FaceValue], points: Tensor) -> T
         share = (points[:, axis] - other.position) / span if span else 1
         total = total + share * (wall(points) - reached)
     return total
-
-
-def _own_formulas(
-    problem: Problem, psi: Formula | None, phi: Formula | None
-) -> dict[int, tuple[Expression, Expression]]:
-    def by_field(name: str, formula: Formula | None) -> dict[int, Expression]:
-        if formula is None:
-            return {}
-        if not isinstance(formula, Mapping) and len(problem.fields) > 1:
-            raise ProblemError(f"For a system, {name} must be a dict by field.")
-        named = formula if isinstance(formula, Mapping) else {problem.fields[0]: formula}
-        with blame(name):
-            expressions = {
-                problem.fields.index(one_of(f"A key of {name}", key, problem.fields)): Expression(
-                    value, problem.vocabulary
-                )
-                for key, value in named.items()
-            }
-            if any(expression.field_symbols for expression in expressions.values()):
-                raise ProblemError(f"it may depend only on {', '.join(problem.axes)}.")
-        return expressions
-
-    psis, phis = by_field("psi", psi), by_field("phi", phi)
-    if psis.keys() != phis.keys():
-        raise ProblemError("psi and phi come together: give both, for the same fields.")
-    return {field: (psis[field], phis[field]) for field in psis}

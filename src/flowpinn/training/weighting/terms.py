@@ -66,7 +66,8 @@ class NTKBalance(_Balance):
         objective = view.objective
         sizes: dict[str, Tensor] = {}
         for constraint, terms in objective.terms.items():
-            sample, count = view.samples[constraint], len(view.residuals[terms[0]])
+            sample = view.samples[constraint]
+            count = constraint.rows(sample)
             chunk = max(1, _JACOBIAN_ENTRIES // (len(terms) * objective.network.size))
             totals = sample.points.new_zeros(len(terms))
             for rows in torch.arange(count).split(chunk):

@@ -1,0 +1,215 @@
+"""The neural tangent kernel and the curvature of L = ½ Σ_i w_i² mean(r_i²), for any module.
+
+The weights w_i are 1, as in the papers, or with `balanced` those that `solve` would choose for the
+model as it stands. Terms that the model has built in are left out.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor, nn
+
+from flowpinn.arguments import whole_number
+from flowpinn.diagnostics.drawing import name_line, prepared
+from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, to_array
+from flowpinn.geometry import Sample, Sampler, Stream, random_stream
+from flowpinn.objective import Batch, balanced_objective
+from flowpinn.problem import Problem
+
+_JACOBIAN_ENTRIES = 2**25  # in one chunk of rows
+_MOST_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """K = J Jᵀ for the residuals r = (w_i r_i) at `points`, whose terms have the given `rows`.
+
+    For a model linear in θ, gradient flow on L gives r(τ) = exp(-K W τ) r(0), where the diagonal
+    W, `shares`, has 1/N_i in the rows of term i.
+    """
+
+    matrix: np.ndarray
+    residuals: np.ndarray
+    shares: np.ndarray
+    rows: dict[str, slice]
+    points: dict[str, np.ndarray]
+
+    def block(self, first: str, second: str) -> np.ndarray:
+        return self.matrix[self.rows[first], self.rows[second]]
+
+    @cached_property
+    def rates(self) -> np.ndarray:
+        """The eigenvalues of K W, the largest first."""
+        return _eigenvalues(self.matrix * np.sqrt(np.outer(self.shares, self.shares)))
+
+    def block_rates(self, term: str) -> np.ndarray:
+        """Those that one term would have alone."""
+        return _eigenvalues(self.block(term, term)) * self.shares[self.rows[term]][0]
+
+    def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        ax = _spectrum(ax, self.rates, "eigenvalues of K W", label, "all terms")
+        for term in self.rows if len(self.rows) > 1 else ():
+            _spectrum(ax, self.block_rates(term), "eigenvalues of K W", label, term, style=":")
+        return ax
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """`eigenvalues` run from the largest down. `matrix` is None if there are more weights than
+    residuals and Gauss-Newton's eigenvalues came from the kernel; the rest are then zero."""
+
+    eigenvalues: np.ndarray
+    matrix: np.ndarray | None
+    points: dict[str, np.ndarray]
+
+    def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        ax = _spectrum(ax, self.eigenvalues, "curvature of the loss", label)
+        if self.eigenvalues[-1] < -_floor(self.eigenvalues):
+            _spectrum(
+                ax, -self.eigenvalues[::-1], "curvature of the loss", label, "negative", style=":"
+            )
+        return ax
+
+
+class _Rows:
+    """The residuals at fixed points, in chunks whose Jacobians are small enough to hold."""
+
+    def __init__(self, subject: Subject, boundary_points: int, balanced: bool) -> None:
+        if not subject.network.size:
+            raise ValueError("The model has no weights that require a gradient.")
+        objective = balanced_objective(subject.problem, subject.network)
+        weights = objective.weights if balanced else dict.fromkeys(objective.weights, 1.0)
+        self.subject, self.objective = subject, replace(objective, weights=weights)
+        self._boundary = whole_number("boundary_points", boundary_points)
+        self.estimate = objective.length(subject.count, self._boundary)
+
+    def draw(self) -> None:
+        sampler, like = Sampler(random_stream(Stream.SCORING)), self.subject.network.like
+        self._samples = {
+            c: c.sample(self._boundary, sampler).to(like)
+            if c.region
+            else Sample.inside(self.subject.points())
+            for c in self.objective.terms
+        }
+        self.points = {c.name: to_array(sample.points) for c, sample in self._samples.items()}
+        self._counts = {c: c.rows(sample) for c, sample in self._samples.items()}
+        counts = {t: self._counts[c] for c, terms in self.objective.terms.items() for t in terms}
+        ends = accumulate(counts.values())
+        self.rows = {
+            t: slice(end - n, end) for (t, n), end in zip(counts.items(), ends, strict=True)
+        }
+        self.shares = np.repeat([1 / n for n in counts.values()], [*counts.values()])
+
+    def chunks(self) -> Iterator[tuple[Tensor, Batch]]:
+        """Row numbers, and a batch whose vector is those rows of √W r."""
+        for constraint, terms in self.objective.terms.items():
+            size = min(_MOST_ROWS, _JACOBIAN_ENTRIES // (len(terms) * self.subject.network.size))
+            count, sample = self._counts[constraint], self._samples[constraint]
+            for rows in torch.arange(count).split(max(size, 1)):
+                share = sample.points.new_tensor(len(rows) / count).sqrt()
+                batch = Batch(
+                    {constraint: constraint.select(sample, rows)}, dict.fromkeys(terms, share)
+                )
+                yield torch.cat([rows + self.rows[term].start for term in terms]), batch
+
+    def kernel(self) -> Kernel:
+        self.subject.require(3 * self.estimate**2, f"A kernel of {self.estimate:,} residuals")
+        self.draw()
+        matrix, residuals = np.empty((len(self.shares),) * 2), np.empty(len(self.shares))
+        chunks = [(rows.numpy(), batch) for rows, batch in self.chunks()]
+        for at, (rows, batch) in enumerate(chunks):
+            vector, jacobian = self.objective.linearise(batch)
+            residuals[rows] = to_array(vector)
+            # Earlier Jacobians are found again, since all of them would not fit in memory.
+            for columns, earlier in chunks[: at + 1]:
+                other = jacobian if earlier is batch else self.objective.linearise(earlier)[1]
+                block = to_array(jacobian @ other.T)
+                matrix[np.ix_(rows, columns)], matrix[np.ix_(columns, rows)] = block, block.T
+        roots = np.sqrt(self.shares)
+        matrix /= roots
+        matrix /= roots[:, None]
+        return Kernel(matrix, residuals / roots, self.shares, self.rows, self.points)
+
+
+def ntk(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 256,
+    *,
+    boundary_points: int = 64,
+    balanced: bool = False,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> Kernel:
+    """The kernel on `points` for each equation and `boundary_points` for each other condition."""
+    return _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced).kernel()
+
+
+def gauss_newton(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 1024,
+    *,
+    boundary_points: int = 128,
+    balanced: bool = False,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> Curvature:
+    """Jᵀ W J, the Hessian without the residuals' own curvature."""
+    rows = _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced)
+    size = rows.subject.network.size
+    if size > rows.estimate:
+        return Curvature(rows.kernel().rates, None, rows.points)
+    rows.subject.require(3 * size**2, f"A matrix of {size:,} weights")
+    rows.draw()
+    matrix = np.zeros((size, size))
+    for _, batch in rows.chunks():
+        jacobian = rows.objective.linearise(batch)[1]
+        matrix += to_array(jacobian.T @ jacobian)
+    return Curvature(_eigenvalues(matrix), matrix, rows.points)
+
+
+@torch.enable_grad()
+def hessian(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 256,
+    *,
+    boundary_points: int = 64,
+    balanced: bool = False,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> Curvature:
+    """∇²L by autograd, at the cost of one backward pass for each weight."""
+    rows = _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced)
+    network = rows.subject.network
+    rows.subject.require(3 * network.size**2, f"A Hessian of {network.size:,} weights")
+    rows.draw()
+    matrix = np.zeros((network.size, network.size))
+    for _, batch in rows.chunks():
+        loss = rows.objective.loss(batch) / 2
+        parts = torch.autograd.grad(
+            loss, network.parameters, create_graph=True, materialize_grads=True
+        )
+        for row, slope in zip(matrix, torch.cat([part.flatten() for part in parts]), strict=True):
+            row += to_array(network.gradient(slope, retain_graph=True))
+    return Curvature(_eigenvalues(matrix), matrix, rows.points)
+
+
+def _eigenvalues(matrix: np.ndarray) -> np.ndarray:
+    return np.linalg.eigvalsh(matrix)[::-1]
+
+
+def _floor(eigenvalues: np.ndarray) -> float:
+    return 1e-15 * abs(eigenvalues).max()
+
+
+def _spectrum(
+    ax: Axes | None, values: np.ndarray, name: str, *words: str, style: str = "-"
+) -> Axes:
+    """Only the values above rounding level are drawn."""
+    ax = prepared(ax, "index", name, log=True)
+    name_line(ax, ax.plot(values[values > _floor(values)], style)[0], *words)
+    return ax

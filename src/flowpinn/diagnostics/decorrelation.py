@@ -1,0 +1,96 @@
+"""Gradient shattering: how the Jacobians at nearby inputs part ways with depth."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from flowpinn.arguments import positive_number
+from flowpinn.diagnostics.drawing import name_line, prepared
+from flowpinn.diagnostics.mean_field import Moments, predicted_jacobians
+from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, cosines, to_array
+from flowpinn.geometry import Stream, random_stream
+from flowpinn.models import ODEFlow
+from flowpinn.plot.canvas import new_axes
+from flowpinn.problem import Problem
+
+
+@dataclass(frozen=True)
+class Decorrelation:
+    """For J_k = ∂z_k/∂ξ at pairs of nearby inputs: the mean cosine between the two, and the mean
+    of ‖J_k‖² / width, each `(steps + 1,)`. The predictions are mean-field theory's from z_0 on."""
+
+    cosine: np.ndarray
+    squared_norm: np.ndarray
+    predicted_cosine: np.ndarray
+    predicted_squared_norm: np.ndarray
+
+    def plot(self, axes: Any = None, label: str = "") -> Any:
+        """Cosine and norm on two Axes, with the predictions dashed."""
+        axes = new_axes(1, 2, scale=1.2) if axes is None else axes
+        panels = [
+            ("cosine of nearby Jacobians", self.cosine, self.predicted_cosine, False),
+            ("‖J‖² per unit", self.squared_norm, self.predicted_squared_norm, True),
+        ]
+        for ax, (name, measured, predicted, log) in zip(axes, panels, strict=True):
+            (line,) = prepared(ax, "depth (mean field dashed)", name, log).plot(measured)
+            ax.plot(predicted, "--", color=line.get_color(), linewidth=1)
+            name_line(ax, line, label)
+        return axes
+
+
+@torch.no_grad()
+def decorrelation(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 256,
+    *,
+    distance: float = 0.1,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> Decorrelation:
+    """Pair each point with one `distance` away, in the coordinates ξ that span [-1, 1].
+
+    The hidden states' Jacobians are used, since the cosine of a scalar output's is mostly noise.
+    The theory assumes independent weights, so for a trained model it is only a baseline.
+    """
+    subject = Subject(problem, model, points, max_gigabytes)
+    distance, model = positive_number("distance", distance), subject.model.requires_grad_(False)
+    subject.require(0, "The points")
+    width, dimension, pilot = model.flow.width, len(problem.axes), subject.pilot()
+    maps, rng = [model.encode, *model.flow.step_maps(pilot)], random_stream(Stream.PROBE)
+    cosine, squared_norm = torch.zeros(2, len(maps), dtype=torch.float64)
+    start = [torch.zeros(2).double(), torch.zeros(2, 2).double(), torch.zeros(2, 2).double()]
+    for chunk in subject.chunks(16 * dimension * width):
+        directions = torch.from_numpy(rng.normal(size=chunk.shape)).to(chunk)
+        pair = torch.stack(
+            [chunk, chunk + distance * model.units * nn.functional.normalize(directions)]
+        )
+        # One copy of each point for each column of its Jacobian.
+        shape = (2, len(chunk), dimension, -1)
+        state = pair[:, :, None].expand(shape).reshape(-1, dimension)
+        tangent = model.units.diag().expand(shape).reshape(-1, dimension)
+        for depth, step in enumerate(maps):
+            state, tangent = subject.push(step, state, tangent)
+            jacobians = tangent.reshape(2, len(chunk), -1).to("cpu", torch.float64)
+            cosine[depth] += cosines(*jacobians).sum() / subject.count
+            squared_norm[depth] += jacobians.square().sum() / (2 * subject.count * width)
+            if depth == 0:
+                values = state.reshape(shape)[:, :, 0].to("cpu", torch.float64)
+                for total, part in zip(start, _sums(values, jacobians), strict=True):
+                    total += part / (subject.count * width)
+    means, squares, products = start
+    depths = model.flow.depths(pilot) if isinstance(model.flow, ODEFlow) else []
+    moments = Moments(means, squares - means.outer(means), products)
+    predicted = predicted_jacobians(model.flow.to("cpu", torch.float64), moments, depths)
+    norms = predicted.diagonal(dim1=1, dim2=2)
+    predicted_cosine = predicted[:, 0, 1] / norms.prod(dim=1).sqrt()
+    return Decorrelation(
+        *map(to_array, (cosine, squared_norm, predicted_cosine, norms.mean(dim=1)))
+    )
+
+
+def _sums(values: Tensor, jacobians: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    values, jacobians = values.flatten(1), jacobians.flatten(1)
+    return values.sum(dim=1), values @ values.T, jacobians @ jacobians.T

@@ -1,0 +1,195 @@
+"""Do the steps refine the solution? Their size, their direction, and the error after each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from torch import Tensor, nn
+
+from flowpinn.arguments import one_of
+from flowpinn.derivatives import Basis, Jet
+from flowpinn.diagnostics.drawing import name_line, prepared, spread
+from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, cosines, to_array
+from flowpinn.geometry import Sample
+from flowpinn.models.flows import Step
+from flowpinn.objective import balanced_objective
+from flowpinn.problem import Problem, State
+
+LOSSES = {
+    "residual": "the equations' squared residual",
+    "error": "the squared error, through the later steps",
+    "readout": "the squared error, read out at once",
+}
+
+
+@dataclass(frozen=True)
+class UpdateSizes:
+    """`ratios[k, n]` is ‖z_{k+1} - z_k‖ / ‖z_k‖ at point n."""
+
+    ratios: np.ndarray
+
+    def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        ax = prepared(ax, "step", "‖T(z)‖ / ‖z‖")
+        name_line(ax, spread(ax, self.ratios), label)
+        return ax
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`cosines[k, n]` is between z_{k+1} - z_k and -∂L/∂z_k at point n, for the named `loss`.
+
+    It is NaN where either vector is zero.
+    """
+
+    cosines: np.ndarray
+    loss: str
+
+    def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        ax = prepared(ax, "step", "cosine of step and descent")
+        ax.set_title(f"L is {LOSSES[self.loss]}", fontsize="medium")
+        name_line(ax, spread(ax, self.cosines), label)
+        ax.set_ylim(-1, 1)
+        return ax
+
+
+@dataclass(frozen=True)
+class Readout:
+    """Relative L2 errors of z_0 … z_K, `(steps + 1, fields)`: through the model's own `head`, and
+    through the `best` affine map to the reference, which says what the state knows."""
+
+    head: np.ndarray
+    best: np.ndarray
+
+    def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        ax = prepared(ax, "depth", "relative L2 error (worst field)", log=True)
+        (line,) = ax.plot(self.head.max(axis=1), marker=".")
+        name_line(ax, line, label, "own head")
+        (line,) = ax.plot(self.best.max(axis=1), "--", marker=".", color=line.get_color())
+        name_line(ax, line, label, "best head")
+        return ax
+
+
+@torch.no_grad()
+def update_sizes(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 1024,
+    *,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> UpdateSizes:
+    subject = Subject(problem, model, points, max_gigabytes)
+    steps = subject.model.flow.solver_steps(subject.pilot())
+    subject.require(2 * len(steps) * subject.count, "The update sizes")
+    ratios = []
+    for chunk in subject.chunks((len(steps) + 1) * subject.model.flow.width):
+        path = _path(subject, steps, chunk)
+        ratios.append(path.diff(dim=0).norm(dim=-1) / path[:-1].norm(dim=-1))
+    return UpdateSizes(to_array(torch.cat(ratios, dim=1)))
+
+
+@torch.no_grad()
+def readout(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 4096,
+    *,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> Readout:
+    subject = Subject(problem, model, points, max_gigabytes)
+    steps, width = subject.model.flow.solver_steps(subject.pilot()), subject.model.flow.width
+    subject.require(4 * (len(steps) + 1) * (width + len(problem.fields)) ** 2, "The fitted heads")
+    if subject.count <= 2 * width:
+        raise ValueError(f"A head fits so few points by chance. Use more than {2 * width}.")
+    misses, sizes = [], []
+    triangles: list[Tensor] = []
+    for chunk in subject.chunks((len(steps) + 1) * width):
+        path, (columns, exact) = _path(subject, steps, chunk), subject.reference(chunk)
+        fields = torch.stack([subject.model.decode(chunk, state)[:, columns] for state in path])
+        misses.append((fields.to(exact) - exact).square().sum(dim=1))
+        sizes.append(exact.square().sum(dim=0))
+        # The triangle of a QR factorisation holds all that least squares needs of the rows so far.
+        table = nn.functional.pad(path.to(exact), (1, 0), value=1.0)
+        table = torch.cat([table, exact.expand(len(path), -1, -1)], dim=2)
+        triangles = [torch.linalg.qr(torch.cat([*triangles, table], dim=1), mode="r").R]
+    states, targets = triangles[0][..., : width + 1], triangles[0][..., width + 1 :]
+    best = (states @ torch.linalg.lstsq(states, targets, driver="gelsd").solution - targets).norm(
+        dim=1
+    )
+    size = torch.stack(sizes).sum(dim=0).sqrt()
+    return Readout(to_array(torch.stack(misses).sum(dim=0).sqrt() / size), to_array(best / size))
+
+
+@torch.enable_grad()
+def alignment(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 1024,
+    *,
+    loss: str = "residual",
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> Alignment:
+    """`loss` is one of `LOSSES`; the last two need a reference.
+
+    A residual depends on the state's derivatives too, so for it the vectors are the whole stacks,
+    with derivatives by the coordinates that span [-1, 1].
+    """
+    subject = Subject(problem, model, points, max_gigabytes)
+    one_of("loss", loss, LOSSES)
+    model, steps = subject.model, subject.model.flow.solver_steps(subject.pilot())
+    subject.require(2 * len(steps) * subject.count, "The alignments")
+    equations = [c for c in problem.constraints if not c.region and loss == "residual"]
+    basis = Basis(len(problem.axes), (index for c in equations for index in c.basis.indices))
+    measure = _residual_loss(subject) if loss == "residual" else _error_loss(subject)
+    results = []
+    for chunk in subject.chunks(4 * (len(steps) + 1) * len(basis) * model.flow.width):
+        start = model.carry_in(chunk, basis)
+        start = start.like(start.stack.detach().requires_grad_())
+        jets = [*accumulate(steps, lambda jet, step: step(jet), initial=start)]
+        stacks = [jet.stack for jet in jets]
+        if loss == "readout":
+            gradients = [torch.autograd.grad(measure(chunk, jet), jet.stack)[0] for jet in jets]
+        else:
+            gradients = [*torch.autograd.grad(measure(chunk, jets[-1]), stacks)]
+        updates = torch.stack(stacks).detach().diff(dim=0).transpose(1, 2).flatten(2)
+        results.append(cosines(updates, -torch.stack(gradients)[:-1].transpose(1, 2).flatten(2)))
+    return Alignment(to_array(torch.cat(results, dim=1)), loss)
+
+
+def _path(subject: Subject, steps: list[Step], points: Tensor) -> Tensor:
+    start = Jet.of_values(subject.model.encode(points))
+    return torch.stack(
+        [jet.value for jet in accumulate(steps, lambda j, step: step(j), initial=start)]
+    )
+
+
+def _error_loss(subject: Subject) -> Callable[[Tensor, Jet], Tensor]:
+    def loss(points: Tensor, state: Jet) -> Tensor:
+        columns, exact = subject.reference(points)
+        return (
+            (subject.model.decode(points, state.value)[:, columns] - exact.to(points))
+            .square()
+            .sum()
+        )
+
+    return loss
+
+
+def _residual_loss(subject: Subject) -> Callable[[Tensor, Jet], Tensor]:
+    if not subject.model.carries_derivatives:
+        raise ValueError("loss='residual' needs a built-in output map. Use loss='error'.")
+    objective = balanced_objective(subject.problem, subject.network)
+
+    def loss(points: Tensor, state: Jet) -> Tensor:
+        fields = State(Sample.inside(points), state.basis, subject.model.carry_out(points, state))
+        squares = [
+            (objective.weights.get(term, 1) * residual).square().sum()
+            for equation in subject.problem.constraints
+            if not equation.region
+            for term, residual in equation.residuals(fields).items()
+        ]
+        return torch.stack(squares).sum()
+
+    return loss

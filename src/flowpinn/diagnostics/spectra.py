@@ -1,0 +1,71 @@
+"""How each step, and the flow so far, stretches the latent space."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from torch import nn
+
+from flowpinn.diagnostics.drawing import name_line, prepared
+from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, to_array
+from flowpinn.problem import Problem
+
+
+@dataclass(frozen=True)
+class SingularValues:
+    """Of ∂z_{k+1}/∂z_k and of ∂z_{k+1}/∂z_0, each `(steps, N, width)`, the largest first."""
+
+    per_step: np.ndarray
+    end_to_end: np.ndarray
+
+    @property
+    def per_step_condition(self) -> np.ndarray:
+        """σ_max / σ_min, `(steps, N)`."""
+        return _condition(self.per_step)
+
+    @property
+    def end_to_end_condition(self) -> np.ndarray:
+        return _condition(self.end_to_end)
+
+    def plot(self, ax: Axes | None = None, label: str = "", end_to_end: bool = False) -> Axes:
+        """The median over points of each singular value, with the extreme ones drawn in full."""
+        kind = "the flow so far" if end_to_end else "each step"
+        ax = prepared(ax, "step", f"singular values of {kind}", log=True)
+        medians = np.median(self.end_to_end if end_to_end else self.per_step, axis=1)
+        steps = 1 + np.arange(len(medians))
+        (line,) = ax.plot(steps, medians[:, 0], marker=".")
+        ax.plot(steps, medians[:, -1], marker=".", color=line.get_color())
+        ax.plot(steps, medians, color=line.get_color(), alpha=0.25, linewidth=0.7)
+        name_line(ax, line, label)
+        return ax
+
+
+@torch.no_grad()
+def singular_values(
+    problem: Problem,
+    model: nn.Module,
+    points: Points = 256,
+    *,
+    max_gigabytes: float = MAX_GIGABYTES,
+) -> SingularValues:
+    subject = Subject(problem, model, points, max_gigabytes)
+    flow = subject.model.requires_grad_(False).flow
+    maps = flow.step_maps(subject.pilot())
+    shape = (len(maps), subject.count, flow.width)
+    subject.require(2 * np.prod(shape, dtype=float) + 16 * flow.width**2, "The singular values")
+    result, done = SingularValues(np.empty(shape), np.empty(shape)), 0
+    for chunk in subject.chunks(flow.width**2):
+        rows, state = slice(done, done := done + len(chunk)), subject.model.encode(chunk)
+        product = torch.eye(flow.width).to(state)
+        for at, step in enumerate(maps):
+            jacobians = subject.jacobians(step, state)
+            product, state = jacobians @ product, step(state)
+            result.per_step[at, rows] = to_array(torch.linalg.svdvals(jacobians))
+            result.end_to_end[at, rows] = to_array(torch.linalg.svdvals(product))
+    return result
+
+
+def _condition(values: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return values[..., 0] / values[..., -1]

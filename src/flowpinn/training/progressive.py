@@ -1,0 +1,69 @@
+"""The progressive residual flow: grow the network, and train only what is new."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+from flowpinn.arguments import whole_number
+from flowpinn.errors import ConvergenceWarning
+from flowpinn.models import EulerFlow, Model, ResPINN
+from flowpinn.problem import Problem
+from flowpinn.solution import Solution, StopReason
+from flowpinn.training.solve import solve
+from flowpinn.training.stage import Stage
+
+
+def solve_progressively(
+    problem: Problem,
+    model: Callable[..., Model] = ResPINN,
+    stages: Stage | Sequence[Stage] | None = None,
+    *,
+    rounds: int = 4,
+    first_blocks: int = 3,
+    added_blocks: int = 2,
+    seed: int = 0,
+    seconds: float | None = None,
+    progress: bool = True,
+) -> list[Solution]:
+    """Return one solution for each round. Later rounds leave earlier ones as they were.
+
+    Each round after the first adds blocks and a fresh head to a frozen copy of the last round's
+    encoder and blocks.
+
+    Args:
+        model: `model(problem, blocks=…, seed=…)` builds a residual network, as
+            `functools.partial(fp.ResPINN, width=12)` does.
+        stages, seconds: what each round runs, and for how long at most.
+    """
+    rounds, added = whole_number("rounds", rounds), whole_number("added_blocks", added_blocks)
+    if isinstance(model, Model):
+        raise TypeError("The model must grow, so pass a function such as fp.ResPINN, not a model.")
+    solutions: list[Solution] = []
+    last: Model | None = None
+    for blocks in range(first_blocks, first_blocks + rounds * added, added):
+        grown = model(problem, blocks=blocks, seed=seed)
+        if not isinstance(grown.flow, EulerFlow) or len(grown.flow.fields) != blocks:
+            raise ValueError("A progressive flow needs residual blocks with weights of their own.")
+        if last is not None:
+            _freeze_from(grown, last)
+        with warnings.catch_warnings():
+            if len(solutions) < rounds - 1:  # early rounds are expected to fall short
+                warnings.simplefilter("ignore", ConvergenceWarning)
+            solutions.append(
+                solve(problem, grown, stages, seed=seed, seconds=seconds, progress=progress)
+            )
+        if solutions[-1].history.stop_reason is StopReason.INTERRUPTED:
+            break
+        last = grown
+    return solutions
+
+
+def _freeze_from(grown: Model, last: Model) -> None:
+    """Whole modules are frozen, so that trained activations such as the wavelet are too."""
+    assert isinstance(grown.flow, EulerFlow)
+    assert isinstance(last.flow, EulerFlow)
+    parts = zip(
+        [grown.encoder, *grown.flow.fields], [last.encoder, *last.flow.fields], strict=False
+    )
+    for part, trained in parts:
+        part.load_state_dict(trained.state_dict())
+        part.requires_grad_(False)
