@@ -54,3 +54,11 @@ def test_the_benchmark_page_shows_the_recorded_results(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     table = runpy.run_path(str(ROOT / "benchmarks" / "accuracy.py"))["table"]()
     assert table in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+
+
+def test_the_readme_repeats_the_benchmark_page():
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    rows = re.findall(r"\| (`\w+`) \| (\S+) \| (\d+ s) \|", (ROOT / "README.md").read_text("utf-8"))
+    assert rows
+    for name, error, seconds in rows:
+        assert re.search(rf"\| {name} \|.*\*\*{error}\*\*.*\| {seconds} \|", page)
