@@ -9,12 +9,14 @@ from torch import Tensor, nn
 
 from flowpinn.arguments import positive_number
 from flowpinn.diagnostics.drawing import name_line, prepared
-from flowpinn.diagnostics.mean_field import Moments, predicted_jacobians
+from flowpinn.diagnostics.mean_field import Moments, predicted_products
 from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, cosines, to_array
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.models import ODEFlow
 from flowpinn.plot.canvas import new_axes
 from flowpinn.problem import Problem
+
+_PREDICTED_PAIRS = 16
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ def decorrelation(
     width, dimension, pilot = model.flow.width, len(problem.axes), subject.pilot()
     maps, rng = [model.encode, *model.flow.step_maps(pilot)], random_stream(Stream.PROBE)
     cosine, squared_norm = torch.zeros(2, len(maps), dtype=torch.float64)
-    start = [torch.zeros(2).double(), torch.zeros(2, 2).double(), torch.zeros(2, 2).double()]
+    firsts: list[Tensor] = []
     for chunk in subject.chunks(16 * dimension * width):
         directions = torch.from_numpy(rng.normal(size=chunk.shape)).to(chunk)
         pair = torch.stack(
@@ -77,20 +79,14 @@ def decorrelation(
             cosine[depth] += cosines(*jacobians).sum() / subject.count
             squared_norm[depth] += jacobians.square().sum() / (2 * subject.count * width)
             if depth == 0:
-                values = state.reshape(shape)[:, :, 0].to("cpu", torch.float64)
-                for total, part in zip(start, _sums(values, jacobians), strict=True):
-                    total += part / (subject.count * width)
-    means, squares, products = start
+                vectors = torch.stack([state, tangent], dim=1).reshape(*shape[:3], 2, width)
+                firsts += vectors.movedim(0, 2).flatten(2, 3)[: _PREDICTED_PAIRS - len(firsts)]
     depths = model.flow.depths(pilot) if isinstance(model.flow, ODEFlow) else []
-    moments = Moments(means, squares - means.outer(means), products)
-    predicted = predicted_jacobians(model.flow.to("cpu", torch.float64), moments, depths)
-    norms = predicted.diagonal(dim1=1, dim2=2)
-    predicted_cosine = predicted[:, 0, 1] / norms.prod(dim=1).sqrt()
-    return Decorrelation(
-        *map(to_array, (cosine, squared_norm, predicted_cosine, norms.mean(dim=1)))
-    )
-
-
-def _sums(values: Tensor, jacobians: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    values, jacobians = values.flatten(1), jacobians.flatten(1)
-    return values.sum(dim=1), values @ values.T, jacobians @ jacobians.T
+    start = Moments.of(torch.cat(firsts).to("cpu", torch.float64))
+    products = predicted_products(model.flow.to("cpu", torch.float64), start, depths)
+    # By depth and pair: the inner products of the two Jacobians, summed over their columns.
+    inner = products.unflatten(1, (len(firsts), dimension)).sum(dim=2)[..., 1::2, 1::2]
+    norms = inner.diagonal(dim1=2, dim2=3)
+    predicted_cosine = (inner[..., 0, 1] / norms.sqrt().prod(dim=2)).mean(dim=1)
+    predicted_norm = squared_norm[0] * norms.sum(dim=(1, 2)) / norms[0].sum()
+    return Decorrelation(*map(to_array, (cosine, squared_norm, predicted_cosine, predicted_norm)))

@@ -1,114 +1,157 @@
 """What an infinitely wide flow with independent Gaussian weights does to inputs and Jacobians.
 
-Each layer keeps the variances that the real one has. See Poole et al. (2016), "Exponential
-expressivity in deep neural networks through transient chaos".
+Each layer keeps the variances that the real one has. The recursion is that of Poole et al. (2016),
+"Exponential expressivity in deep neural networks through transient chaos", except that a unit's
+derivative stays correlated with its values. Ignoring that understates the decorrelation.
 """
 
+import math
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from flowpinn.derivatives import Basis, Jet
 from flowpinn.models import EulerFlow, Flow, ODEFlow, PlainFlow
 from flowpinn.models.layers import Activation, Chain, Linear
 
-_NODES = 61
+_TERMS, _NODES = 1024, 801  # enough for pre-activations with a deviation of up to about 5
 _EULER_STEPS = 16  # that stand for a solver of higher order
+_PAIR = 4  # a value and a derivative at each of two inputs
 
 
 class Moments(NamedTuple):
-    """For M states, averaged over units: their means `(M,)`, their covariances `(M, M)`, and the
-    inner products `(M, M)` of their Jacobians."""
+    """Means `(B, M)` and covariances `(B, M, M)` over units, for B independent cases.
+
+    The M entries alternate: a state, then its derivative along one input direction.
+    """
 
     means: Tensor
     covariances: Tensor
-    jacobians: Tensor
 
-    def combined(self, weights: Tensor) -> "Moments":
-        """Those of linear combinations of the states."""
-        both = [weights @ matrix @ weights.T for matrix in (self.covariances, self.jacobians)]
-        return Moments(weights @ self.means, *both)
+    @staticmethod
+    def of(vectors: Tensor) -> "Moments":
+        """Of `(B, M, units)`."""
+        centred = vectors - vectors.mean(dim=2, keepdim=True)
+        return Moments(vectors.mean(dim=2), centred @ centred.mT / vectors.shape[2])
 
-    def beside(self, other: "Moments") -> "Moments":
-        """Those of both sets of states together, if they are independent."""
+    @property
+    def products(self) -> Tensor:
+        return self.covariances + self.means[:, :, None] * self.means[:, None]
+
+    def plus(self, other: "Moments", sums: Sequence[Sequence[float]]) -> "Moments":
+        """Weighted sums of pairs, from one pair here and some independent ones there."""
+        weights = torch.kron(self.means.new_tensor(sums), torch.eye(_PAIR, dtype=torch.float64))
+        ours, theirs = weights[:, :_PAIR], weights[:, _PAIR:]
         return Moments(
-            torch.cat([self.means, other.means]),
-            torch.block_diag(self.covariances, other.covariances),
-            torch.block_diag(self.jacobians, other.jacobians),
+            self.means @ ours.T + other.means @ theirs.T,
+            ours @ self.covariances @ ours.T + theirs @ other.covariances @ theirs.T,
         )
 
 
-def predicted_jacobians(flow: Flow, start: Moments, depths: Sequence[float]) -> Tensor:
-    """The inner products of a pair's Jacobians, `(steps + 1, 2, 2)`; for an ODE, at `depths`."""
+def predicted_products(flow: Flow, start: Moments, depths: Sequence[float]) -> Tensor:
+    """`Moments.products` of each pair after each step, `(steps + 1, B, 4, 4)`.
+
+    An ODE's are given at `depths`. A flow of a user's own has no prediction, so it gets NaN.
+    """
     if isinstance(flow, ODEFlow):
         count = flow.intervals if flow.method == "euler" else _EULER_STEPS
         products = _shared(flow.field, start, count, flow.horizon / count, flow.sees_depth)
-        at = torch.tensor(depths, dtype=torch.float64) * count / flow.horizon
-        below = at.floor().long().clamp(max=count - 1)
-        return products[below].lerp(products[below + 1], (at - below)[:, None, None])
+        return _interpolated(products, torch.tensor(depths, dtype=torch.float64) / flow.horizon)
     if not isinstance(flow, EulerFlow | PlainFlow):
-        return torch.full((len(flow.steps()) + 1, 2, 2), torch.nan)
+        return torch.nan * start.products.expand(len(flow.steps()) + 1, -1, -1, -1)
     if isinstance(flow, EulerFlow) and len(flow.fields) < flow.blocks:
         return _shared(flow.fields[0], start, flow.blocks, flow.alpha)
     states = [start]
     for field in flow.fields:
         state = _through(field, states[-1])
         if isinstance(flow, EulerFlow):
-            state = states[-1].beside(state).combined(_for_a_pair([[1, flow.alpha]]))
+            state = states[-1].plus(state, [[1, flow.alpha]])
         states.append(state)
-    return torch.stack([state.jacobians for state in states])
+    return torch.stack([state.products for state in states])
 
 
 def _shared(
     field: nn.Module, start: Moments, count: int, step: float, sees_depth: bool = False
 ) -> Tensor:
     """Euler steps with one field, whose values at all depths are correlated with one another."""
+    if count > _EULER_STEPS:  # the cost grows with the cube of the count, so interpolate
+        coarse = _shared(field, start, _EULER_STEPS, step * count / _EULER_STEPS, sees_depth)
+        return _interpolated(coarse, torch.linspace(0, 1, count + 1, dtype=torch.float64))
     states = start
     for taken in range(1, count + 1):
-        depths = step * torch.arange(taken).double().repeat_interleave(2) * sees_depth
+        depths = step * torch.arange(taken).double().repeat_interleave(_PAIR) * sees_depth
         sums = [[1.0] + [step] * k + [0.0] * (taken - k) for k in range(taken + 1)]
-        states = start.beside(_through(field, states, depths)).combined(_for_a_pair(sums))
-    return torch.stack([states.jacobians[k : k + 2, k : k + 2] for k in range(0, 2 * count + 1, 2)])
+        states = start.plus(_through(field, states, depths), sums)
+    pairs = (slice(_PAIR * k, _PAIR * (k + 1)) for k in range(count + 1))
+    return torch.stack([states.products[:, pair, pair] for pair in pairs])
 
 
-def _for_a_pair(weights: Sequence[Sequence[float]]) -> Tensor:
-    return torch.kron(torch.tensor(weights, dtype=torch.float64), torch.eye(2).double())
+def _interpolated(products: Tensor, fractions: Tensor) -> Tensor:
+    at = fractions * (len(products) - 1)
+    below = at.floor().long().clamp(max=len(products) - 2)
+    return products[below].lerp(products[below + 1], (at - below)[:, None, None, None])
 
 
 def _through(field: nn.Module, state: Moments, depths: Tensor | None = None) -> Moments:
     assert isinstance(field, Chain)
+    is_value = (torch.arange(state.means.shape[1]) % 2 == 0).double()
     for layer in field.layers:
-        if isinstance(layer, Linear):
-            outputs, variance = len(layer.weight), layer.weight.square().mean()
-            squares = outputs * (state.covariances + state.means.outer(state.means))
-            if depths is not None:  # one more input of the first layer
-                squares, depths = squares + depths.outer(depths), None
-            covariances = variance * squares + layer.bias.square().mean()
-            state = Moments(0 * state.means, covariances, variance * outputs * state.jacobians)
-        else:
-            assert isinstance(layer, Activation)
+        if isinstance(layer, Activation):
             state = _activated(layer, state)
+            continue
+        assert isinstance(layer, Linear)
+        sums = len(layer.weight) * state.products
+        if depths is not None:  # one more input of the first layer
+            sums, depths = sums + (depths * is_value).outer(depths * is_value), None
+        biases = layer.bias.square().mean() * is_value.outer(is_value)
+        state = Moments(torch.zeros_like(state.means), layer.weight.square().mean() * sums + biases)
     return state
 
 
 def _activated(activation: Activation, state: Moments) -> Moments:
-    """E[σ(g) σ(g')] and E[σ'(g) σ'(g')] by the trapezoidal rule, for each pair of states."""
-    nodes = torch.linspace(-6, 6, _NODES, dtype=torch.float64)
-    weights = torch.softmax(-(nodes**2) / 2, dim=0)
+    """The moments of f(h) and f'(h) ḣ for centred Gaussian h and ḣ, by Stein's lemma.
 
-    def value_and_slope(inputs: Tensor) -> Tensor:
-        jet = Jet.of_points(inputs.reshape(-1, 1), Basis(1, [(1,)]), inputs.new_ones(1))
-        return activation.carry(jet).stack.reshape(2, *inputs.shape)
-
-    deviations = state.covariances.diagonal().sqrt()
-    correlations = (state.covariances / deviations.outer(deviations)).nan_to_num(0).clamp(-1, 1)
-    c = correlations[..., None, None]
-    first = value_and_slope(deviations[:, None] * nodes)
-    second = value_and_slope(
-        deviations[:, None, None] * (c * nodes[:, None] + (1 - c**2).sqrt() * nodes)
+    With ⟨a b⟩ = E[f⁽ᵃ⁾(h_i) f⁽ᵇ⁾(h_j)], C_ij = E[ḣ_i h_j] and G_ij = E[ḣ_i ḣ_j]:
+    E[ẏ_i y_j] = C_ii ⟨2 0⟩ + C_ij ⟨1 1⟩, and
+    E[ẏ_i ẏ_j] = G_ij ⟨1 1⟩ + C_ii C_ji ⟨3 1⟩ + (C_ii C_jj + C_ij C_ji) ⟨2 2⟩ + C_ij C_jj ⟨1 3⟩.
+    """
+    q, c, g = (state.covariances[:, a::2, b::2] for a, b in ((0, 0), (1, 0), (1, 1)))
+    deviations, own = q.diagonal(dim1=1, dim2=2).sqrt(), c.diagonal(dim1=1, dim2=2)[:, :, None]
+    correlations = (q / (deviations[:, :, None] * deviations[:, None])).nan_to_num(0).clamp(-1, 1)
+    nodes, projections = _hermite_rule()
+    inputs = Jet.of_points(
+        (deviations[..., None] * nodes).reshape(-1, 1), Basis(1, [(3,)]), q.new_ones(1)
     )
-    squares, slopes = torch.einsum("sia,sijab,a,b->sij", first, second, weights, weights)
-    means = first[0] @ weights
-    return Moments(means, squares - means.outer(means), slopes * state.jacobians)
+    series = activation.carry(inputs).stack.reshape(4, *deviations.shape, -1) @ projections
+    # Small powers are cut off, since arithmetic on subnormal numbers is slow.
+    powers = functional.pad(correlations[..., None].expand(-1, -1, -1, _TERMS - 1), (1, 0), value=1)
+    powers = functional.hardshrink(powers.cumprod(dim=-1), 1e-30)
+
+    def mean(a: int, b: int) -> Tensor:
+        """Mehler's formula: Σ_n A_n B_n ρⁿ, for the Hermite coefficients A and B."""
+        return torch.einsum("bin,bijn->bij", series[a], series[b][:, None] * powers)
+
+    slopes, skewed = mean(1, 1), own * c.mT * mean(3, 1)
+    products = torch.empty_like(state.covariances)
+    products[:, ::2, ::2] = mean(0, 0)
+    products[:, 1::2, ::2] = own * mean(2, 0) + c * slopes
+    products[:, ::2, 1::2] = products[:, 1::2, ::2].mT
+    products[:, 1::2, 1::2] = (
+        g * slopes + skewed + skewed.mT + (own * own.mT + c * c.mT) * mean(2, 2)
+    )
+    means = torch.stack([series[0, ..., 0], own[..., 0] * series[2, ..., 0]], dim=2).flatten(1)
+    return Moments(means, products - means[:, :, None] * means[:, None])
+
+
+@cache
+def _hermite_rule() -> tuple[Tensor, Tensor]:
+    """Nodes x, and the matrix that takes f(x) to E[f(g) He_n(g)] / √n! for a standard normal g."""
+    nodes = torch.linspace(-10, 10, _NODES, dtype=torch.float64)
+    columns = [torch.zeros_like(nodes), torch.softmax(-(nodes**2) / 2, dim=0)]
+    for n in range(1, _TERMS):
+        columns.append((nodes * columns[-1] - math.sqrt(n - 1) * columns[-2]) / math.sqrt(n))
+    return nodes, torch.stack(columns[1:], dim=1)

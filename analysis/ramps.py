@@ -1,0 +1,78 @@
+"""Hard constraints, Remark 1.
+
+With φ = 1 - e^{-Ct}, the network's target tends to the steady state, and the loss keeps its scale
+as the horizon T grows. With φ = t, the target fades like 1/t and the curvature grows like T². This
+is true as printed, though the paper's own experiments use φ = t. Whether it matters for the
+trained error depends on the optimiser, so that is only reported.
+"""
+
+import math
+import warnings
+
+import numpy as np
+import torch
+from _calculus import slope
+from _report import Report
+
+import flowpinn as fp
+
+HORIZONS = np.array([10, 30, 100, 300, 1000])
+
+
+def exact(t, x):
+    return torch.exp(-t) * torch.cos(x) + (1 - torch.exp(-t)) * torch.sin(x)
+
+
+def heated_ring(horizon):
+    conditions = {
+        "heat": fp.Equation(lambda x, u_t, u_xx: u_t - u_xx - torch.sin(x)),
+        "start": fp.Initial(u=lambda x: torch.cos(x)),
+        "wrap": fp.Periodic("x"),
+    }
+    return fp.Problem(
+        fp.Box(t=(0, horizon), x=(0, 2 * math.pi)), ["u"], conditions, reference=exact
+    )
+
+
+def model_for(problem, ramp):
+    """The same first weights at every horizon, so that only φ and the units of t differ."""
+    model = fp.HCPINN(problem, width=10, decay=0.5, ramp=ramp, scaled=False)
+    first = fp.HCPINN(heated_ring(1), width=10)
+    for ours, theirs in zip(model.parameters(), first.parameters(), strict=True):
+        ours.data.copy_(theirs.data)
+    return model
+
+
+def distance_from_steady(model, horizon):
+    x = torch.linspace(0, 2 * math.pi, 64, dtype=torch.float64)
+    points = torch.stack([horizon + 0 * x, x], dim=1)
+    target = (exact(*points.T) - model.output.psi(0, points)) / model.output.phi(0, points)
+    return (target - torch.sin(x)).abs().max().item()
+
+
+report = Report(__file__, __doc__, steps=40)
+curvature, error = report.axes(2)
+for ramp, judge in (("saturating", report.check), ("linear", report.control)):
+    largest, errors = [], []
+    for horizon in HORIZONS:
+        problem = heated_ring(horizon)
+        model = model_for(problem, ramp)
+        largest.append(fp.diagnostics.gauss_newton(problem, model).eigenvalues[0])
+        with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
+            solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=1024))
+        errors.append(solution.errors()["u"].l2)
+    distance, exponent = distance_from_steady(model, horizon), slope(HORIZONS[-3:], largest[-3:])
+    judge(
+        distance < 1e-9,
+        f"{ramp}: at T = {horizon} the target is {distance:.1g} from the steady state",
+    )
+    judge(
+        abs(exponent) < 0.1, f"{ramp}: the largest curvature ends up growing like T^{exponent:.2f}"
+    )
+    report.note(f"{ramp}: trained errors {', '.join(f'{e:.0e}' for e in errors)}")
+    curvature.loglog(HORIZONS, largest, marker=".", label=ramp)
+    error.loglog(HORIZONS, errors, marker=".", label=ramp)
+curvature.set(xlabel="horizon T", ylabel="largest curvature, untrained")
+error.set(xlabel="horizon T", ylabel="relative L2 error after Gauss-Newton")
+curvature.legend()
+report.finish()
