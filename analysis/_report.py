@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import re
 import sys
 from pathlib import Path
 
@@ -35,7 +36,12 @@ class Report:
         self._record(bool(passed), "check passes" if passed else "CHECK FAILS", measurement)
 
     def control(self, passed, measurement):
-        self._record(not passed, "CONTROL PASSES" if passed else "control rejected", measurement)
+        if re.search(r"\bnan\b", measurement):  # any comparison with NaN would reject it
+            self._record(False, "CONTROL BROKEN", measurement)
+        else:
+            self._record(
+                not passed, "CONTROL PASSES" if passed else "control rejected", measurement
+            )
 
     def _record(self, as_expected, outcome, measurement):
         self._outcomes.append(as_expected)

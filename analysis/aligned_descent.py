@@ -71,8 +71,12 @@ report.check(descends(pairs[length < 1]), f"all {sum(length < 1)} short aligned 
 report.control(
     descends(pairs), f"aligned steps of any length: {sum(np.diff(pairs)[:, 0] > 0)} climb"
 )
+point = np.array([0.1, 0.0])  # where the curvature is close to 2
+long_step = -1.5 * gradient(point)
+before, after = loss(point), loss(point + long_step)
 report.control(
-    descends([1 / 2, (1 - 3) ** 2 / 2]), "L = z²/2, T = -3z: alignment 1, and L is quadrupled"
+    descends([before, after]),
+    f"a step of alignment {alignment(long_step, point):.3g} multiplies L by {after / before:.2g}",
 )
 report.check(
     np.isnan(alignment(np.ones(2), np.zeros(2))), "where ∇L = 0, the alignment is undefined"

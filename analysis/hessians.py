@@ -83,6 +83,6 @@ report.control(
 )
 
 conditions.loglog(*ratios.T, ".")
-conditions.axline((1e3, 1e3), (1e4, 1e4), color="black", linewidth=0.8)
+conditions.axline((ratios.min(),) * 2, (ratios.max(),) * 2, color="black", linewidth=0.8)
 conditions.set(xlabel="condition number, soft", ylabel="condition number, hard")
 report.finish()

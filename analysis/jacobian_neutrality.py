@@ -40,6 +40,17 @@ def measure(deviation, activation):
     return values, torch.linalg.matrix_norm(slopes, 2).numpy()
 
 
+def block_with_slope(matrix):
+    """The singular values of z + tanh(A z) at z = 0."""
+    model = fp.ResPINN(PROBLEM, width=len(matrix), blocks=1, activation="tanh").requires_grad_(
+        False
+    )
+    for parameter in model.parameters():
+        parameter.zero_()
+    linear_layers(model.flow)[0].weight.copy_(torch.from_numpy(matrix))
+    return fp.diagnostics.singular_values(PROBLEM, model, 1).per_step[0, 0]
+
+
 report = Report(__file__, __doc__)
 ax = report.axes(1)
 met = 0
@@ -59,11 +70,11 @@ for name, deviation in DEVIATIONS.items():
 report.check(met, f"the hypothesis is met, and so the theorem tested, in {met} of 4 cases")
 
 for sign in (1, -1):
-    values = np.linalg.svd(np.eye(3) + sign * 0.4 * np.eye(3), compute_uv=False)
+    values = block_with_slope(sign * 0.4 * np.eye(3))
     tight = within(values, 0.4) and not within(values, 0.4 - 1e-9)
     report.check(tight, f"A = {sign * 0.4} I attains the bound")
 shear = np.array([[0, 0.9], [0, 0]])
-values = np.linalg.svd(np.eye(2) + shear, compute_uv=False)
+values = block_with_slope(shear)
 report.check(within(values, 0.9), f"a shear of norm 0.9 has σ = {values.round(3)}")
 report.control(
     within(values, abs(np.linalg.eigvals(shear)).max()),

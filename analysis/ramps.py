@@ -16,6 +16,7 @@ from _report import Report
 
 import flowpinn as fp
 
+X = torch.linspace(0, 2 * math.pi, 64, dtype=torch.float64)
 HORIZONS = np.array([10, 30, 100, 300, 1000])
 
 
@@ -43,11 +44,10 @@ def model_for(problem, ramp):
     return model
 
 
-def distance_from_steady(model, horizon):
-    x = torch.linspace(0, 2 * math.pi, 64, dtype=torch.float64)
-    points = torch.stack([horizon + 0 * x, x], dim=1)
-    target = (exact(*points.T) - model.output.psi(0, points)) / model.output.phi(0, points)
-    return (target - torch.sin(x)).abs().max().item()
+def target(model, time):
+    """What the network would have to be; the steady state is sin x."""
+    points = torch.stack([time + 0 * X, X], dim=1)
+    return (exact(*points.T) - model.output.psi(0, points)) / model.output.phi(0, points)
 
 
 report = Report(__file__, __doc__, steps=40)
@@ -61,7 +61,10 @@ for ramp, judge in (("saturating", report.check), ("linear", report.control)):
         with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
             solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=1024))
         errors.append(solution.errors()["u"].l2)
-    distance, exponent = distance_from_steady(model, horizon), slope(HORIZONS[-3:], largest[-3:])
+    distance, exponent = (
+        (target(model, horizon) - X.sin()).abs().max(),
+        slope(HORIZONS[-3:], largest[-3:]),
+    )
     judge(
         distance < 1e-9,
         f"{ramp}: at T = {horizon} the target is {distance:.1g} from the steady state",
@@ -69,6 +72,10 @@ for ramp, judge in (("saturating", report.check), ("linear", report.control)):
     judge(
         abs(exponent) < 0.1, f"{ramp}: the largest curvature ends up growing like T^{exponent:.2f}"
     )
+    if ramp == "linear":
+        fade = slope(HORIZONS, [target(model, time).abs().max().item() for time in HORIZONS])
+        report.check(abs(exponent - 2) < 0.1, "linear: that exponent is 2")
+        report.check(abs(fade + 1) < 0.1, f"linear: the target fades like t^{fade:.2f}")
     report.note(f"{ramp}: trained errors {', '.join(f'{e:.0e}' for e in errors)}")
     curvature.loglog(HORIZONS, largest, marker=".", label=ramp)
     error.loglog(HORIZONS, errors, marker=".", label=ramp)

@@ -77,5 +77,5 @@ for ax, (name, field) in zip(report.axes(3), panels.items(), strict=True):
     # Rolled by half a period, so that the seam is in the middle.
     error = np.roll(field - true, len(X) // 2, axis=0)
     ax.figure.colorbar(ax.pcolormesh(T, X + 1, error, cmap="RdBu_r", vmin=-0.016, vmax=0.016))
-    ax.set(xlabel="t", ylabel="x (seam at 1)", title=f"{name}: error")
+    ax.set(xlabel="t", ylabel="x (seam at 1)", ylim=(0.8, 1.2), title=f"{name}: error")
 report.finish()

@@ -77,11 +77,12 @@ for name, output in (outputs | {"φ = t²": own(lambda t: t**2)}).items():
     )
     start.loglog(TIMES, distances, marker=".", label=name)
 
-t = torch.linspace(1e-3, 0.999, 400, dtype=torch.float64)
+t = torch.linspace(1e-3, 0.999, 4000, dtype=torch.float64)
 for name, output in (outputs | {"φ = sin 2πt": own(lambda t: torch.sin(2 * torch.pi * t))}).items():
     w = parts(output, t, 2 + 0 * t)[2].abs()
     later.semilogy(t, w, label=name)
-report.note(f"φ = sin 2πt meets the printed hypotheses, yet |w| reaches {w.max():.0f}")
+    judge = report.check if name in outputs else report.control
+    judge(w.max() < 10 * w[0], f"{name}: |w| starts at {w[0]:.2g} and reaches {w.max():.3g}")
 start.set(xlabel="t", ylabel="distance of w from its limit")
 later.set(xlabel="t", ylabel="|w| at x = 2")
 start.legend()

@@ -36,10 +36,13 @@ def test_a_script_checks_its_claim_against_a_control_or_only_reports(
     assert script.name in (ROOT / "docs" / "claims.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize(("test", "outcome"), [("check", False), ("control", True)])
-def test_a_failed_check_or_a_passing_control_fails_the_script(command_line, test, outcome):
+@pytest.mark.parametrize(
+    ("test", "outcome", "text"),
+    [("check", False, "1"), ("control", True, "1"), ("control", False, "nan")],
+)
+def test_a_failed_check_or_a_passing_control_fails_the_script(command_line, test, outcome, text):
     report = runpy.run_path(str(ROOT / "analysis" / "_report.py"))["Report"]("demo", "A claim.")
     report.check(True, "fine")
-    getattr(report, test)(outcome, "not fine")
+    getattr(report, test)(outcome, text)
     with pytest.raises(SystemExit, match="1"):
         report.finish()

@@ -226,6 +226,35 @@ def test_gauss_newton_is_the_hessian_of_a_linear_model_on_either_side(heat):
     )
 
 
+def test_singular_values_lost_in_rounding_are_zero_in_either_precision(heat):
+    single, double = (
+        diagnostics.singular_values(heat, fp.MLP(heat, width=16, depth=25, dtype=dtype), 4)
+        for dtype in (torch.float32, torch.float64)
+    )
+    np.testing.assert_allclose(
+        single.end_to_end_condition[7], double.end_to_end_condition[7], rtol=0.01
+    )
+    assert np.isinf(double.end_to_end_condition[-1]).all()
+
+
+def test_the_prediction_for_a_shared_field_does_not_depend_on_later_steps(heat):
+    short, long = (
+        diagnostics.decorrelation(heat, fp.ResPINN(heat, blocks=blocks, alpha=0.3, tied=True), 1)
+        for blocks in (4, 40)
+    )
+    np.testing.assert_allclose(
+        long.predicted_squared_norm[:5], short.predicted_squared_norm, rtol=1e-6
+    )
+    assert np.isfinite(long.predicted_cosine).tolist() == [True] * 25 + [False] * 16
+
+
+def test_exact_gradients_on_an_edge_stay_inside_the_domain(heat):
+    problem = dataclasses.replace(heat, reference=lambda t, x: t.clamp(0, 1) + 0 * x.sqrt())
+    points = np.array([[0.0, 0], [1, 1]])[::-1]
+    found = diagnostics.input_gradients(problem, fp.MLP(heat), points)
+    np.testing.assert_allclose(found.exact["u"], [[1, 0], [1, 0]], atol=1e-9)
+
+
 def test_a_hard_model_has_one_block(heat):
     assert list(diagnostics.ntk(heat, fp.HCPINN(heat), 8).rows) == ["diffusion"]
 

@@ -43,5 +43,9 @@ def test_a_round_is_saved_like_any_solution(heat, rounds, tmp_path):
 def test_a_model_that_cannot_grow_is_refused(heat):
     with pytest.raises(TypeError, match="pass a function"):
         fp.solve_progressively(heat, fp.ResPINN(heat))
+    with pytest.raises(ValueError, match="Only `blocks`"):
+        fp.solve_progressively(
+            heat, lambda p, **o: BUILD(p, alpha=1 / o["blocks"], **o), fp.Adam(1)
+        )
     with pytest.raises(ValueError, match="weights of their own"):
         fp.solve_progressively(heat, partial(fp.ResPINN, tied=True))

@@ -38,6 +38,8 @@ class Kernel:
     shares: np.ndarray
     rows: dict[str, slice]
     points: dict[str, np.ndarray]
+    precision: float
+    """The model's; eigenvalues this far under the largest are rounding, and are not drawn."""
 
     def block(self, first: str, second: str) -> np.ndarray:
         return self.matrix[self.rows[first], self.rows[second]]
@@ -52,9 +54,11 @@ class Kernel:
         return _eigenvalues(self.block(term, term)) * self.shares[self.rows[term]][0]
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
-        ax = _spectrum(ax, self.rates, "eigenvalues of K W", label, "all terms")
+        ax = prepared(ax, "index", "eigenvalues of K W", log=True)
+        floor = _floor(self.rates, self.precision)
+        _draw(ax, self.rates, floor, "-", label, "all terms")
         for term in self.rows if len(self.rows) > 1 else ():
-            _spectrum(ax, self.block_rates(term), "eigenvalues of K W", label, term, style=":")
+            _draw(ax, self.block_rates(term), floor, ":", label, term)
         return ax
 
 
@@ -66,13 +70,15 @@ class Curvature:
     eigenvalues: np.ndarray
     matrix: np.ndarray | None
     points: dict[str, np.ndarray]
+    precision: float
+    """The model's; eigenvalues this far under the largest are rounding, and are not drawn."""
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
-        ax = _spectrum(ax, self.eigenvalues, "curvature of the loss", label)
-        if self.eigenvalues[-1] < -_floor(self.eigenvalues):
-            _spectrum(
-                ax, -self.eigenvalues[::-1], "curvature of the loss", label, "negative", style=":"
-            )
+        ax = prepared(ax, "index", "curvature of the loss", log=True)
+        floor = _floor(self.eigenvalues, self.precision)
+        _draw(ax, self.eigenvalues, floor, "-", label)
+        if self.eigenvalues[-1] < -floor:
+            _draw(ax, -self.eigenvalues[::-1], floor, ":", label, "negative")
         return ax
 
 
@@ -85,6 +91,7 @@ class _Rows:
         objective = balanced_objective(subject.problem, subject.network)
         weights = objective.weights if balanced else dict.fromkeys(objective.weights, 1.0)
         self.subject, self.objective = subject, replace(objective, weights=weights)
+        self.precision = torch.finfo(subject.network.like.dtype).eps
         self._boundary = whole_number("boundary_points", boundary_points)
         self.estimate = objective.length(subject.count, self._boundary)
 
@@ -133,7 +140,9 @@ class _Rows:
         roots = np.sqrt(self.shares)
         matrix /= roots
         matrix /= roots[:, None]
-        return Kernel(matrix, residuals / roots, self.shares, self.rows, self.points)
+        return Kernel(
+            matrix, residuals / roots, self.shares, self.rows, self.points, self.precision
+        )
 
 
 def ntk(
@@ -162,14 +171,14 @@ def gauss_newton(
     rows = _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced)
     size = rows.subject.network.size
     if size > rows.estimate:
-        return Curvature(rows.kernel().rates, None, rows.points)
+        return Curvature(rows.kernel().rates, None, rows.points, rows.precision)
     rows.subject.require(3 * size**2, f"A matrix of {size:,} weights")
     rows.draw()
     matrix = np.zeros((size, size))
     for _, batch in rows.chunks():
         jacobian = rows.objective.linearise(batch)[1]
         matrix += to_array(jacobian.T @ jacobian)
-    return Curvature(_eigenvalues(matrix), matrix, rows.points)
+    return Curvature(_eigenvalues(matrix), matrix, rows.points, rows.precision)
 
 
 @torch.enable_grad()
@@ -195,21 +204,16 @@ def hessian(
         )
         for row, slope in zip(matrix, torch.cat([part.flatten() for part in parts]), strict=True):
             row += to_array(network.gradient(slope, retain_graph=True))
-    return Curvature(_eigenvalues(matrix), matrix, rows.points)
+    return Curvature(_eigenvalues(matrix), matrix, rows.points, rows.precision)
 
 
 def _eigenvalues(matrix: np.ndarray) -> np.ndarray:
     return np.linalg.eigvalsh(matrix)[::-1]
 
 
-def _floor(eigenvalues: np.ndarray) -> float:
-    return 1e-15 * abs(eigenvalues).max()
+def _floor(eigenvalues: np.ndarray, precision: float) -> float:
+    return 10 * precision * abs(eigenvalues).max()
 
 
-def _spectrum(
-    ax: Axes | None, values: np.ndarray, name: str, *words: str, style: str = "-"
-) -> Axes:
-    """Only the values above rounding level are drawn."""
-    ax = prepared(ax, "index", name, log=True)
-    name_line(ax, ax.plot(values[values > _floor(values)], style)[0], *words)
-    return ax
+def _draw(ax: Axes, values: np.ndarray, floor: float, style: str, *words: str) -> None:
+    name_line(ax, ax.plot(values[values > floor], style)[0], *words)

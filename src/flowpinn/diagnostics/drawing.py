@@ -20,7 +20,7 @@ def spread(ax: Axes, values: np.ndarray, first: int = 1) -> Line2D:
     steps = first + np.arange(len(values))
     defined = [row[~np.isnan(row)] for row in values]
     rows = [np.percentile(row, [10, 50, 90]) if len(row) else [np.nan] * 3 for row in defined]
-    low, middle, high = np.array(rows).T
+    low, middle, high = np.array(rows).reshape(-1, 3).T
     (line,) = ax.plot(steps, middle, marker=".")
     ax.fill_between(steps, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     return line

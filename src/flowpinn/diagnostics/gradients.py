@@ -65,8 +65,13 @@ def input_gradients(
         predicted.append(stack[[basis.stream[index] for index in firsts]].permute(2, 1, 0))
         slopes = []
         for shift, step in zip(steps.diag(), steps, strict=True):
-            columns, ahead = subject.reference(chunk.to(shift) + shift)
-            slopes.append((ahead - subject.reference(chunk.to(shift) - shift)[1]) / (2 * step))
+            # On an edge the stencil moves inwards, since the reference may not exist outside.
+            reach = problem.domain.half_widths - 1.001 * shift
+            centre = chunk.to(shift).clamp(
+                problem.domain.centre - reach, problem.domain.centre + reach
+            )
+            columns, ahead = subject.reference(centre + shift)
+            slopes.append((ahead - subject.reference(centre - shift)[1]) / (2 * step))
         exact.append(torch.stack(slopes).permute(2, 1, 0))
     known = [problem.fields[column] for column in columns]
     return InputGradients(

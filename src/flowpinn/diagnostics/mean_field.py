@@ -19,7 +19,7 @@ from flowpinn.models import EulerFlow, Flow, ODEFlow, PlainFlow
 from flowpinn.models.layers import Activation, Chain, Linear
 
 _TERMS, _NODES = 1024, 801  # enough for pre-activations with a deviation of up to about 5
-_EULER_STEPS = 16  # that stand for a solver of higher order
+_FEWEST_STEPS, _MOST_STEPS, _LONGEST_STEP = 12, 24, 0.25
 _PAIR = 4  # a value and a derivative at each of two inputs
 
 
@@ -58,13 +58,12 @@ def predicted_products(flow: Flow, start: Moments, depths: Sequence[float]) -> T
     An ODE's are given at `depths`. A flow of a user's own has no prediction, so it gets NaN.
     """
     if isinstance(flow, ODEFlow):
-        count = flow.intervals if flow.method == "euler" else _EULER_STEPS
-        products = _shared(flow.field, start, count, flow.horizon / count, flow.sees_depth)
-        return _interpolated(products, torch.tensor(depths, dtype=torch.float64) / flow.horizon)
+        return _shared(flow.field, start, depths, flow.method == "euler", flow.sees_depth)
     if not isinstance(flow, EulerFlow | PlainFlow):
         return torch.nan * start.products.expand(len(flow.steps()) + 1, -1, -1, -1)
     if isinstance(flow, EulerFlow) and len(flow.fields) < flow.blocks:
-        return _shared(flow.fields[0], start, flow.blocks, flow.alpha)
+        depths = [flow.alpha * block for block in range(flow.blocks + 1)]
+        return _shared(flow.fields[0], start, depths, euler=True, sees_depth=False)
     states = [start]
     for field in flow.fields:
         state = _through(field, states[-1])
@@ -75,25 +74,34 @@ def predicted_products(flow: Flow, start: Moments, depths: Sequence[float]) -> T
 
 
 def _shared(
-    field: nn.Module, start: Moments, count: int, step: float, sees_depth: bool = False
+    field: nn.Module, start: Moments, wanted: Sequence[float], euler: bool, sees_depth: bool
 ) -> Tensor:
-    """Euler steps with one field, whose values at all depths are correlated with one another."""
-    if count > _EULER_STEPS:  # the cost grows with the cube of the count, so interpolate
-        coarse = _shared(field, start, _EULER_STEPS, step * count / _EULER_STEPS, sees_depth)
-        return _interpolated(coarse, torch.linspace(0, 1, count + 1, dtype=torch.float64))
+    """Steps with one field, whose values at all depths are correlated with one another.
+
+    The cost grows with the cube of the steps. So the exact flow, and many small Euler steps, are
+    followed by the Adams-Bashforth method of order 2, and what lies past `_MOST_STEPS` is NaN.
+    """
+    horizon = wanted[-1]
+    euler = euler and (len(wanted) - 1 <= _MOST_STEPS or wanted[1] >= _LONGEST_STEP)
+    needed = len(wanted) - 1 if euler else max(_FEWEST_STEPS, math.ceil(horizon / _LONGEST_STEP))
+    step, count = horizon / needed, min(needed, _MOST_STEPS)
+    increments = torch.eye(count, dtype=torch.float64)
+    if not euler:
+        increments[1:] += (increments[1:] - increments[:-1]) / 2
+    # Row k has the weights of z_0 and of each value of the field in z_k.
+    sums = functional.pad(step * increments.cumsum(dim=0), (1, 0, 1, 0))
+    sums[:, 0] = 1
+    depths = (step * torch.arange(count).double() * sees_depth).repeat_interleave(_PAIR)
     states = start
     for taken in range(1, count + 1):
-        depths = step * torch.arange(taken).double().repeat_interleave(_PAIR) * sees_depth
-        sums = [[1.0] + [step] * k + [0.0] * (taken - k) for k in range(taken + 1)]
-        states = start.plus(_through(field, states, depths), sums)
+        values = _through(field, states, depths[: _PAIR * taken])
+        states = start.plus(values, sums[: taken + 1, : taken + 1].tolist())
     pairs = (slice(_PAIR * k, _PAIR * (k + 1)) for k in range(count + 1))
-    return torch.stack([states.products[:, pair, pair] for pair in pairs])
-
-
-def _interpolated(products: Tensor, fractions: Tensor) -> Tensor:
-    at = fractions * (len(products) - 1)
-    below = at.floor().long().clamp(max=len(products) - 2)
-    return products[below].lerp(products[below + 1], (at - below)[:, None, None, None])
+    products = torch.stack([states.products[:, pair, pair] for pair in pairs])
+    at = torch.tensor(wanted, dtype=torch.float64) / step
+    below = at.floor().long().clamp(max=count - 1)
+    shares = (at - below).where(at < count + 1e-9, torch.nan)
+    return products[below].lerp(products[below + 1], shares[:, None, None, None])
 
 
 def _through(field: nn.Module, state: Moments, depths: Tensor | None = None) -> Moments:
@@ -127,8 +135,12 @@ def _activated(activation: Activation, state: Moments) -> Moments:
         (deviations[..., None] * nodes).reshape(-1, 1), Basis(1, [(3,)]), q.new_ones(1)
     )
     series = activation.carry(inputs).stack.reshape(4, *deviations.shape, -1) @ projections
+    matters = (series.abs().flatten(0, -2).amax(dim=0) > 1e-8).nonzero()
+    series = series[..., : int(matters.max()) + 2 if len(matters) else 2]
     # Small powers are cut off, since arithmetic on subnormal numbers is slow.
-    powers = functional.pad(correlations[..., None].expand(-1, -1, -1, _TERMS - 1), (1, 0), value=1)
+    powers = functional.pad(
+        correlations[..., None].expand(-1, -1, -1, series.shape[-1] - 1), (1, 0), value=1
+    )
     powers = functional.hardshrink(powers.cumprod(dim=-1), 1e-30)
 
     def mean(a: int, b: int) -> Tensor:

@@ -19,7 +19,7 @@ from flowpinn.objective import balanced_objective
 from flowpinn.problem import Problem, State
 
 LOSSES = {
-    "residual": "the equations' squared residual",
+    "residual": "the equations' balanced squared residual",
     "error": "the squared error, through the later steps",
     "readout": "the squared error, read out at once",
 }
@@ -119,6 +119,9 @@ def readout(
         dim=1
     )
     size = torch.stack(sizes).sum(dim=0).sqrt()
+    size = size.where(
+        size > 0, subject.count**0.5
+    )  # as in `Solution.errors`, absolute against zero
     return Readout(to_array(torch.stack(misses).sum(dim=0).sqrt() / size), to_array(best / size))
 
 

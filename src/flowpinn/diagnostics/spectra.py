@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from matplotlib.axes import Axes
-from torch import nn
+from torch import Tensor, nn
 
 from flowpinn.diagnostics.drawing import name_line, prepared
 from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, to_array
@@ -14,7 +14,10 @@ from flowpinn.problem import Problem
 
 @dataclass(frozen=True)
 class SingularValues:
-    """Of ∂z_{k+1}/∂z_k and of ∂z_{k+1}/∂z_0, each `(steps, N, width)`, the largest first."""
+    """Of ∂z_{k+1}/∂z_k and of ∂z_{k+1}/∂z_0, each `(steps, N, width)`, the largest first.
+
+    They are found in float64. One that is lost in rounding is 0, and its condition number is inf.
+    """
 
     per_step: np.ndarray
     end_to_end: np.ndarray
@@ -33,6 +36,7 @@ class SingularValues:
         kind = "the flow so far" if end_to_end else "each step"
         ax = prepared(ax, "step", f"singular values of {kind}", log=True)
         medians = np.median(self.end_to_end if end_to_end else self.per_step, axis=1)
+        medians[medians == 0] = np.nan
         steps = 1 + np.arange(len(medians))
         (line,) = ax.plot(steps, medians[:, 0], marker=".")
         ax.plot(steps, medians[:, -1], marker=".", color=line.get_color())
@@ -50,7 +54,7 @@ def singular_values(
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> SingularValues:
     subject = Subject(problem, model, points, max_gigabytes)
-    flow = subject.model.requires_grad_(False).flow
+    flow = subject.model.requires_grad_(False).double().flow
     maps = flow.step_maps(subject.pilot())
     shape = (len(maps), subject.count, flow.width)
     subject.require(2 * np.prod(shape, dtype=float) + 16 * flow.width**2, "The singular values")
@@ -61,9 +65,15 @@ def singular_values(
         for at, step in enumerate(maps):
             jacobians = subject.jacobians(step, state)
             product, state = jacobians @ product, step(state)
-            result.per_step[at, rows] = to_array(torch.linalg.svdvals(jacobians))
-            result.end_to_end[at, rows] = to_array(torch.linalg.svdvals(product))
+            result.per_step[at, rows] = _resolved(jacobians)
+            result.end_to_end[at, rows] = _resolved(product)
     return result
+
+
+def _resolved(matrices: Tensor) -> np.ndarray:
+    values = torch.linalg.svdvals(matrices)
+    rounding = values.shape[-1] * torch.finfo(values.dtype).eps * values[..., :1]
+    return to_array(values * (values > rounding))
 
 
 def _condition(values: np.ndarray) -> np.ndarray:

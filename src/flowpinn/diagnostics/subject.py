@@ -33,7 +33,9 @@ class Subject:
         if np.ndim(points) == 0:
             self.count = whole_number("points", points)
             return
-        self._given = torch.as_tensor(points).detach().to(self.network.like)
+        self._given = (
+            points if isinstance(points, Tensor) else torch.from_numpy(np.array(points))
+        ).detach()
         self.count, shape = len(self._given), tuple(self._given.shape)
         if shape != (self.count, len(problem.axes)) or not self.count:
             raise ValueError(
@@ -48,6 +50,10 @@ class Subject:
         if not isinstance(module, Model):
             advice = "one of its .parts" if isinstance(module, Windowed) else "an fp.Model"
             raise TypeError(f"This diagnostic follows a latent flow through depth. Pass {advice}.")
+        if type(module).forward is not Model.forward:
+            raise TypeError(
+                "This model overrides forward, so its flow may not be what it computes."
+            )
         return module
 
     def require(self, entries: float, what: str) -> None:
@@ -61,7 +67,9 @@ class Subject:
     def points(self, most: int | None = None) -> Tensor:
         count = min(self.count, most or self.count)
         if self._given is not None:
-            return self._given[torch.linspace(0, self.count - 1, count, dtype=torch.float64).long()]
+            return self._given[
+                torch.linspace(0, self.count - 1, count, dtype=torch.float64).long()
+            ].to(self.network.like)
         sampler = Sampler(random_stream(Stream.SCORING))
         return self.problem.domain.sample((), count, sampler).points.to(self.network.like)
 

@@ -1,5 +1,6 @@
 """The progressive residual flow: grow the network, and train only what is new."""
 
+import copy
 import warnings
 from collections.abc import Callable, Sequence
 
@@ -40,7 +41,8 @@ def solve_progressively(
     solutions: list[Solution] = []
     last: Model | None = None
     for blocks in range(first_blocks, first_blocks + rounds * added, added):
-        grown = model(problem, blocks=blocks, seed=seed)
+        # A copy, in case `model` hands out one output map or embedding every time.
+        grown = copy.deepcopy(model(problem, blocks=blocks, seed=seed))
         if not isinstance(grown.flow, EulerFlow) or len(grown.flow.fields) != blocks:
             raise ValueError("A progressive flow needs residual blocks with weights of their own.")
         if last is not None:
@@ -61,8 +63,15 @@ def _freeze_from(grown: Model, last: Model) -> None:
     """Whole modules are frozen, so that trained activations such as the wavelet are too."""
     assert isinstance(grown.flow, EulerFlow)
     assert isinstance(last.flow, EulerFlow)
+    ours, theirs = ({**m.flow.settings, "blocks": 0} for m in (grown, last))
+    if ours != theirs:
+        raise ValueError(
+            "Only `blocks` may change between rounds, or frozen blocks would change too."
+        )
     parts = zip(
-        [grown.encoder, *grown.flow.fields], [last.encoder, *last.flow.fields], strict=False
+        [grown.embedding, grown.encoder, *grown.flow.fields],
+        [last.embedding, last.encoder, *last.flow.fields],
+        strict=False,
     )
     for part, trained in parts:
         part.load_state_dict(trained.state_dict())
