@@ -4,10 +4,13 @@ import argparse
 import inspect
 import re
 import sys
+import warnings
 from pathlib import Path
 
 import matplotlib
 from matplotlib import pyplot
+
+import flowpinn as fp
 
 matplotlib.use("Agg")
 
@@ -27,6 +30,8 @@ class Report:
         self.options.out.mkdir(parents=True, exist_ok=True)
         self._picture = self.options.out / f"{Path(script).stem}.png"
         self._outcomes = []
+        # Some trainings are meant to fail, and each script reports its own errors.
+        warnings.simplefilter("ignore", fp.ConvergenceWarning)
         print(f"CLAIM\n{inspect.cleandoc(claim)}\n\nMEASUREMENT")
 
     def note(self, measurement):

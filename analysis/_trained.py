@@ -4,8 +4,6 @@ As in the paper's Figure 1, they differ only by a skip around every two layers. 
 smaller than the paper's, and trained by Gauss-Newton, so that a study takes about a minute.
 """
 
-import warnings
-
 import flowpinn as fp
 
 WIDTH, BLOCKS, STEPS = 14, 3, 60
@@ -17,8 +15,7 @@ def trained_pair(problem, report):
         "ResPINN": fp.ResPINN(problem, width=WIDTH, blocks=BLOCKS, layers=2),
     }
     for name, model in models.items():
-        with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
-            solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=2048))
+        solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=2048))
         report.note(f"{name}: relative L2 error {solution.errors()['u'].l2:.1e}")
     return models
 

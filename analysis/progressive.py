@@ -4,7 +4,6 @@ The paper finds that the error on convection falls as blocks are added to a froz
 Here a narrow flow starts with three blocks and gains two, and a fresh head, in each round.
 """
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -14,10 +13,9 @@ import flowpinn as fp
 
 report = Report(__file__, __doc__, steps=60)
 problem = fp.catalog.convection()
-with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
-    rounds = fp.solve_progressively(
-        problem, partial(fp.ResPINN, width=10), fp.GaussNewton(report.options.steps)
-    )
+rounds = fp.solve_progressively(
+    problem, partial(fp.ResPINN, width=10), fp.GaussNewton(report.options.steps)
+)
 
 t, x = np.meshgrid(np.linspace(0, 1, 256), np.linspace(0, 2 * np.pi, 128))
 for axes, solution in zip(report.axes(len(rounds), rows=2).T, rounds, strict=True):

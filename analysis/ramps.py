@@ -7,7 +7,6 @@ trained error depends on the optimiser, so that is only reported.
 """
 
 import math
-import warnings
 
 import numpy as np
 import torch
@@ -58,8 +57,7 @@ for ramp, judge in (("saturating", report.check), ("linear", report.control)):
         problem = heated_ring(horizon)
         model = model_for(problem, ramp)
         largest.append(fp.diagnostics.gauss_newton(problem, model).eigenvalues[0])
-        with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
-            solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=1024))
+        solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=1024))
         errors.append(solution.errors()["u"].l2)
     distance, exponent = (
         (target(model, horizon) - X.sin()).abs().max(),

@@ -6,7 +6,6 @@ so with a smooth periodic network, zero loss solves Allen-Cahn plus the source -
 such bias.
 """
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -37,8 +36,7 @@ def biased_solution():
 
 
 def trained(problem, model):
-    with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
-        return fp.solve(problem, model, fp.GaussNewton(report.options.steps))(t=T, x=X)["u"]
+    return fp.solve(problem, model, fp.GaussNewton(report.options.steps))(t=T, x=X)["u"]
 
 
 def printed_ansatz():

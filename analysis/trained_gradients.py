@@ -5,8 +5,6 @@ Here the MLP and the ResPINN are trained by Gauss-Newton; for contrast, so is an
 sets it up, by L-BFGS.
 """
 
-import warnings
-
 import numpy as np
 import torch
 from _report import Report
@@ -22,8 +20,7 @@ models = trained_pair(problem, report)
 torch.manual_seed(0)
 layers = [nn.Linear(2, 32), nn.Tanh(), nn.Linear(32, 32), nn.Tanh(), nn.Linear(32, 1)]
 plain = models["plain tanh MLP, L-BFGS"] = nn.Sequential(*layers).double()
-with warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning):
-    solution = fp.solve(problem, plain, fp.LBFGS(20 * report.options.steps, points=2048))
+solution = fp.solve(problem, plain, fp.LBFGS(20 * report.options.steps, points=2048))
 report.note(f"plain tanh MLP, L-BFGS: relative L2 error {solution.errors()['u'].l2:.1e}")
 
 for axes, (name, model) in zip(report.axes(3, rows=2).T, models.items(), strict=True):

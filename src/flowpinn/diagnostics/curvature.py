@@ -104,8 +104,9 @@ class _Rows:
             for c in self.objective.terms
         }
         self.points = {c.name: to_array(sample.points) for c, sample in self._samples.items()}
-        self._counts = {c: c.rows(sample) for c, sample in self._samples.items()}
-        counts = {t: self._counts[c] for c, terms in self.objective.terms.items() for t in terms}
+        counts = {
+            t: c.rows(self._samples[c]) for c, terms in self.objective.terms.items() for t in terms
+        }
         ends = accumulate(counts.values())
         self.rows = {
             t: slice(end - n, end) for (t, n), end in zip(counts.items(), ends, strict=True)
@@ -114,15 +115,11 @@ class _Rows:
 
     def chunks(self) -> Iterator[tuple[Tensor, Batch]]:
         """Row numbers, and a batch whose vector is those rows of √W r."""
-        for constraint, terms in self.objective.terms.items():
-            size = min(_MOST_ROWS, _JACOBIAN_ENTRIES // (len(terms) * self.subject.network.size))
-            count, sample = self._counts[constraint], self._samples[constraint]
-            for rows in torch.arange(count).split(max(size, 1)):
-                share = sample.points.new_tensor(len(rows) / count).sqrt()
-                batch = Batch(
-                    {constraint: constraint.select(sample, rows)}, dict.fromkeys(terms, share)
-                )
-                yield torch.cat([rows + self.rows[term].start for term in terms]), batch
+        for constraint, rows, batch in self.objective.chunks(
+            self._samples, _JACOBIAN_ENTRIES, _MOST_ROWS
+        ):
+            terms = self.objective.terms[constraint]
+            yield torch.cat([rows + self.rows[term].start for term in terms]), batch
 
     def kernel(self) -> Kernel:
         self.subject.require(3 * self.estimate**2, f"A kernel of {self.estimate:,} residuals")

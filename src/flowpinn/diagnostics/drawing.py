@@ -15,9 +15,9 @@ def prepared(ax: Axes | None, xlabel: str, ylabel: str, log: bool = False) -> Ax
     return ax
 
 
-def spread(ax: Axes, values: np.ndarray, first: int = 1) -> Line2D:
+def spread(ax: Axes, values: np.ndarray) -> Line2D:
     """Draw `(steps, N)` values as their median and a band from the 10th to the 90th percentile."""
-    steps = first + np.arange(len(values))
+    steps = 1 + np.arange(len(values))
     defined = [row[~np.isnan(row)] for row in values]
     rows = [np.percentile(row, [10, 50, 90]) if len(row) else [np.nan] * 3 for row in defined]
     low, middle, high = np.array(rows).reshape(-1, 3).T

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from flowpinn.derivatives import Basis, Jet
 from flowpinn.diagnostics.drawing import name_line, prepared, spread
 from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, cosines, to_array
 from flowpinn.geometry import Sample
-from flowpinn.models.flows import Step
+from flowpinn.models.flows import follow
 from flowpinn.objective import balanced_objective
 from flowpinn.problem import Problem, State
 
@@ -81,11 +80,11 @@ def update_sizes(
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> UpdateSizes:
     subject = Subject(problem, model, points, max_gigabytes)
-    steps = subject.model.flow.solver_steps(subject.pilot())
+    steps = subject.model.flow.step_maps(subject.pilot())
     subject.require(2 * len(steps) * subject.count, "The update sizes")
     ratios = []
     for chunk in subject.chunks((len(steps) + 1) * subject.model.flow.width):
-        path = _path(subject, steps, chunk)
+        path = torch.stack(follow(steps, subject.model.encode(chunk)))
         ratios.append(path.diff(dim=0).norm(dim=-1) / path[:-1].norm(dim=-1))
     return UpdateSizes(to_array(torch.cat(ratios, dim=1)))
 
@@ -99,14 +98,15 @@ def readout(
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Readout:
     subject = Subject(problem, model, points, max_gigabytes)
-    steps, width = subject.model.flow.solver_steps(subject.pilot()), subject.model.flow.width
+    steps, width = subject.model.flow.step_maps(subject.pilot()), subject.model.flow.width
     subject.require(4 * (len(steps) + 1) * (width + len(problem.fields)) ** 2, "The fitted heads")
     if subject.count <= 2 * width:
         raise ValueError(f"A head fits so few points by chance. Use more than {2 * width}.")
     misses, sizes = [], []
     triangles: list[Tensor] = []
     for chunk in subject.chunks((len(steps) + 1) * width):
-        path, (columns, exact) = _path(subject, steps, chunk), subject.reference(chunk)
+        path = torch.stack(follow(steps, subject.model.encode(chunk)))
+        columns, exact = subject.reference(chunk)
         fields = torch.stack([subject.model.decode(chunk, state)[:, columns] for state in path])
         misses.append((fields.to(exact) - exact).square().sum(dim=1))
         sizes.append(exact.square().sum(dim=0))
@@ -150,7 +150,7 @@ def alignment(
     for chunk in subject.chunks(4 * (len(steps) + 1) * len(basis) * model.flow.width):
         start = model.carry_in(chunk, basis)
         start = start.like(start.stack.detach().requires_grad_())
-        jets = [*accumulate(steps, lambda jet, step: step(jet), initial=start)]
+        jets = follow(steps, start)
         stacks = [jet.stack for jet in jets]
         if loss == "readout":
             gradients = [torch.autograd.grad(measure(chunk, jet), jet.stack)[0] for jet in jets]
@@ -159,13 +159,6 @@ def alignment(
         updates = torch.stack(stacks).detach().diff(dim=0).transpose(1, 2).flatten(2)
         results.append(cosines(updates, -torch.stack(gradients)[:-1].transpose(1, 2).flatten(2)))
     return Alignment(to_array(torch.cat(results, dim=1)), loss)
-
-
-def _path(subject: Subject, steps: list[Step], points: Tensor) -> Tensor:
-    start = Jet.of_values(subject.model.encode(points))
-    return torch.stack(
-        [jet.value for jet in accumulate(steps, lambda j, step: step(j), initial=start)]
-    )
 
 
 def _error_loss(subject: Subject) -> Callable[[Tensor, Jet], Tensor]:

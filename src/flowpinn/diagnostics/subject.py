@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, func, nn
 
 from flowpinn.arguments import positive_number, whole_number
-from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.geometry import Stream
 from flowpinn.models import Model, Windowed
 from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, check_fit
@@ -70,8 +70,7 @@ class Subject:
             return self._given[
                 torch.linspace(0, self.count - 1, count, dtype=torch.float64).long()
             ].to(self.network.like)
-        sampler = Sampler(random_stream(Stream.SCORING))
-        return self.problem.domain.sample((), count, sampler).points.to(self.network.like)
+        return self.problem.domain.fixed_points(count, Stream.SCORING).to(self.network.like)
 
     @torch.no_grad()
     def pilot(self) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowpinn.arguments import suggestion
 from flowpinn.errors import ProblemError
-from flowpinn.geometry.sampling import Sampler
+from flowpinn.geometry.sampling import Sampler, Stream, random_stream
 
 TIME = "t"
 START, END = "t_min", "t_max"
@@ -89,6 +89,10 @@ class Domain(ABC):
     @property
     def _corners(self) -> Tensor:
         return torch.tensor(list(self.bounds.values()), dtype=torch.float64)
+
+    def fixed_points(self, count: int, purpose: Stream) -> Tensor:
+        """Interior Sobol points `(count, axes)` that are the same at every call."""
+        return self.sample((), count, Sampler(random_stream(purpose))).points
 
     def inner_ends(self, axis: int) -> tuple[float, float]:
         """The ends of an axis, moved in a little, clear of anything singular on the boundary."""

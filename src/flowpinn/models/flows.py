@@ -1,10 +1,10 @@
 """Flows of the latent state z' = T(z, k), in discrete steps."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from flowpinn.geometry import Stream, random_stream
 from flowpinn.models.layers import ACTIVATIONS, JetModule, dense_block
 
 Step: TypeAlias = Callable[[Jet], Jet]
+_State = TypeVar("_State")
 
 MAX_DEPTH = 4096
 MAX_WEIGHTS = 200_000_000
@@ -59,8 +60,7 @@ class Flow(JetModule):
 
     def path(self, start: Tensor) -> Tensor:
         """The states z_0 … z_K as `(K + 1, N, width)`."""
-        maps = self.step_maps(start)
-        return torch.stack([*accumulate(maps, lambda z, step: step(z), initial=start)])
+        return torch.stack(follow(self.step_maps(start), start))
 
 
 class PlainFlow(Flow):
@@ -120,6 +120,11 @@ class EulerFlow(Flow):
         field = self.fields[block]
         assert isinstance(field, JetModule)
         return jet.add(field.carry(jet), self.alpha)
+
+
+def follow(steps: Iterable[Callable[[_State], _State]], start: _State) -> list[_State]:
+    """The start, and the state after each step."""
+    return [*accumulate(steps, lambda state, step: step(state), initial=start)]
 
 
 def _on_values(step: Step, values: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from flowpinn.derivatives.basis import step_down
 from flowpinn.derivatives.breaks import find_break
-from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.geometry import Stream
 from flowpinn.models import Model
 from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
@@ -25,10 +25,9 @@ def check_fit(problem: Problem, network: Network, smooth: bool = True) -> None:
         )
     if network.like.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"The model is in {network.like.dtype}. Use float64 or float32.")
-    sampler = Sampler(random_stream(Stream.PROBE))
-    points = problem.domain.sample((), _POINTS, sampler).points.to(network.like)
+    points = problem.domain.fixed_points(_POINTS, Stream.PROBE).to(network.like)
     values = _checked_output(problem, module, points)
-    if not (isinstance(module, Model) and module.carries_derivatives):
+    if network.carrier is None:
         _check_pointwise(module, points, values)
         if smooth and network.size:
             _check_smooth(problem, network, points[0])

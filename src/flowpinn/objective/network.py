@@ -20,7 +20,7 @@ class Network:
         self.module = module
         self.parameters = [p for p in module.parameters() if p.requires_grad]
         self.size = sum(p.numel() for p in self.parameters)
-        self._carrier = module if isinstance(module, Model) and module.carries_derivatives else None
+        self.carrier = module if isinstance(module, Model) and module.carries_derivatives else None
 
     @property
     def like(self) -> Tensor:
@@ -37,8 +37,8 @@ class Network:
                 sample.points,
             )
             return State(sample, basis, stack)
-        if self._carrier is not None:
-            return State(sample, basis, self._carrier.derivatives(sample.points, basis))
+        if self.carrier is not None:
+            return State(sample, basis, self.carrier.derivatives(sample.points, basis))
         return State(sample, basis, nested_derivatives(self.module, sample.points, basis))
 
     def linearise(
@@ -48,13 +48,13 @@ class Network:
 
         Those are one `(N, θ.numel())` block for each trained parameter θ.
         """
-        if self._carrier is None:
+        if self.carrier is None:
             return self.state(sample, basis), partial(
                 nested_rows, self.module, sample.points, basis
             )
         tape = Tape()
         with torch.enable_grad():
-            stack = self._carrier.derivatives(sample.points, basis, tape)
+            stack = self.carrier.derivatives(sample.points, basis, tape)
         return State(sample, basis, stack), partial(tape.rows, stack, parameters=self.parameters)
 
     def weights(self) -> Tensor:

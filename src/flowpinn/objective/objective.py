@@ -1,7 +1,7 @@
 """The objective: named residual vectors, from which the loss and its Jacobian both follow."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -83,6 +83,22 @@ class Objective:
                 blocks = [block.unflatten(0, (sites, -1)).sum(dim=0) for block in blocks]
             torch.cat(blocks, dim=1, out=rows)
         return vector, matrix
+
+    def chunks(
+        self, samples: Samples, entries: int, most_rows: float = math.inf
+    ) -> Iterator[tuple[Constraint, Tensor, Batch]]:
+        """Cut each constraint's rows into batches whose Jacobians have about `entries` numbers.
+
+        A batch's vector has the values that its rows have in the vector of all the samples.
+        """
+        for constraint, terms in self.terms.items():
+            sample = samples[constraint]
+            count = constraint.rows(sample)
+            size = min(most_rows, entries // (len(terms) * self.network.size))
+            for rows in torch.arange(count).split(max(int(size), 1)):
+                share = sample.points.new_tensor(len(rows) / count).sqrt()
+                part = {constraint: constraint.select(sample, rows)}
+                yield constraint, rows, Batch(part, dict.fromkeys(terms, share))
 
     def _factor(self, batch: Batch, term: str, residual: Tensor) -> Tensor:
         factor = torch.full_like(residual, self.weights[term] / math.sqrt(len(residual)))

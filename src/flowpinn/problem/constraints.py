@@ -180,14 +180,12 @@ class Seam(Constraint):
         }
 
 
+def highest_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
+    """The highest derivative of a field along an axis in these constraints."""
+    symbols = (s for constraint in constraints for s in constraint.symbols if s.field == field)
+    return max((index[axis] for symbol in symbols for index in symbol.indices), default=0)
+
+
 def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
-    """The highest derivative of a field along an axis in the interior equations."""
-    orders = (
-        index[axis]
-        for constraint in constraints
-        if not constraint.region
-        for symbol in constraint.symbols
-        if symbol.field == field
-        for index in symbol.indices
-    )
-    return max(orders, default=0)
+    """The same, in the interior equations alone."""
+    return highest_order((c for c in constraints if not c.region), field, axis)

@@ -14,7 +14,7 @@ from flowpinn.derivatives import MultiIndex, unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Context, Initial
-from flowpinn.problem.constraints import Prescribed
+from flowpinn.problem.constraints import Prescribed, highest_order
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
@@ -64,12 +64,11 @@ def window_problem(
     if earlier is None:
         return replace(problem, domain=domain)
     time = problem.axes.index(TIME)
-    symbols = [s for c in problem.constraints if START not in c.region for s in c.symbols]
+    # A boundary condition may have a time derivative too, as for a wall that stores heat.
+    lasting = [c for c in problem.constraints if START not in c.region]
     values = {}
     for field in range(len(problem.fields)):
-        # A boundary condition may have a time derivative too, as for a wall that stores heat.
-        orders = (i[time] for s in symbols if s.field == field for i in s.indices)
-        for order in range(max(orders, default=0)):
+        for order in range(highest_order(lasting, field, time)):
             index = unit_index(len(problem.axes), time, order)
             name = problem.vocabulary.spell(field, index)
             values[name] = _by_coordinates(problem.axes, earlier, index, field)

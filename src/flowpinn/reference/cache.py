@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import uuid
 import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -10,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import platformdirs
+
+from flowpinn.atomic import replacing
 
 
 def cache_folder() -> Path:
@@ -35,12 +36,6 @@ def cached(
         if confirm(stored := archive["result"]):
             return stored
     result = compute()
-    draft = path.with_name(f"{uuid.uuid4().hex}.npz")
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            np.savez(draft, result=result)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with suppress(OSError), replacing(path) as draft:
+        np.savez(draft, result=result)
     return result

@@ -2,8 +2,6 @@
 
 import hashlib
 import json
-import os
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from flowpinn.atomic import replacing
 from flowpinn.errors import SolutionFileError
 
 FORMAT_VERSION = 1
@@ -21,7 +20,6 @@ FORMAT_VERSION = 1
 def write_archive(
     path: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
-    """Write by rename, so that `path` holds either its old content or all of the new."""
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
@@ -32,16 +30,8 @@ def write_archive(
         "description": text,
         "sha256": _checksum(text, copies),
     }
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("xb") as file:
-            file.write(safetensors.torch.save(copies, metadata))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(safetensors.torch.save(copies, metadata))
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.geometry import Stream
 from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network, Verdict, judge
 from flowpinn.problem import Problem, first_non_finite
@@ -76,7 +76,7 @@ class Solution:
         Fixing coordinates, as in `errors(t=1)`, gives the errors on that section.
         """
         domain, network = self.problem.domain, Network(self.model)
-        points = domain.sample((), _SCORING_POINTS, Sampler(random_stream(Stream.SCORING))).points
+        points = domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
         for axis, value in fixed.items():
             points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
         predicted = field_values(self.problem, network, points.to(network.like))

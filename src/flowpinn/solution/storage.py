@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import SolutionFileError
-from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.geometry import Stream
 from flowpinn.models.settings import build_model, model_settings
 from flowpinn.models.windowed import ModelSource, Windowed, model_for_window
 from flowpinn.objective import Network, Verdict
@@ -30,8 +30,7 @@ _PROBE_POINTS = 32
 def write_solution(
     path: Path, problem: Problem, model: nn.Module, history: History, verdict: Verdict
 ) -> None:
-    sampler = Sampler(random_stream(Stream.PROBE))
-    points = problem.domain.sample((), _PROBE_POINTS, sampler).points.to(Network(model).like)
+    points = problem.domain.fixed_points(_PROBE_POINTS, Stream.PROBE).to(Network(model).like)
     description = {
         "problem": fingerprint(problem, Network(model)),
         "models": [

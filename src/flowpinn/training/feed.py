@@ -13,13 +13,11 @@ from flowpinn.training.weighting import Memory, StepView
 
 def shares_points(earlier: Stage, later: Stage, objective: Objective) -> bool:
     """Whether a stage goes on with the points and point weights of the one before."""
-    return later.point_rule is not None and all(
-        choice(earlier) == choice(later)
-        for choice in (
-            lambda stage: type(stage.point_rule),
-            lambda stage: stage.sampler,
-            lambda stage: stage.point_counts(objective),
-        )
+    return (
+        later.point_rule is not None
+        and type(earlier.point_rule) is type(later.point_rule)
+        and earlier.sampler == later.sampler
+        and earlier.point_counts(objective) == later.point_counts(objective)
     )
 
 

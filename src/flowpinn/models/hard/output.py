@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from flowpinn.arguments import one_of, positive_number
 from flowpinn.derivatives import Basis, Jet, nested_derivatives
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME, Sampler, Stream, random_stream
+from flowpinn.geometry import TIME, Stream
 from flowpinn.models.hard.faces import FaceValue, FieldFaces, Function, field_faces, pin
 from flowpinn.models.hard.formulas import Formula, own_formulas
 from flowpinn.models.hard.seams import Corner, corner, is_periodic, periodic_axes, spreading_rates
@@ -66,8 +66,7 @@ class HardConstraints(OutputMap):
         self._time = problem.axes.index(TIME) if TIME in problem.axes else 0
 
         scales = estimate_scales(problem)
-        sampler = Sampler(random_stream(Stream.PROBE))
-        probe = problem.domain.sample((), _PROBE_POINTS, sampler).points
+        probe = problem.domain.fixed_points(_PROBE_POINTS, Stream.PROBE)
         self._own = own_formulas(problem, psi, phi, probe)
         if self._own:
             self.settings = None

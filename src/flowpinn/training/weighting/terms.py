@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import whole_number
-from flowpinn.objective import Batch
 from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 _KEEP = 0.9
@@ -65,15 +64,9 @@ class NTKBalance(_Balance):
     def sizes(self, view: StepView) -> dict[str, Tensor]:
         objective = view.objective
         sizes: dict[str, Tensor] = {}
-        for constraint, terms in objective.terms.items():
-            sample = view.samples[constraint]
-            count = constraint.rows(sample)
-            chunk = max(1, _JACOBIAN_ENTRIES // (len(terms) * objective.network.size))
-            totals = sample.points.new_zeros(len(terms))
-            for rows in torch.arange(count).split(chunk):
-                _, jacobian = objective.linearise(
-                    Batch({constraint: constraint.select(sample, rows)})
-                )
-                totals += jacobian.square().view(len(terms), -1).sum(dim=1) * (len(rows) / count)
-            sizes |= dict(zip(terms, totals, strict=True))
+        for constraint, _, batch in objective.chunks(view.samples, _JACOBIAN_ENTRIES):
+            terms = objective.terms[constraint]
+            totals = objective.linearise(batch)[1].square().view(len(terms), -1).sum(dim=1)
+            for term, total in zip(terms, totals, strict=True):
+                sizes[term] = sizes.get(term, 0) + total
         return sizes
