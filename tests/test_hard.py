@@ -8,6 +8,7 @@ from support import PI, autograd_derivative, points_in, relative
 
 import flowpinn as fp
 from flowpinn.derivatives import Basis
+from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective, judge
 
 FLOWS = {
@@ -286,3 +287,49 @@ def test_a_model_for_other_data_is_refused(heat, dtype):
 def test_a_bad_option_is_named(heat, options, message):
     with pytest.raises(ValueError, match=message):
         fp.HCPINN(heat, **options)
+
+
+def exact_pieces(problem):
+    """The boundaries on which a hard model with random weights matches the reference."""
+    model, domain = fp.HCPINN(problem, width=4), problem.domain
+    assert model(points_in(problem, 64)).isfinite().all()
+    sampler, exact = Sampler(random_stream(Stream.PROBE)), set()
+    for name, region in domain.boundaries.items():
+        points = domain.sample(region, 32, sampler).points
+        if (model(points)[:, 0] - problem.reference_values(points)["u"]).abs().max() < 1e-12:
+            exact.add(name)
+    return {name for name in exact if "." not in name}
+
+
+PLATE = fp.Box(x=(-1, 1), y=(-1, 1))
+SIDES = {"x_min", "x_max", "y_min", "y_max"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "on", "built_in"),
+    [
+        (PLATE - fp.Ball(x=0, y=0, radius=0.8), "boundary", {"box", *SIDES}),
+        (PLATE - fp.Box(x=(-0.8, 0.8), y=(-0.8, 0.8), name="hole"), "hole.x_max", set()),
+        (PLATE - fp.Box(x=(-0.5, 1), y=(-0.5, 1)), "boundary", {"x_min", "y_min"}),
+        (fp.Ball(x=2, y=0, name="r_max"), "r_max", set()),
+        (fp.Ball(x=2, y=0) * fp.Box(z=(0, 1)), "boundary", {"box", "z_min", "z_max"}),
+        (
+            fp.Box(x=(1, 2), y=(0, 1), name="left") | fp.Box(x=(2, 3), y=(0, 1)),
+            "left",
+            {"x_min"},
+        ),
+    ],
+    ids=["hole", "face of a hole", "bracket", "disc", "cylinder", "half of a face"],
+)
+def test_on_a_shape_only_the_start_and_whole_flat_faces_are_built_in(shape, on, built_in):
+    def undefined_near_the_origin(t, x, y):
+        return torch.log(x**2 + y**2 - 0.2) + t
+
+    conditions = {
+        "pde": HEAT,
+        "start": fp.Initial(u=undefined_near_the_origin),
+        "walls": fp.Dirichlet(on, u=undefined_near_the_origin),
+    }
+    domain = shape * fp.Box(t=(0, 1))
+    problem = fp.Problem(domain, "u", conditions, reference=undefined_near_the_origin)
+    assert exact_pieces(problem) == {"t_min", *built_in}

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from flowpinn import catalog, diagnostics, plot, reference
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
-from flowpinn.geometry import Box
+from flowpinn.geometry import Ball, Box, Parameters, Polygon
 from flowpinn.models import (
     HCPINN,
     MLP,
@@ -47,6 +47,7 @@ __all__ = [
     "R3",
     "RAD",
     "Adam",
+    "Ball",
     "Box",
     "Causal",
     "ConvergenceWarning",
@@ -63,9 +64,11 @@ __all__ = [
     "NTKBalance",
     "Neumann",
     "ODEFlow",
+    "Parameters",
     "Periodic",
     "PeriodicEmbedding",
     "PlainFlow",
+    "Polygon",
     "Problem",
     "ProblemError",
     "RawEmbedding",

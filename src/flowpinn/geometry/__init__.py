@@ -1,8 +1,11 @@
 """Domains and the points drawn in them."""
 
-from flowpinn.geometry.box import Box
-from flowpinn.geometry.domain import BOUNDARY, END, START, TIME, Domain, Region, Sample
+from flowpinn.geometry.ball import Ball
+from flowpinn.geometry.box import Box, Parameters
+from flowpinn.geometry.domain import BOUNDARY, END, START, TIME, Domain, Region, Sample, face_names
+from flowpinn.geometry.polygon import Polygon
 from flowpinn.geometry.sampling import SAMPLERS, Sampler, Stream, random_stream
+from flowpinn.geometry.shape import Shape
 
 __all__ = [
     "BOUNDARY",
@@ -10,11 +13,16 @@ __all__ = [
     "SAMPLERS",
     "START",
     "TIME",
+    "Ball",
     "Box",
     "Domain",
+    "Parameters",
+    "Polygon",
     "Region",
     "Sample",
     "Sampler",
+    "Shape",
     "Stream",
+    "face_names",
     "random_stream",
 ]

@@ -1,44 +1,87 @@
 """The product of intervals."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import groupby
 from types import MappingProxyType
 
 import torch
 from torch import Tensor
 
 from flowpinn.errors import ProblemError
-from flowpinn.geometry.domain import BOUNDARY, TIME, Domain, Region, Sample
+from flowpinn.geometry.domain import (
+    BOUNDARY,
+    FACE_TOLERANCE,
+    TIME,
+    Region,
+    Sample,
+    face_names,
+    interval,
+)
+from flowpinn.geometry.naming import checked_name
 from flowpinn.geometry.sampling import Sampler
+from flowpinn.geometry.shape import Shape
+from flowpinn.geometry.solids.charts import Bounds
+from flowpinn.geometry.solids.compound import Product
+from flowpinn.geometry.solids.simple import Block
+from flowpinn.geometry.solids.solid import Solid
 
-_FACE_TOLERANCE = 1e-5  # in half widths: wide enough for an end typed in float32
 
-
-class Box(Domain):
+class Box(Shape):
     """A box of any dimension, such as `Box(t=(0, 1), x=(0, 2))`. The axis `t` is time.
 
-    Its faces are "x_min", "x_max" and so on; "boundary" is every face but those of time.
+    Its faces are "x_min", "x_max" and so on; "boundary" is every face but those of time. With
+    `name="inlet"`, they are also "inlet.x_min" and so on, and "inlet" together.
     """
 
-    def __init__(self, **bounds: tuple[float, float]) -> None:
+    def __init__(self, **bounds: tuple[float, float] | str | None) -> None:
+        # Not a parameter of its own, since an axis may be called "name" too.
+        named = isinstance(bounds.get("name"), str | None)
+        name = checked_name(bounds.pop("name", None)) if named else None
         if not bounds:
             raise ProblemError("A Box needs at least one axis, as in Box(x=(0, 1)).")
-        self._bounds = {axis: _interval(axis, ends) for axis, ends in bounds.items()}
+        names = {axis: name for axis in bounds if axis != TIME}
+        self._assemble({axis: interval(axis, ends) for axis, ends in bounds.items()}, names)
+
+    def _assemble(self, bounds: Bounds, names: Mapping[str, str | None]) -> "Box":
+        """`names` has each axis in space, with the name of the box that it came from."""
+        self._bounds, self._names = dict(bounds), dict(names)
         self._faces = {
-            f"{axis}_{end}": (index, side)
+            face: (index, side)
             for index, axis in enumerate(bounds)
-            for side, end in enumerate(("min", "max"))
+            for side, face in enumerate(face_names(axis))
+            if axis in names or axis == TIME
         }
+        blocks: Sequence[Solid] = [
+            Block({axis: bounds[axis] for axis in names if names[axis] == name}, name)
+            for name in dict.fromkeys(names.values())
+        ]
+        spans = {axis: ends for axis, ends in bounds.items() if axis not in names}
+        super().__init__(tuple(bounds), reduce(Product, blocks) if blocks else None, spans)
+        return self
+
+    def __mul__(self, other: Shape) -> Shape:
+        product = super().__mul__(other)
+        if not isinstance(other, Box):
+            return product
+        return Box.__new__(Box)._assemble(self._bounds | other._bounds, self._names | other._names)
 
     @property
-    def bounds(self) -> Mapping[str, tuple[float, float]]:
+    def bounds(self) -> Bounds:
         return MappingProxyType(self._bounds)
 
     @property
     def boundaries(self) -> Mapping[str, Region]:
-        names: dict[str, Region] = {face: (face,) for face in self._faces}
-        walls = tuple(face for face, (axis, _) in self._faces.items() if self.axes[axis] != TIME)
-        return names | {BOUNDARY: walls} if walls else names
+        regions: dict[str, Region] = {face: (face,) for face in self._faces}
+        for axis, name in self._names.items():
+            for group in filter(None, (BOUNDARY, name)):
+                regions[group] = regions.get(group, ()) + face_names(axis)
+            regions |= {f"{name}.{face}": (face,) for face in face_names(axis) if name}
+        return regions
+
+    def _absence(self, name: str) -> None:
+        """Nothing is ever cut from a box."""
 
     def sample(self, region: Region, count: int, sampler: Sampler) -> Sample:
         if not region:
@@ -51,17 +94,18 @@ class Box(Domain):
 
     def sample_pairs(self, axis: str, count: int, sampler: Sampler) -> Sample:
         unit = sampler(count, len(self.axes) - 1)
-        return Sample.join([self._on_face(f"{axis}_{end}", unit) for end in ("min", "max")])
+        return Sample.join([self._on_face(face, unit) for face in self.region(face_names(axis))])
 
     def normals(self, points: Tensor) -> Tensor:
         """Where faces meet, the normal is that of the first axis."""
         scaled = (points - self.centre.to(points)) / self.half_widths.to(points)
-        in_space = torch.tensor([axis != TIME for axis in self.axes], device=points.device)
-        on_face = (scaled.abs() > 1 - _FACE_TOLERANCE) & in_space
+        in_space = torch.tensor([axis in self._names for axis in self.axes], device=points.device)
+        on_face = (scaled.abs() > 1 - FACE_TOLERANCE) & in_space
         return scaled.sign() * (on_face & (on_face.cumsum(dim=1) == 1))
 
     def during(self, start: float, end: float) -> "Box":
-        return Box(**self._bounds | {TIME: (start, end)})
+        bounds = self._bounds | {TIME: interval(TIME, (start, end))}
+        return Box.__new__(Box)._assemble(bounds, self._names)
 
     def _on_face(self, face: str, unit: Tensor) -> Sample:
         axis, side = self._faces[face]
@@ -76,16 +120,26 @@ class Box(Domain):
         return torch.lerp(low, high, unit)  # exact at both ends, unlike low + unit·(high - low)
 
     def __repr__(self) -> str:
-        return f"Box({', '.join(f'{axis}={ends}' for axis, ends in self._bounds.items())})"
+        def origin(axis: str) -> tuple[bool, str | None]:
+            return axis in self.parameter_axes, self._names.get(axis)
+
+        factors = []
+        for (are_parameters, name), axes in groupby(self.axes, origin):
+            text = repr(Block({axis: self._bounds[axis] for axis in axes}, name))
+            factors.append(text.replace("Box", "Parameters", 1) if are_parameters else text)
+        return " * ".join(factors)
 
 
-def _interval(axis: str, ends: tuple[float, float]) -> tuple[float, float]:
-    try:
-        low, high = map(float, ends)
-    except (TypeError, ValueError):
-        raise ProblemError(
-            f"Axis {axis!r} needs two numbers, as in {axis}=(0, 1), but got {ends!r}."
-        ) from None
-    if not -math.inf < low < high < math.inf:
-        raise ProblemError(f"Axis {axis!r} needs finite ends, the lower first, but got {ends!r}.")
-    return low, high
+class Parameters(Box):
+    """Ranges of coefficients to solve for at once: `shape * Parameters(k=(1, 2))`.
+
+    Each is an input of the model, but has no faces and takes no part in the Laplacian.
+    """
+
+    def __init__(self, **bounds: tuple[float, float]) -> None:
+        if not bounds or TIME in bounds:
+            raise ProblemError(
+                "Parameters needs one or more ranges, as in Parameters(k=(1, 2)). "
+                f"The axis {TIME!r} is time, and belongs in a Box."
+            )
+        self._assemble({axis: interval(axis, ends) for axis, ends in bounds.items()}, {})

@@ -1,9 +1,10 @@
 """What the rest of the library may assume of a domain, whatever its shape."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -15,9 +16,26 @@ from flowpinn.geometry.sampling import Sampler, Stream, random_stream
 TIME = "t"
 START, END = "t_min", "t_max"
 BOUNDARY = "boundary"
+FACE_TOLERANCE = 1e-5  # in half widths: wide enough for an end typed in float32
 
 Region: TypeAlias = tuple[str, ...]
 """The names of boundary pieces; the empty tuple is the interior."""
+
+
+def face_names(axis: str) -> tuple[str, str]:
+    return f"{axis}_min", f"{axis}_max"
+
+
+def interval(axis: str, ends: Any) -> tuple[float, float]:
+    try:
+        low, high = map(float, ends)
+    except (TypeError, ValueError):
+        raise ProblemError(
+            f"Axis {axis!r} needs two numbers, as in {axis}=(0, 1), but got {ends!r}."
+        ) from None
+    if not -math.inf < low < high < math.inf:
+        raise ProblemError(f"Axis {axis!r} needs finite ends, the lower first, but got {ends!r}.")
+    return low, high
 
 
 @dataclass(frozen=True)
@@ -67,6 +85,13 @@ class Domain(ABC):
         """Draw points where `axis` starts, followed by their images one period later."""
 
     @abstractmethod
+    def contains(self, points: Tensor, tolerance: float = 0.0) -> Tensor:
+        """Whether each of `(N, axes)` points is in the closed set, as `(N,)` booleans.
+
+        A point may be off by `tolerance` half widths along each axis.
+        """
+
+    @abstractmethod
     def normals(self, points: Tensor) -> Tensor:
         """Outward normals `(N, axes)` at points of the spatial boundary, and zero elsewhere."""
 
@@ -77,6 +102,15 @@ class Domain(ABC):
     @property
     def axes(self) -> tuple[str, ...]:
         return tuple(self.bounds)
+
+    @property
+    def parameter_axes(self) -> tuple[str, ...]:
+        """The inputs that are neither time nor space."""
+        return ()
+
+    @property
+    def space_axes(self) -> tuple[str, ...]:
+        return tuple(axis for axis in self.axes if axis not in (TIME, *self.parameter_axes))
 
     @property
     def centre(self) -> Tensor:
@@ -108,12 +142,20 @@ class Domain(ABC):
         pieces: list[str] = []
         for name in names:
             if not isinstance(name, str) or name not in self.boundaries:
+                if reason := self._absence(str(name)):
+                    raise ProblemError(
+                        f"the boundary {name!r} has no points: {reason}. The domain has {valid}."
+                    )
                 raise ProblemError(
                     f"the domain has no boundary {name!r}; it has {valid}."
                     + suggestion(name, self.boundaries)
                 )
             pieces += self.boundaries[name]
         return tuple(dict.fromkeys(pieces))
+
+    def _absence(self, name: str) -> str | None:
+        """Why a name that a user could expect is not among the boundaries."""
+        return None
 
     def describe(self, point: Tensor) -> str:
         """Write one point as "t=0.5, x=1"."""

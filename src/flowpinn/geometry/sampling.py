@@ -1,6 +1,7 @@
 """Point sets in the unit cube, and the independent random streams that they are drawn from."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -60,6 +61,17 @@ class Sampler:
                 points = self._grid(count, dimension)
         return torch.from_numpy(points)
 
+    def batches(self, requests: Sequence[tuple[int, int]]) -> list[np.ndarray]:
+        """Points for each `(count, dimension)`.
+
+        Sobol points are cut from one sequence: any run of it is even, and starting one is slow.
+        """
+        counts, dimensions = zip(*requests, strict=True)
+        if self.kind != "sobol" or not all(dimensions):
+            return [self(*request).numpy() for request in requests]
+        runs = np.split(self(sum(counts), max(dimensions)).numpy(), np.cumsum(counts)[:-1])
+        return [run[:, :dimension] for run, dimension in zip(runs, dimensions, strict=True)]
+
     def _grid(self, count: int, dimension: int) -> np.ndarray:
         side = round(count ** (1 / dimension))
         if side < 2:
@@ -69,3 +81,8 @@ class Sampler:
             )
         nodes = np.indices((side,) * dimension).reshape(dimension, -1).T
         return (nodes + self.rng.random(dimension)) / side if self.shifted else nodes / (side - 1)
+
+
+def probe_points(count: int, dimension: int) -> np.ndarray:
+    """Sobol points `(count, dimension)` that are the same at every call."""
+    return Sampler(random_stream(Stream.PROBE))(count, dimension).numpy()

@@ -1,7 +1,7 @@
 """The data on a box's faces that a model can be made to match, and whether they agree."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, count, product
 from typing import TypeAlias
@@ -12,7 +12,7 @@ from torch import Tensor, func
 from flowpinn.derivatives import unit_index
 from flowpinn.derivatives.breaks import find_break
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import END, START, TIME
+from flowpinn.geometry import END, START, TIME, Domain, Region, Stream, face_names
 from flowpinn.problem import Expression, Problem
 from flowpinn.problem.constraints import equation_order
 from flowpinn.problem.given import given_values
@@ -21,6 +21,8 @@ Function: TypeAlias = Callable[[Tensor], Tensor]
 """From points `(N, axes)` to values `(N,)`."""
 
 _LINES = 4
+_LINE_NODES = 1024
+_SHADOW_POINTS = 4096
 
 MISMATCH = 1e-5
 """Data that differ by more than this, relative to the field's size, are in conflict."""
@@ -76,12 +78,40 @@ def roughness(
         orders = range(1, equation_order(problem.constraints, field, axis) + 1)
         for order, through in product(orders, probe[:_LINES]):
             index = unit_index(len(problem.axes), axis, order)
-            if found := find_break(lambda x: function(x)[:, None], index, through, ends):
-                return (
-                    f"near {problem.domain.describe(found[1])} it has a jump, a corner, or a part "
-                    f"that autograd cannot differentiate by {name}"
-                )
+            for stretch in _stretches(problem.domain, through, axis, ends):
+                if found := find_break(lambda x: function(x)[:, None], index, through, stretch):
+                    return (
+                        f"near {problem.domain.describe(found[1])} it has a jump, a corner, or a "
+                        f"part that autograd cannot differentiate by {name}"
+                    )
     return None
+
+
+def _stretches(
+    domain: Domain, through: Tensor, axis: int, ends: tuple[float, float]
+) -> Iterator[tuple[float, float]]:
+    """The parts of a line that are in the domain. In a hole, data may be singular."""
+    line = through.repeat(_LINE_NODES, 1)
+    line[:, axis] = torch.linspace(*ends, _LINE_NODES, dtype=torch.float64)
+    inside = torch.nn.functional.pad(domain.contains(line), (1, 1))
+    for first, after in inside.diff().nonzero().reshape(-1, 2):
+        if after - first > 1:
+            yield line[first, axis].item(), line[after - 1, axis].item()
+
+
+def _flat_faces(domain: Domain, region: Region) -> Iterator[tuple[str, int, float]]:
+    """The name, axis and position of each face of the bounding box that can be built in.
+
+    The region must hold all of it. And ψ reads the data where a point projects onto the face, so
+    that must be in the domain for every point.
+    """
+    points = domain.fixed_points(_SHADOW_POINTS, Stream.PROBE)
+    for axis, (name, ends) in enumerate(domain.bounds.items()):
+        for face, position in zip(face_names(name), ends, strict=True):
+            pieces = set(domain.boundaries.get(face, ()))
+            held = pieces and pieces <= set(region)
+            if held and domain.contains(pin(points, axis, position)).all():
+                yield face, axis, position
 
 
 def field_faces(
@@ -92,13 +122,11 @@ def field_faces(
     for given in given_values(problem.constraints):
         if given.field != field or not given.constraint.exact:
             continue
-        for piece in given.constraint.region:
-            name, end = piece.rsplit("_", 1)
-            axis, order = problem.axes.index(name), sum(given.index)
+        for piece, axis, position in _flat_faces(problem.domain, given.constraint.region):
+            order = sum(given.index)
             at_start = initial and piece == START and order == given.index[axis]
             on_wall = dirichlet and piece not in (START, END) and not order
             if at_start or on_wall:
-                position = problem.domain.bounds[name][end == "max"]
                 face = FaceValue(given.constraint.name, axis, position, order, given.value)
                 if where := roughness(
                     problem, field, face, pin(probe, axis, position), closed=True

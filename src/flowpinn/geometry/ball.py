@@ -1,0 +1,44 @@
+"""The points within a distance of a centre."""
+
+import math
+from typing import Any
+
+from flowpinn.errors import ProblemError
+from flowpinn.geometry.domain import TIME
+from flowpinn.geometry.naming import checked_name
+from flowpinn.geometry.shape import Shape
+from flowpinn.geometry.solids.simple import Round
+
+
+class Ball(Shape):
+    """A ball of any dimension, given by its centre: `Ball(x=0, y=0, radius=1, name="rim")`.
+
+    `name` selects its surface in a condition.
+    """
+
+    def __init__(self, *, radius: float = 1.0, name: str | None = None, **centre: float) -> None:
+        if not centre:
+            raise ProblemError("A Ball needs its centre by axis, as in Ball(x=0, y=0, radius=1).")
+        if TIME in centre:
+            raise ProblemError(
+                "A Ball lies in space. To add time, write Ball(…) * fp.Box(t=(0, 1))."
+            )
+        centre = {axis: _number(f"centre along {axis}", at) for axis, at in centre.items()}
+        radius = _number("radius", radius)
+        if not all(at - radius < at < at + radius for at in centre.values()):
+            raise ProblemError(
+                f"A Ball's radius must be positive, and above the rounding of its centre, "
+                f"not {radius!r}."
+            )
+        super().__init__(tuple(centre), Round(centre, radius, checked_name(name)), {})
+
+
+def _number(what: str, value: Any) -> float:
+    try:
+        if math.isfinite(value):
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise ProblemError(
+        f"A Ball's {what} must be one finite number, as in Ball(x=0, y=0, radius=1), not {value!r}."
+    )

@@ -1,0 +1,151 @@
+"""Solids made of two others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from flowpinn.geometry.solids.charts import Columns
+from flowpinn.geometry.solids.simple import filling
+from flowpinn.geometry.solids.solid import Cut, Overlap, Patch, Primitive, Reach, Solid, resolution
+
+_IN, _OUT = 1, -1
+_BEHIND, _AHEAD, _BOTH = (-1,), (1,), (-1, 1)
+
+
+class Compound(Solid):
+    """Where the walls of the two solids coincide, the one on the left keeps them."""
+
+    symbol: str
+
+    def __init__(self, left: Solid, right: Solid) -> None:
+        self.left, self.right = left, right
+        self.hull = {**right.hull, **left.hull} | {
+            axis: self._ends(ends, right.hull[axis])
+            for axis, ends in left.hull.items()
+            if axis in right.hull
+        }
+
+    def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
+        return max(left[0], right[0]), min(left[1], right[1])
+
+    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+        return np.minimum(self.left.overlap(points, reach), self.right.overlap(points, reach))
+
+    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+        return self.left.normals(points, reach) + self.right.normals(points, reach)
+
+    @property
+    def primitives(self) -> Sequence[Primitive]:
+        return (*self.left.primitives, *self.right.primitives)
+
+    def _extended(self, patches: Sequence[Patch]) -> list[Patch]:
+        """The patches, drawn out along any axes that they lack."""
+        if any(low >= high for low, high in self.hull.values()):
+            return []
+        return [
+            patch * filling({a: ends for a, ends in self.hull.items() if a not in patch.extent})
+            for patch in patches
+        ]
+
+    def _cut(
+        self, patches: Sequence[Patch], other: Solid, wanted: int, sides: Sequence[int] = _BEHIND
+    ) -> list[Patch]:
+        """What is left of the patches where these sides of them are in, or out of, `other`."""
+        step, left = resolution(self.hull), []
+        for patch in self._extended(patches):
+            # Most holes are clear of most walls, and then a draw has nothing to test.
+            centre = {a: np.array([(low + high) / 2]) for a, (low, high) in patch.extent.items()}
+            reach = {a: (high - low) / 2 + 2 * step[a] for a, (low, high) in patch.extent.items()}
+            overlap = other.overlap(centre, reach).item()
+            if overlap == wanted:
+                left.append(patch)
+            elif overlap == 0:
+                cuts = tuple(Cut(other, wanted, side * patch.outward, step) for side in sides)
+                left.append(replace(patch, cuts=patch.cuts + cuts))
+        return left
+
+    def __repr__(self) -> str:
+        left = self.left if type(self.left) is type(self) else bracketed(self.left)
+        return f"{left} {self.symbol} {bracketed(self.right)}"
+
+
+def bracketed(solid: Solid) -> str:
+    return f"({solid})" if isinstance(solid, Compound) else repr(solid)
+
+
+class Product(Compound):
+    """Of solids on different axes."""
+
+    symbol = "*"
+
+    @cached_property
+    def interior(self) -> Sequence[Patch]:
+        return [first * second for first in self.left.interior for second in self.right.interior]
+
+    @cached_property
+    def walls(self) -> Sequence[Patch]:
+        pairs = (self.left, self.right), (self.right, self.left)
+        return [wall * inside for a, b in pairs for wall in a.walls for inside in b.interior]
+
+
+class Intersection(Compound):
+    symbol = "&"
+
+    @cached_property
+    def interior(self) -> Sequence[Patch]:
+        """Cut from the smaller of the two, which wastes fewer points."""
+        return min(
+            self._cut(self.left.interior, self.right, _IN),
+            self._cut(self.right.interior, self.left, _IN),
+            key=lambda patches: np.logaddexp.reduce([patch.log_measure for patch in patches]),
+        )
+
+    @cached_property
+    def walls(self) -> Sequence[Patch]:
+        ours = self._cut(self.left.walls, self.right, _IN, _BEHIND)
+        return ours + self._cut(self.right.walls, self.left, _IN, _BOTH)
+
+
+class Union(Compound):
+    symbol = "|"
+
+    def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
+        return min(left[0], right[0]), max(left[1], right[1])
+
+    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+        return np.maximum(self.left.overlap(points, reach), self.right.overlap(points, reach))
+
+    @cached_property
+    def interior(self) -> Sequence[Patch]:
+        return [*self.left.interior, *self._cut(self.right.interior, self.left, _OUT)]
+
+    @cached_property
+    def walls(self) -> Sequence[Patch]:
+        ours = self._cut(self.left.walls, self.right, _OUT, _AHEAD)
+        return ours + self._cut(self.right.walls, self.left, _OUT, _BOTH)
+
+
+class Difference(Compound):
+    symbol = "-"
+
+    def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
+        return left
+
+    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+        return np.minimum(self.left.overlap(points, reach), -self.right.overlap(points, reach))
+
+    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+        turned = [{a: -n for a, n in each.items()} for each in self.right.normals(points, reach)]
+        return self.left.normals(points, reach) + turned
+
+    @cached_property
+    def interior(self) -> Sequence[Patch]:
+        return self._cut(self.left.interior, self.right, _OUT)
+
+    @cached_property
+    def walls(self) -> Sequence[Patch]:
+        ours = self._cut(self.left.walls, self.right, _OUT, _BEHIND)
+        theirs = self._cut(self.right.walls, self.left, _IN, _BOTH)
+        return ours + [replace(wall, turned=not wall.turned) for wall in theirs]

@@ -1,0 +1,101 @@
+"""The solids of a box and of a ball."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+
+import numpy as np
+
+from flowpinn.geometry.solids.charts import (
+    Bounds,
+    Columns,
+    FilledSphere,
+    Interval,
+    Level,
+    Sphere,
+)
+from flowpinn.geometry.solids.solid import Overlap, Patch, Primitive, Reach, overlap_of
+
+
+def filling(bounds: Bounds) -> Patch:
+    """The inside of a box."""
+    return Patch(tuple(Interval(axis, *ends) for axis, ends in bounds.items()))
+
+
+class Block(Primitive):
+    kind = "box"
+
+    def __init__(self, bounds: Bounds, name: str | None = None) -> None:
+        self.hull, self.name = bounds, name
+
+    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+        overlaps = []
+        for axis, (low, high) in self.hull.items():
+            depth = np.minimum(points[axis] - low, high - points[axis])
+            margin = reach[axis] if reach else 0.0
+            overlaps.append(overlap_of(depth >= -margin, depth > margin))
+        return reduce(np.minimum, overlaps)
+
+    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+        near = self.overlap(points, reach) == 0
+        return [
+            {axis: direction * (near & (abs(points[axis] - position) <= reach[axis]))}
+            for axis, ends in self.hull.items()
+            for position, direction in zip(ends, (-1.0, 1.0), strict=True)
+        ]
+
+    @cached_property
+    def interior(self) -> Sequence[Patch]:
+        return [filling(self.hull)]
+
+    @cached_property
+    def walls(self) -> Sequence[Patch]:
+        return [
+            Patch((Level(axis, position, direction),), self, f"{axis}_{end}")
+            * filling({other: ends for other, ends in self.hull.items() if other != axis})
+            for axis, (low, high) in self.hull.items()
+            for end, position, direction in (("min", low, -1), ("max", high, 1))
+        ]
+
+    def __repr__(self) -> str:
+        return self._call(*(f"{axis}={ends}" for axis, ends in self.hull.items()))
+
+
+class Round(Primitive):
+    kind = "ball"
+
+    def __init__(self, centre: Mapping[str, float], radius: float, name: str | None) -> None:
+        self._centre, self._radius, self.name = centre, radius, name
+        self.hull = {axis: (at - radius, at + radius) for axis, at in centre.items()}
+
+    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+        gaps = {axis: abs(points[axis] - at) for axis, at in self._centre.items()}
+        if reach is None:
+            nearest = farthest = reduce(np.add, map(np.square, gaps.values()))
+        else:
+            nearest = reduce(np.add, ((g - reach[a]).clip(min=0) ** 2 for a, g in gaps.items()))
+            farthest = reduce(np.add, ((g + reach[a]) ** 2 for a, g in gaps.items()))
+        return overlap_of(nearest <= self._radius**2, farthest < self._radius**2)
+
+    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+        offsets = np.stack([points[axis] - at for axis, at in self._centre.items()])
+        lengths = np.linalg.norm(offsets, axis=0)
+        near = (self.overlap(points, reach) == 0) & (lengths > 0)
+        normals = np.divide(offsets, lengths, out=np.zeros_like(offsets), where=near)
+        return [dict(zip(self._centre, normals, strict=True))]
+
+    @cached_property
+    def interior(self) -> Sequence[Patch]:
+        if len(self.hull) == 1:
+            return [filling(self.hull)]
+        return [Patch((FilledSphere(Sphere(self._centre, self._radius)),))]
+
+    @cached_property
+    def walls(self) -> Sequence[Patch]:
+        if len(self.hull) == 1:
+            return [Patch(end.charts, self, end.part) for end in Block(self.hull).walls]
+        return [Patch((Sphere(self._centre, self._radius),), self)]
+
+    def __repr__(self) -> str:
+        return self._call(
+            *(f"{a}={at}" for a, at in self._centre.items()), f"radius={self._radius}"
+        )
