@@ -225,6 +225,7 @@ def test_an_exact_solution_stays_exact_after_a_resampling(shape):
         (DISC & Ball(x=1, y=0), [(0, 1), (-(0.75**0.5), 0.75**0.5)]),
         (DISC - Box(x=(-2, 0.8), y=(-2, 2)), [(0.8, 1), (-0.6, 0.6)]),
         (Ball(x=0, y=0, z=0) & Box(x=(0.8, 9)), [(0.8, 1), (-0.6, 0.6), (-0.6, 0.6)]),
+        (Polygon([(1, 4), (3, 0), (4, 0)]) - Box(x=(0, 3), y=(3, 4)), [(1.5, 4), (0, 3)]),
         (DISC & Box(x=(-1e6, 1e6), y=(0, 1e-6)), [(-1, 1), (0, 1e-6)]),
     ],
 )
@@ -376,6 +377,7 @@ def test_a_shape_survives_its_repr_a_pickle_and_a_copy(shape):
         (lambda: Ball(x=0, name="box.x_min"), "without a dot"),
         (lambda: Polygon([(0, 0), (1, 1), (1, 0), (0, 1)]), "crosses"),
         (lambda: Polygon([(0, 0), (2, 0), (1, 0), (1, 1)]), "touches"),
+        (lambda: Polygon(x=[0.2, 0.4, 0.1, 0.3], y=[0.1, 0, 0, 0.2]), "touches"),
         (lambda: Polygon([(0, 0), (0.1, 0.3), (0.3, 0.9)]), "one line"),
         (lambda: Polygon([(0, 0), (1, 0), (1, 0), (0, 1)]), "repeats"),
         (lambda: Polygon(r=[0, 1, 0], z=[0, 1]), "pairs of finite numbers"),

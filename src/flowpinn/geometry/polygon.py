@@ -79,7 +79,7 @@ def _require_simple(corners: Array) -> None:
         raise ProblemError(
             f"The Polygon repeats the vertex {tuple(corners[repeated[0]].tolist())}. Give it once."
         )
-    low, high = np.minimum(starts, ends), np.maximum(starts, ends)
+    low, high = np.minimum(starts, ends), np.maximum(starts, ends) + _ROUNDING
     # An edge that folds back on its neighbour also touches the next one, so neighbours are skipped.
     for edge in range(len(corners) - 2):
         later = slice(edge + 2, len(corners) - (edge == 0))
@@ -100,4 +100,5 @@ def _require_simple(corners: Array) -> None:
 def _turn(a: Array, b: Array, c: Array) -> Array:
     """1 if c is to the left of the line from a to b, -1 if to the right, and 0 if on it."""
     along, to = b - a, c - a
-    return np.sign(along[..., 0] * to[..., 1] - along[..., 1] * to[..., 0])
+    cross = along[..., 0] * to[..., 1] - along[..., 1] * to[..., 0]
+    return np.sign(cross) * (abs(cross) > _ROUNDING * np.linalg.norm(along, axis=-1))

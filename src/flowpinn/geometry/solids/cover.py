@@ -25,8 +25,8 @@ class Cover:
     empty ones dropped, until few points are wasted: so a short arc of a large circle is found, and
     a thin wall is drawn about as fast as a thick one.
 
-    `hits` are some parameters `(n, dimension)` that pass the cuts, and `rate` is the share of
-    draws that do. It is 0 if nothing is left.
+    `rate` is the share of draws that pass the cuts, or 0 if nothing is left. If there are cuts,
+    `hits` are some parameters `(n, dimension)` that pass.
     """
 
     def __init__(self, patch: Patch) -> None:

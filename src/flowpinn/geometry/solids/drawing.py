@@ -15,7 +15,8 @@ from flowpinn.geometry.solids.solid import Patch
 FEWEST = 4
 """Every patch gets this many points, however small it is."""
 
-_MOST_AT_ONCE = 2**18
+_MOST_WASTED = 2**18
+_MOST_RAISED = 2**8
 
 
 def draw(
@@ -39,12 +40,11 @@ class _Source:
 
     def request(self, count: int, sampler: Sampler) -> tuple[int, int]:
         """How many candidates should give `count` points, and their dimension."""
-        dimension = self._patch.dimension
-        if sampler.kind == "grid":
-            return max(math.ceil(count / self._cover.rate), 2 ** min(dimension, 8)), dimension
-        if self._patch.cuts:
-            count = min(math.ceil((count + 3 * count**0.5) / self._cover.rate), _MOST_AT_ONCE)
-        return count, dimension
+        dimension, on_grid = self._patch.dimension, sampler.kind == "grid"
+        spare = 3 * math.sqrt(count) if self._patch.cuts and not on_grid else 0
+        candidates = min(math.ceil((count + spare) / self._cover.rate), count + _MOST_WASTED)
+        # However small its share, a grid needs two nodes a side.
+        return max(candidates, min(2**dimension, _MOST_RAISED) if on_grid else 1), dimension
 
     def collect(self, count: int, unit: Array, sampler: Sampler) -> Array:
         """Points and normals `(2, count, axes)` from these candidates, and more if need be."""

@@ -57,5 +57,7 @@ def _search(wall: Cover, axis: str, sign: int) -> float:
         points, normals = patch.place(unit)
         kept = patch.keeps(points, normals)
         heights = sign * points[axis][kept]
-        unit = (unit[kept][heights.argmax()] + offsets / 2 ** (zoom + 2)).clip(0, 1)
+        unit = unit[kept][heights.argmax()] + offsets / 2 ** (zoom + 2)
+        # Not clipped: on the very rim of a patch, a cut could go either way.
+        unit = unit[((unit > 0) & (unit < 1)).all(axis=1)]
     return heights.max().item()

@@ -161,7 +161,7 @@ class _Trapezoids(Chart):
         part, share = locate(self._shares, unit[:, 0])
         left, right, left_floor, right_floor, a, b = self._table[part].T
         height = np.sqrt((1 - share) * a**2 + share * b**2)
-        along = np.divide(share * (a + b), a + height, out=np.zeros_like(a), where=share > 0)
+        along = np.divide(share * (a + b), a + height, out=np.zeros_like(a), where=a + height > 0)
         x = left + along * (right - left)
         y = left_floor + along * (right_floor - left_floor) + unit[:, 1] * height
         return dict(zip(self.extent, (x, y), strict=True)), {}
