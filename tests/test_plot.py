@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+import torch
 from matplotlib import pyplot
 from support import PI, Formula, mixed_system
 
@@ -61,3 +62,59 @@ def test_the_history_shows_each_term_under_its_name_as_plain_text(heat):
     ax.figure.canvas.draw()
     assert [text.get_text() for text in ax.get_legend().texts] == names
     np.testing.assert_array_equal(ax.lines[2].get_ydata(), solution.history.losses["ends"])
+
+
+RING = fp.Ball(x=0, y=0, radius=2) - fp.Ball(x=0, y=0, radius=1)
+
+
+def solved(domain, formula, reference=None):
+    conditions = {"flat": fp.Equation(lambda u_x: u_x)}
+    return fp.solve(fp.Problem(domain, "u", conditions, reference=reference), Formula(formula))
+
+
+def test_a_shape_is_drawn_to_scale_and_blank_outside_where_the_reference_is_never_asked():
+    def reference(x, y):
+        assert ((torch.hypot(x, y) - 1.5).abs() <= 0.5 + 1e-9).all()
+        return x
+
+    axes = fp.plot.field(solved(RING, lambda x, y: x + y, reference))
+    x, y = np.meshgrid(*[np.linspace(-2, 2, 256)] * 2)
+    blank = np.where(abs(np.hypot(x, y) - 1.5) <= 0.5, 0, np.nan)
+    for ax, expected in zip(axes, [x + y, x, abs(y)], strict=True):
+        np.testing.assert_allclose(shown(ax), expected + blank, atol=1e-14)
+        assert ax.get_aspect() == 1
+
+
+@pytest.mark.parametrize("domain", [fp.Box(t=(0, 1), x=(0, 1)), fp.Box(x=(0, 100), y=(0, 1))])
+def test_time_or_a_very_long_domain_is_not_drawn_to_scale(domain):
+    assert fp.plot.field(solved(domain, lambda a, b: a + b)).get_aspect() == "auto"
+
+
+def test_parameters_are_held_at_their_middle_before_time_or_space():
+    domain = fp.Parameters(k=(1, 2)) * fp.Box(t=(0, 1), x=(0, 1))
+    solution = solved(domain, lambda k, t, x: k + 0 * x)
+    ax = fp.plot.field(solution)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("t", "x")
+    assert (shown(ax) == 1.5).all()
+    ax = fp.plot.slices(solution, [1])
+    assert (ax.get_xlabel(), ax.get_legend().texts[0].get_text()) == ("x", "t = 1, k = 1.5")
+
+
+def test_a_slice_has_a_gap_at_a_hole_and_must_meet_the_shape():
+    solution = solved(RING * fp.Box(t=(0, 1)), lambda x, y, t: x + t)
+    x, u = fp.plot.slices(solution, [2]).lines[0].get_data()
+    np.testing.assert_allclose(u, np.where(abs(x) >= 1, x + 2, np.nan))
+    with pytest.raises(ValueError, match="shows at y = 3"):
+        fp.plot.slices(solution, at={"y": 3})
+
+
+def test_snapshots_share_one_colour_scale():
+    axes = fp.plot.snapshots(solved(fp.Box(t=(0, 3)) * RING, lambda t, x, y: t + 0 * x))
+    assert [ax.get_title() for ax in axes] == [f"u at t = {t}" for t in range(4)]
+    assert [np.nanmean(shown(ax)) for ax in axes] == [0, 1, 2, 3]
+    assert {ax.collections[0].get_clim() for ax in axes} == {(0, 3)}
+
+
+def test_snapshots_need_a_plane_in_space(solved_heat):
+    with pytest.raises(ValueError, match="two free axes in space"):
+        fp.plot.snapshots(solved_heat)

@@ -1,6 +1,6 @@
 """Figures of a solution. Each function draws on the Axes it is given, or on new ones."""
 
-from flowpinn.plot.fields import field, slices
+from flowpinn.plot.fields import field, slices, snapshots
 from flowpinn.plot.training import history
 
-__all__ = ["field", "history", "slices"]
+__all__ = ["field", "history", "slices", "snapshots"]
