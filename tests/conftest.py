@@ -1,10 +1,16 @@
+import os
+
 import matplotlib
 import pytest
+import torch
 from hypothesis import settings
 
 import flowpinn as fp
 
 matplotlib.use("Agg")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already use the cores
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

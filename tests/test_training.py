@@ -1,10 +1,12 @@
 import copy
 import dataclasses
+import importlib
 import io
 import math
 import random
 import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -165,6 +167,19 @@ def test_training_on_a_gpu(heat, preset, tmp_path):
     assert error(fp.load(tmp_path / "heat", heat)) < 1e-4
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("name", ["population", "layered_wall", "boundary_layer", "spring"])
+def test_the_untuned_solve_and_its_checkpoint_on_a_gpu(name, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    made = importlib.import_module("own").DEVELOPMENT[name]()
+    problem = made[0] if isinstance(made, tuple) else made
+    fp.solve(problem, device="cuda", checkpoint=tmp_path, seconds=1)
+    solution = fp.solve(problem, device="cuda", checkpoint=tmp_path)
+    solution.save(tmp_path / "solution")
+    assert solution.converged
+    assert max(e.l2 for e in fp.load(tmp_path / "solution", problem).errors().values()) < 1e-5
+
+
 def test_training_never_reads_the_reference(heat):
     def forbidden(t, x):
         raise AssertionError("the reference was read")
@@ -267,7 +282,7 @@ def test_ctrl_c_keeps_the_best_weights_and_skips_later_stages(heat, stage):
 
     conditions = {**heat.conditions, "diffusion": fp.Equation(equation)}
     problem = dataclasses.replace(heat, conditions=conditions)
-    model, fuse[0] = small(problem), 80
+    model, fuse[0] = small(problem), 120
     solution = fp.solve(problem, model, [stage(1000, points=128), fp.Adam(5)])
     assert [s.reason for s in solution.history.stages] == [StopReason.INTERRUPTED]
     assert held_out_loss(solution) == pytest.approx(solution.history.loss.min(), rel=1e-9)

@@ -19,7 +19,18 @@ from flowpinn.models import (
     RawEmbedding,
     ResPINN,
 )
-from flowpinn.problem import Dirichlet, Equation, Initial, Neumann, Periodic, Problem, Robin
+from flowpinn.problem import (
+    Data,
+    Dirichlet,
+    Equation,
+    Initial,
+    Interface,
+    Neumann,
+    Periodic,
+    Problem,
+    Robin,
+    Unknown,
+)
 from flowpinn.solution import Solution, StopReason, load
 from flowpinn.training import (
     LBFGS,
@@ -29,6 +40,8 @@ from flowpinn.training import (
     Causal,
     GaussNewton,
     GradientNormBalance,
+    Huber,
+    Loss,
     NTKBalance,
     ResidualAttention,
     SelfAdaptive,
@@ -51,6 +64,7 @@ __all__ = [
     "Box",
     "Causal",
     "ConvergenceWarning",
+    "Data",
     "Dirichlet",
     "Equation",
     "EulerFlow",
@@ -58,8 +72,11 @@ __all__ = [
     "GaussNewton",
     "GradientNormBalance",
     "HardConstraints",
+    "Huber",
     "Initial",
     "IntegrationError",
+    "Interface",
+    "Loss",
     "Model",
     "NTKBalance",
     "Neumann",
@@ -80,6 +97,7 @@ __all__ = [
     "SolutionFileError",
     "StopReason",
     "TorchOptimizer",
+    "Unknown",
     "catalog",
     "diagnostics",
     "load",

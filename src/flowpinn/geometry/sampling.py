@@ -1,9 +1,10 @@
 """Point sets in the unit cube, and the independent random streams that they are drawn from."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,10 +28,24 @@ class Stream(IntEnum):
     HELD_OUT = 6
     VERDICT = 7
     SCORING = 8
+    LEEWAY = 9
 
 
 def random_stream(purpose: Stream, seed: int = 0) -> np.random.Generator:
     return np.random.default_rng([whole_number("seed", seed, least=0), purpose])
+
+
+def stream_state(rng: np.random.Generator) -> dict[str, Any]:
+    """As plain data. SciPy's samplers use a spawned child, so the count of those is part of it."""
+    seeds = rng.bit_generator.seed_seq
+    assert isinstance(seeds, np.random.SeedSequence)
+    return {"seeds": seeds.state, "bits": rng.bit_generator.state}
+
+
+def resumed_stream(state: Mapping[str, Any]) -> np.random.Generator:
+    rng = np.random.default_rng(np.random.SeedSequence(**state["seeds"]))
+    rng.bit_generator.state = state["bits"]
+    return rng
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """embedding → encoder → flow → head → output map."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
@@ -20,6 +20,7 @@ from flowpinn.models.flows import EulerFlow, Flow
 from flowpinn.models.layers import Chain, JetModule, Linear, make_activation
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import OutputMap, Rescale
+from flowpinn.models.sharp import sharpened
 from flowpinn.problem import Problem, estimate_scales
 
 
@@ -31,6 +32,10 @@ class Model(nn.Module):
             or an `Embedding`.
         flow: a `Flow`; by default an `EulerFlow`.
         output: an `OutputMap`, or any pointwise function of (points, head values).
+        breaks: planes (axis, position) on which the fields may have corners, such as
+            `problem.breaks`. The problem's interfaces always have them.
+        boundary_layers: (axis, position, thickness) of each thin layer at the end of an axis.
+        corners: each `Corner` at which the given values of two faces disagree.
         linear_encoder: leave out the activation between the encoder and the flow.
         seed: decides every weight that the model draws itself.
     """
@@ -44,6 +49,9 @@ class Model(nn.Module):
         flow: Flow | None = None,
         output: Callable[[Tensor, Tensor], Tensor] | None = None,
         *,
+        breaks: Iterable[tuple[str, float]] = (),
+        boundary_layers: Iterable[tuple[str, float, float]] = (),
+        corners: Iterable[tuple[str, float, str, float, float]] = (),
         linear_encoder: bool = False,
         seed: int = 0,
         dtype: torch.dtype = torch.float64,
@@ -58,7 +66,8 @@ class Model(nn.Module):
         flow = EulerFlow(seed=seed) if flow is None else flow
         rng = random_stream(Stream.ENDS, seed)
 
-        self.embedding = _embedding(problem, embedding, output, seed)
+        smooth = _embedding(problem, embedding, output, seed)
+        self.embedding = sharpened(problem, smooth, breaks, boundary_layers, corners)
         deviations = self.embedding.deviations(estimate_scales(problem).frequencies)
         bend = make_activation(flow.activation)
         first = Linear(len(deviations), flow.width, rng, deviations, bend.reach)

@@ -1,6 +1,6 @@
 """The named architectures. Their default sizes, near 1,000 weights, suit Gauss-Newton."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TypedDict, Unpack
 
 import torch
@@ -21,6 +21,9 @@ class ModelOptions(TypedDict, total=False):
 
     embedding: Embedding | str | None
     output: Callable[[Tensor, Tensor], Tensor] | None
+    breaks: Iterable[tuple[str, float]]
+    boundary_layers: Iterable[tuple[str, float, float]]
+    corners: Iterable[tuple[str, float, str, float, float]]
     linear_encoder: bool
     dtype: torch.dtype
 

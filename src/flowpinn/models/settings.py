@@ -12,6 +12,7 @@ from flowpinn.models.hard import HardConstraints
 from flowpinn.models.model import Model
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import Rescale
+from flowpinn.models.sharp import Sharpened
 from flowpinn.problem import Problem
 
 # These names are part of the file format.
@@ -29,6 +30,13 @@ def model_settings(model: nn.Module) -> dict[str, Any] | None:
     settings: dict[str, Any] = {"linear_encoder": model.linear_encoder}
     for role, kinds in _KINDS.items():
         part = getattr(model, role)
+        if isinstance(part, Sharpened):
+            settings["sharp"] = {
+                "breaks": part.breaks,
+                "boundary_layers": part.layers,
+                "corners": part.corners,
+            }
+            part = part.smooth
         kind = next((name for name, built_in in kinds.items() if type(part) is built_in), None)
         if kind is None or part.settings is None:
             return None
@@ -51,4 +59,5 @@ def build_model(settings: Mapping[str, Any], problem: Problem, seed: int = 0) ->
         part("output", problem),
         linear_encoder=settings["linear_encoder"],
         seed=seed,
+        **settings.get("sharp", {}),
     )

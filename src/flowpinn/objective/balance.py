@@ -1,6 +1,7 @@
 """Which terms the loss needs, and their weights."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Objective
-from flowpinn.problem import Constraint, Problem, estimate_scales, first_non_finite, rms
+from flowpinn.problem import Constraint, Observed, Problem, estimate_scales, first_non_finite, rms
 
 _POINTS = 256
 _PROBES = 16
@@ -33,10 +34,8 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
     sizes = scales.sizes.to(network.like)
     terms: dict[Constraint, list[str]] = {}
     weights: dict[str, float] = {}
-    for constraint in problem.constraints:
-        state = network.state(
-            constraint.sample(_POINTS, sampler).to(network.like), constraint.basis
-        )
+    for constraint in network.constraints(problem):
+        state = network.state(network.sample(constraint, _POINTS, sampler), constraint.basis)
         typical = network.state(interior, constraint.basis).stack
         residuals = constraint.residuals(state)
         for term, (residual, partials) in constraint.linearise(state).items():
@@ -47,13 +46,29 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
             full_size = (
                 constraint.basis.powers(scales.frequencies).to(partials) @ rms(partials, dim=1)
             ) @ sizes
-            if response < rounding * full_response:
+            if response < rounding * full_response and not isinstance(constraint, Observed):
                 _require_met(term, residual, (_NEAR_ENOUGH + rounding) * full_size)
                 continue
             # The floor keeps a term that the weights can barely move from swamping the others.
             weights[term] = 1 / (max(response, 1e-3 * full_response) or 1)
             terms.setdefault(constraint, []).append(term)
-    return Objective(problem, network, terms, weights)
+    return Objective(problem, network, terms, weights | _data_weights(problem, weights))
+
+
+def _data_weights(problem: Problem, balanced: Mapping[str, float]) -> dict[str, float]:
+    """Each observation counts by its weight; or, among those with a stated noise, by 1 / noise²."""
+    claims: dict[bool, dict[str, float]] = {False: {}, True: {}}
+    for observed in problem.observed:
+        for term, series in observed.series.items():
+            if term in balanced and series.noise:
+                claims[True][term] = observed.draw_size(0) ** 0.5 / series.noise / balanced[term]
+            elif term in balanced:
+                claims[False][term] = series.weight**0.5
+    return {
+        term: balanced[term] * claim / max(group.values())
+        for group in claims.values()
+        for term, claim in group.items()
+    }
 
 
 def _jacobian_norm(network: Network, values: Tensor, rng: np.random.Generator) -> float:

@@ -9,6 +9,7 @@ from flowpinn.geometry import Stream
 from flowpinn.models import Model
 from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
+from flowpinn.problem.joints import Joint
 
 _POINTS = 16
 
@@ -25,11 +26,15 @@ def check_fit(problem: Problem, network: Network, smooth: bool = True) -> None:
         )
     if network.like.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"The model is in {network.like.dtype}. Use float64 or float32.")
+    if network.like.dtype == torch.float32 and any(
+        isinstance(constraint, Joint) for constraint in network.constraints(problem)
+    ):
+        raise ValueError("float32 cannot tell the two sides of an interface apart. Use float64.")
     points = problem.domain.fixed_points(_POINTS, Stream.PROBE).to(network.like)
     values = _checked_output(problem, module, points)
     if network.carrier is None:
         _check_pointwise(module, points, values)
-        if smooth and network.size:
+        if smooth and any(p.requires_grad for p in module.parameters()):
             _check_smooth(problem, network, points[0])
 
 

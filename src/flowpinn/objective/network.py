@@ -8,19 +8,61 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.derivatives import Basis, Tape, nested_derivatives, nested_rows
-from flowpinn.geometry import Sample
-from flowpinn.models import Model, Windowed
-from flowpinn.problem import State
+from flowpinn.geometry import Sample, Sampler
+from flowpinn.models import Model, ODEFlow, Windowed
+from flowpinn.models.sharp import Sharpened
+from flowpinn.objective.unknowns import Unknowns
+from flowpinn.problem import Constraint, Problem, State
+from flowpinn.problem.boundary_layers import graded
+from flowpinn.problem.breaks import smooth_joints
+
+_MOST_SUPPLE_WEIGHTS = 4000
 
 
 class Network:
-    """A pointwise module from `(N, axes)` to `(N, fields)`, seen through its trained weights."""
+    """A pointwise module from `(N, axes)` to `(N, fields)`, seen through its trained weights.
 
-    def __init__(self, module: nn.Module) -> None:
-        self.module = module
-        self.parameters = [p for p in module.parameters() if p.requires_grad]
+    Those of `unknowns` come last. Without them, a problem's unknowns stay at their first guesses.
+    """
+
+    def __init__(self, module: nn.Module, unknowns: Unknowns | None = None) -> None:
+        self.module, self.unknowns = module, unknowns
+        self._own = [p for p in module.parameters() if p.requires_grad]
+        self.parameters = self._own + ([] if unknowns is None else [unknowns.to(self.like).shifts])
         self.size = sum(p.numel() for p in self.parameters)
+        sharp = [part for part in module.modules() if isinstance(part, Sharpened)]
+        self.breaks = list(dict.fromkeys(each for part in sharp for each in part.breaks))
+        # Windows have layers of their own, which are not those of the whole span.
+        self.layers = sharp[0].layers if sharp and not isinstance(module, Windowed) else []
         self.carrier = module if isinstance(module, Model) and module.carries_derivatives else None
+
+    @staticmethod
+    def of(problem: Problem, module: nn.Module) -> "Network":
+        """The module with the problem's unknowns, at their first guesses."""
+        return Network(module, Unknowns(problem) if problem.unknowns else None)
+
+    @property
+    def unknown_values(self) -> dict[str, float]:
+        return {} if self.unknowns is None else self.unknowns.values()
+
+    def constraints(self, problem: Problem) -> list[Constraint]:
+        """The problem's, and those that forbid the corners which the module could hide."""
+        joints = smooth_joints(problem.constraints, problem.vocabulary, self.breaks)
+        return [*problem.constraints, *joints]
+
+    def sample(self, constraint: Constraint, count: int, sampler: Sampler) -> Sample:
+        """Points for a constraint, like the weights. An equation's see into any thin layers."""
+        sample = constraint.sample(count, sampler)
+        layers = [] if constraint.region else self.layers
+        return graded(sample, constraint.domain, layers).to(self.like)
+
+    @property
+    def is_supple(self) -> bool:
+        """Whether its Jacobian is cheap, and shows the ways in which its fields could be wrong."""
+        if self.carrier is None or isinstance(self.carrier.flow, ODEFlow):
+            return False
+        whole = all(parameter.requires_grad for parameter in self.module.parameters())
+        return whole and self.size <= _MOST_SUPPLE_WEIGHTS
 
     @property
     def like(self) -> Tensor:
@@ -36,18 +78,24 @@ class Network:
                 lambda part, points: Network(part).state(Sample.inside(points), basis).stack,
                 sample.points,
             )
-            return State(sample, basis, stack)
-        if self.carrier is not None:
-            return State(sample, basis, self.carrier.derivatives(sample.points, basis))
-        return State(sample, basis, nested_derivatives(self.module, sample.points, basis))
+        elif self.carrier is not None:
+            stack = self.carrier.derivatives(sample.points, basis)
+        else:
+            stack = nested_derivatives(self.module, sample.points, basis)
+        return self._state(sample, basis, stack)
+
+    def _state(self, sample: Sample, basis: Basis, stack: Tensor) -> State:
+        return State(sample, basis, stack, None if self.unknowns is None else self.unknowns())
 
     def linearise(
         self, sample: Sample, basis: Basis
     ) -> tuple[State, Callable[[Tensor], list[Tensor]]]:
         """The state, and the map from a cotangent of its stack to per-point gradients.
 
-        Those are one `(N, θ.numel())` block for each trained parameter θ.
+        Those are one `(N, θ.numel())` block for each trained parameter θ of the module.
         """
+        if not self._own:
+            return self.state(sample, basis), lambda cotangent: []
         if self.carrier is None:
             return self.state(sample, basis), partial(
                 nested_rows, self.module, sample.points, basis
@@ -55,7 +103,7 @@ class Network:
         tape = Tape()
         with torch.enable_grad():
             stack = self.carrier.derivatives(sample.points, basis, tape)
-        return State(sample, basis, stack), partial(tape.rows, stack, parameters=self.parameters)
+        return self._state(sample, basis, stack), partial(tape.rows, stack, parameters=self._own)
 
     def weights(self) -> Tensor:
         """A copy of the trained weights as one vector."""

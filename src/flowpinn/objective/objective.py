@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
-from flowpinn.problem import Constraint, Problem
+from flowpinn.problem import Constraint, Problem, State
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
@@ -36,15 +36,21 @@ class Objective:
     terms: Mapping[Constraint, Sequence[str]]
     weights: Mapping[str, float]
 
+    def pulled(self, factor: float) -> "Objective":
+        """The same, with the weights of all data multiplied."""
+        data = {term for observed in self.problem.observed for term in observed.series}
+        weights = {term: w * (factor if term in data else 1) for term, w in self.weights.items()}
+        return replace(self, weights=weights)
+
     def draw(self, interior: int, boundary: int, sampler: Sampler) -> Batch:
         """Draw `interior` points for each equation and `boundary` for each other condition."""
-        like = self.network.like
         counts = {c: boundary if c.region else interior for c in self.terms}
-        return Batch({c: c.sample(count, sampler).to(like) for c, count in counts.items()})
+        return Batch({c: self.network.sample(c, count, sampler) for c, count in counts.items()})
 
     def length(self, interior: int, boundary: int) -> int:
         """About how many residuals such a draw has."""
-        return sum(len(t) * (boundary if c.region else interior) for c, t in self.terms.items())
+        sizes = {c: c.draw_size(boundary if c.region else interior) for c in self.terms}
+        return sum(len(self.terms[c]) * size for c, size in sizes.items())
 
     def residuals(self, samples: Samples) -> Residuals:
         """The unweighted `(N_i,)` residual of each term."""
@@ -68,20 +74,23 @@ class Objective:
         parts, pending = [], []
         for constraint, sample in batch.samples.items():
             state, gradients = self.network.linearise(sample, constraint.basis)
+            slopes = self._unknown_slopes(constraint, state)
             for term, (residual, partials) in constraint.linearise(state).items():
                 if term in self.weights:
                     factor = self._factor(batch, term, residual)
                     parts.append(factor * residual)
                     sites = len(sample.points) // len(residual)  # a seam has two for each residual
-                    pending.append((gradients, factor.repeat(sites)[:, None] * partials, sites))
+                    cotangent = factor.repeat(sites)[:, None] * partials
+                    last = [factor[:, None] * slopes[term]] if slopes else []
+                    pending.append((gradients, cotangent, sites, last))
         vector = torch.cat(parts)
         matrix = vector.new_empty(len(vector), self.network.size)
         blocks_of_rows = matrix.split([len(part) for part in parts])
-        for rows, (gradients, cotangent, sites) in zip(blocks_of_rows, pending, strict=True):
+        for rows, (gradients, cotangent, sites, last) in zip(blocks_of_rows, pending, strict=True):
             blocks = gradients(cotangent)
             if sites > 1:
                 blocks = [block.unflatten(0, (sites, -1)).sum(dim=0) for block in blocks]
-            torch.cat(blocks, dim=1, out=rows)
+            torch.cat(blocks + last, dim=1, out=rows)
         return vector, matrix
 
     def chunks(
@@ -99,6 +108,13 @@ class Objective:
                 share = sample.points.new_tensor(len(rows) / count).sqrt()
                 part = {constraint: constraint.select(sample, rows)}
                 yield constraint, rows, Batch(part, dict.fromkeys(terms, share))
+
+    def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:
+        """The derivative of each term by the unknowns' weights, if there are any."""
+        if self.network.unknowns is None:
+            return {}
+        chain = self.network.unknowns.slopes()
+        return {term: slopes * chain for term, slopes in constraint.unknown_slopes(state).items()}
 
     def _factor(self, batch: Batch, term: str, residual: Tensor) -> Tensor:
         factor = torch.full_like(residual, self.weights[term] / math.sqrt(len(residual)))

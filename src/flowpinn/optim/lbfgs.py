@@ -1,7 +1,7 @@
 """`torch.optim.LBFGS`, one iteration at a time and without its silent failures."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -46,6 +46,21 @@ class GuardedLBFGS:
             return True
         self._restart()
         return self._search()
+
+    def state(self) -> Any:
+        """The memory, with the frame that it was gathered in; None if there is none."""
+        if not self._scale:
+            return None
+        return self._origin, self._variable, self._unit, self._scale, self._optimiser.state_dict()
+
+    def restore(self, state: Any) -> None:
+        """Take up a `state`, having been made at the weights where it was taken."""
+        if state is not None:
+            self._restart()
+            origin, variable, self._unit, self._scale, memory = state
+            self._origin = origin.to(self.weights)
+            self._variable.copy_(variable)
+            self._optimiser.load_state_dict(memory)
 
     def _restart(self) -> None:
         """Clear the memory, and let torch move v in θ = origin + unit·v from zero."""

@@ -1,5 +1,7 @@
 """The statement of a problem: names, conditions, and the scales that follow from them."""
 
+from flowpinn.problem.boundary_layers import BoundaryLayer
+from flowpinn.problem.breaks import Break
 from flowpinn.problem.checks import first_non_finite
 from flowpinn.problem.conditions import (
     Condition,
@@ -11,24 +13,38 @@ from flowpinn.problem.conditions import (
     Robin,
 )
 from flowpinn.problem.constraints import Constraint
+from flowpinn.problem.corners import Corner
+from flowpinn.problem.data import Data
 from flowpinn.problem.expression import Expression
+from flowpinn.problem.frequencies import rms
+from flowpinn.problem.joints import Interface
+from flowpinn.problem.observed import Observations, Observed
 from flowpinn.problem.problem import Problem
-from flowpinn.problem.scales import Scales, estimate_scales, rms
+from flowpinn.problem.scales import Scales, estimate_scales
 from flowpinn.problem.symbols import State
+from flowpinn.problem.unknown import Unknown
 
 __all__ = [
+    "BoundaryLayer",
+    "Break",
     "Condition",
     "Constraint",
+    "Corner",
+    "Data",
     "Dirichlet",
     "Equation",
     "Expression",
     "Initial",
+    "Interface",
     "Neumann",
+    "Observations",
+    "Observed",
     "Periodic",
     "Problem",
     "Robin",
     "Scales",
     "State",
+    "Unknown",
     "estimate_scales",
     "first_non_finite",
     "rms",

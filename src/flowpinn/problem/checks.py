@@ -1,6 +1,7 @@
 """Mistakes that can be found in a problem before any model exists."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -8,9 +9,10 @@ from torch import Tensor
 from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME, Domain, Sampler, Stream, random_stream
-from flowpinn.problem.constraints import Constraint, Prescribed, Seam, equation_order
+from flowpinn.problem.constraints import Constraint, Paired, Prescribed, equation_order
 from flowpinn.problem.expression import blame
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.observed import Observed
 from flowpinn.problem.symbols import NormalDerivative, State
 
 _TRIAL_POINTS = 64
@@ -21,11 +23,18 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
     """Try each constraint on made-up fields, then check that together they state a problem."""
     terms: list[str] = []
     fixed_in_time = 0
+    guesses = torch.tensor([*vocabulary.guesses.values()], dtype=torch.float64)
+    used = torch.zeros(len(guesses), dtype=torch.bool)
     for constraint in constraints:
-        state = trial_state(constraint, len(vocabulary.fields), _TRIAL_POINTS)
+        with blame(f"Condition {constraint.name!r}"):
+            state = trial_state(constraint, len(vocabulary.fields), _TRIAL_POINTS)
         # Asking for a gradient exposes NumPy calls, which would hide a dependence from autograd.
-        state.sample.points.requires_grad_()
-        state.stack.requires_grad_()
+        state = replace(
+            state,
+            sample=replace(state.sample, points=state.sample.points.clone().requires_grad_()),
+            stack=state.stack.requires_grad_(),
+            unknowns=guesses.requires_grad_(),
+        )
         with torch.enable_grad():
             residuals = constraint.residuals(state)
         _check_pointwise(constraint, state, residuals)
@@ -33,12 +42,19 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
             _check_normals(constraint)
             _check_values(constraint, state)
         terms += residuals
+        used |= _unknowns_used(constraint, state)
         if _TIME_FACES.intersection(constraint.region):
             fixed_in_time += len(residuals) - _algebraic_values(constraint, constraints)
     if repeated := [term for term in terms if terms.count(term) > 1]:
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
     _check_fields_used(constraints, vocabulary)
-    _check_start(constraints, vocabulary, fixed_in_time)
+    if unused := [name for name, u in zip(vocabulary.guesses, used, strict=True) if not u]:
+        raise ProblemError(
+            f"No condition uses the unknown {unused[0]!r}. Ask for it by name and compute with it "
+            "by torch operations (torch.sqrt, not math.sqrt), or remove it."
+        )
+    if not any(isinstance(constraint, Observed) for constraint in constraints):
+        _check_start(constraints, vocabulary, fixed_in_time)
 
 
 def trial_state(constraint: Constraint, fields: int, count: int) -> State:
@@ -76,10 +92,9 @@ def _check_normals(constraint: Constraint) -> None:
 
 def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, Tensor]) -> None:
     half = len(state.sample.points) // 2
-    if isinstance(constraint, Seam) or not half:
+    if isinstance(constraint, Paired) or not half:
         return
-    fewer = State(state.sample[half:], state.basis, state.stack[:, half:])
-    for term, alone in constraint.residuals(fewer).items():
+    for term, alone in constraint.residuals(state.rows(slice(half, None))).items():
         together = residuals[term][half:]
         rounding = 1e-5 * together.nan_to_num(0, 0, 0).abs().max().item()
         if not torch.allclose(alone, together, rtol=0, atol=rounding, equal_nan=True):
@@ -89,8 +104,20 @@ def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, 
             )
 
 
+@torch.enable_grad()
+def _unknowns_used(constraint: Constraint, state: State) -> Tensor:
+    """Which unknowns the residuals depend on, even if their slope is zero at the guess."""
+    assert state.unknowns is not None
+    if not constraint.has_unknowns:
+        return torch.zeros_like(state.unknowns, dtype=torch.bool)
+    total = torch.cat([*constraint.residuals(state).values()]).sum()
+    # NaN passes along every path of the graph, and along nothing else.
+    nan = torch.full_like(total, torch.nan)
+    return torch.autograd.grad(total, state.unknowns, nan, materialize_grads=True)[0].isnan()
+
+
 def _check_fields_used(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
-    used = {s.field for c in constraints if not isinstance(c, Seam) for s in c.symbols}
+    used = {s.field for c in constraints if not isinstance(c, Paired) for s in c.symbols}
     for at, field in enumerate(vocabulary.fields):
         if at not in used:
             raise ProblemError(

@@ -42,9 +42,10 @@ class Context:
 
     def field_symbol(self, name: str) -> FieldSymbol:
         symbol = self.vocabulary.symbol(name)
-        if isinstance(symbol, Coordinate):
+        if not isinstance(symbol, FieldSymbol):
+            kind = "a coordinate" if isinstance(symbol, Coordinate) else "an unknown"
             raise ProblemError(
-                f"{name!r} is a coordinate, but only a field ({', '.join(self.vocabulary.fields)}) "
+                f"{name!r} is {kind}, but only a field ({', '.join(self.vocabulary.fields)}) "
                 "or a derivative can be given a value."
             )
         return symbol

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,9 @@ from flowpinn.derivatives import Basis
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Region, Sample, Sampler
 from flowpinn.problem.expression import Expression, as_column, blame, components
-from flowpinn.problem.symbols import Derivative, FieldSymbol, State
+from flowpinn.problem.symbols import Coefficient, Derivative, FieldSymbol, State, Symbol
+
+_T = TypeVar("_T")
 
 
 class Linearised(NamedTuple):
@@ -26,10 +28,12 @@ class Constraint(ABC):
     """A named condition bound to a domain. Each of its residuals is one term of the loss."""
 
     def __init__(
-        self, name: str, domain: Domain, region: Region, symbols: Iterable[FieldSymbol]
+        self, name: str, domain: Domain, region: Region, symbols: Iterable[Symbol]
     ) -> None:
         self.name, self.domain, self.region = name, domain, region
-        self.symbols = tuple(symbols)
+        symbols = list(symbols)
+        self.symbols = tuple(symbol for symbol in symbols if isinstance(symbol, FieldSymbol))
+        self.has_unknowns = any(isinstance(symbol, Coefficient) for symbol in symbols)
         self.basis = Basis(len(domain.axes), (i for s in self.symbols for i in s.indices))
 
     @abstractmethod
@@ -38,6 +42,10 @@ class Constraint(ABC):
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample(self.region, count, sampler)
+
+    def draw_size(self, count: int) -> int:
+        """About how many residuals each term has when `count` points are asked for."""
+        return count
 
     def rows(self, sample: Sample) -> int:
         """How many residuals each term has on a sample."""
@@ -48,9 +56,12 @@ class Constraint(ABC):
         return sample[rows]
 
     def residuals(self, state: State) -> dict[str, Tensor]:
-        """The `(N,)` residuals by term: "name" if there is one, otherwise "name.label"."""
+        """The `(N,)` residuals by term."""
         with blame(f"Condition {self.name!r}"):
-            parts = self._components(state)
+            return self.by_term(self._components(state))
+
+    def by_term(self, parts: Mapping[str, _T]) -> dict[str, _T]:
+        """From labels to the names of terms: "name" if there is one, otherwise "name.label"."""
         if len(parts) == 1:
             return {self.name: next(iter(parts.values()))}
         return {f"{self.name}.{label}": part for label, part in parts.items()}
@@ -60,7 +71,9 @@ class Constraint(ABC):
         with torch.enable_grad():
             stack = state.stack.detach().requires_grad_()
             terms = {}
-            for term, residual in self.residuals(replace(state, stack=stack)).items():
+            unknowns = None if state.unknowns is None else state.unknowns.detach()
+            cut = replace(state, stack=stack, unknowns=unknowns)
+            for term, residual in self.residuals(cut).items():
                 if residual.requires_grad:
                     (partials,) = torch.autograd.grad(
                         residual.sum(), stack, retain_graph=True, materialize_grads=True
@@ -70,12 +83,30 @@ class Constraint(ABC):
                 terms[term] = Linearised(residual.detach(), partials)
         return terms
 
+    @torch.enable_grad()
+    def unknown_slopes(self, state: State) -> dict[str, Tensor]:
+        """The derivative of each term by each unknown, `(N, unknowns)`."""
+        assert state.unknowns is not None
+        unknowns = state.unknowns.detach().requires_grad_()
+        residuals = self.residuals(replace(state, stack=state.stack.detach(), unknowns=unknowns))
+        return {term: _columns(residual, unknowns) for term, residual in residuals.items()}
+
+
+def _columns(values: Tensor, inputs: Tensor) -> Tensor:
+    """∂values/∂inputs for few inputs: vᵀJ is linear in v, and its gradients are J's columns."""
+    if not values.requires_grad:
+        return values.new_zeros(len(values), len(inputs))
+    v = torch.zeros_like(values, requires_grad=True)
+    (row,) = torch.autograd.grad(values, inputs, v, create_graph=True, materialize_grads=True)
+    columns = (torch.autograd.grad(e, v, retain_graph=True, materialize_grads=True) for e in row)
+    return torch.stack([column for (column,) in columns], dim=1)
+
 
 class Residual(Constraint):
     """f = 0 for a user's function f."""
 
     def __init__(self, name: str, domain: Domain, region: Region, function: Expression) -> None:
-        super().__init__(name, domain, region, function.field_symbols)
+        super().__init__(name, domain, region, function.symbols.values())
         self.function = function
 
     def _components(self, state: State) -> dict[str, Tensor]:
@@ -100,6 +131,8 @@ class Prescribed(Constraint):
 
     exact = True
     """False if the values are themselves approximate, so that no model should build them in."""
+    least_sizes: Tensor | None = None
+    """For each field, a size below which approximate values have no detail worth following."""
 
     def __init__(
         self,
@@ -108,7 +141,9 @@ class Prescribed(Constraint):
         region: Region,
         targets: Mapping[str, tuple[FieldSymbol, Expression]],
     ) -> None:
-        symbols = (s for symbol, value in targets.values() for s in (symbol, *value.field_symbols))
+        symbols = (
+            s for symbol, value in targets.values() for s in (symbol, *value.symbols.values())
+        )
         super().__init__(name, domain, region, symbols)
         self.targets = targets
 
@@ -138,7 +173,7 @@ class Mixed(Constraint):
         symbols = [
             symbol
             for u, u_n, a, b, g in exchanges.values()
-            for symbol in (u, u_n, *a.field_symbols, *b.field_symbols, *g.field_symbols)
+            for symbol in (u, u_n, *a.symbols.values(), *b.symbols.values(), *g.symbols.values())
         ]
         super().__init__(name, domain, region, symbols)
         self.exchanges = exchanges
@@ -152,11 +187,18 @@ class Mixed(Constraint):
         }
 
 
-class Seam(Constraint):
-    """Each labelled derivative is the same at both ends of an axis.
+class Paired(Constraint):
+    """A sample has 2N points for N residuals: those of one side, then their images."""
 
-    A sample has 2N points for N residuals: those of one end, then their images at the other.
-    """
+    def rows(self, sample: Sample) -> int:
+        return len(sample.points) // 2
+
+    def select(self, sample: Sample, rows: Tensor) -> Sample:
+        return sample[torch.cat([rows, rows + self.rows(sample)])]
+
+
+class Seam(Paired):
+    """Each labelled derivative is the same at both ends of an axis."""
 
     def __init__(
         self, name: str, domain: Domain, axis: str, matched: Mapping[str, Derivative]
@@ -167,12 +209,6 @@ class Seam(Constraint):
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample_pairs(self.axis, count, sampler)
-
-    def rows(self, sample: Sample) -> int:
-        return len(sample.points) // 2
-
-    def select(self, sample: Sample, rows: Tensor) -> Sample:
-        return sample[torch.cat([rows, rows + self.rows(sample)])]
 
     def _components(self, state: State) -> dict[str, Tensor]:
         return {

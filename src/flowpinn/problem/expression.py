@@ -1,7 +1,7 @@
 """A user's number or function, bound to the names that it asks for."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flowpinn.errors import ProblemError
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.symbols import Coordinate, FieldSymbol, State, Symbol
+from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
 
 Value: TypeAlias = float | Tensor | Callable[..., Any]
 
@@ -25,6 +25,13 @@ def blame(subject: str) -> Iterator[None]:
         raise ProblemError(f"{subject}: {error}") from error.__cause__
 
 
+class _Scalar(Tensor):
+    """An unknown. `math.sqrt(k)` would accept it as a float, and hide its slope from training."""
+
+    def __float__(self) -> float:
+        raise TypeError("an unknown must stay a tensor: write torch.sqrt(k), not math.sqrt(k)")
+
+
 class Expression:
     """A number, or a function whose parameter names say which quantities it needs."""
 
@@ -33,9 +40,19 @@ class Expression:
         names = _parameter_names(value, vocabulary) if callable(value) else []
         self.symbols: dict[str, Symbol] = {name: vocabulary.symbol(name) for name in names}
 
+    @staticmethod
+    def of_name(name: str, vocabulary: Vocabulary, less: float = 0.0) -> "Expression":
+        """The quantity of that name, less a constant."""
+        return Expression(by_names([name], lambda value: value - less), vocabulary)
+
     @property
     def field_symbols(self) -> list[FieldSymbol]:
-        return [symbol for symbol in self.symbols.values() if not isinstance(symbol, Coordinate)]
+        return [symbol for symbol in self.symbols.values() if isinstance(symbol, FieldSymbol)]
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it depends on the coordinates alone, so that training cannot change it."""
+        return all(isinstance(symbol, Coordinate) for symbol in self.symbols.values())
 
     def __call__(self, state: State) -> Any:
         """Whatever the function returns, unchecked."""
@@ -43,6 +60,9 @@ class Expression:
             return self._value
         # Copies, so that `x -= 1` in a user's function cannot move the points.
         arguments = {name: symbol.read(state).clone() for name, symbol in self.symbols.items()}
+        for name, symbol in self.symbols.items():
+            if isinstance(symbol, Coefficient):
+                arguments[name] = arguments[name].as_subclass(_Scalar)
         try:
             return self._value(**arguments)
         except Exception as error:
@@ -58,6 +78,17 @@ class Expression:
     def column(self, state: State) -> Tensor:
         """The one `(N,)` value of the expression."""
         return as_column(self(state), state)
+
+
+def by_names(names: Sequence[str], function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A function that asks for these names, and hands them to `function` in that order."""
+
+    def named(**values: Tensor) -> Tensor:
+        return function(*(values[name] for name in names))
+
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    named.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return named
 
 
 def components(result: Any) -> dict[str, Any]:
@@ -90,7 +121,7 @@ def as_column(result: Any, state: State) -> Tensor:
             f"{tuple(result.shape)}. Arguments have shape (N,): do not reshape them to (N, 1), "
             "and return a system as a tuple or a dict."
         )
-    return result.to(points).expand(len(points))
+    return result.as_subclass(Tensor).to(points).expand(len(points))
 
 
 def _parameter_names(function: Callable[..., Any], vocabulary: Vocabulary) -> list[str]:

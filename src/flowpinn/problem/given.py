@@ -23,6 +23,11 @@ class Given:
     index: MultiIndex
     value: Expression
 
+    @property
+    def exact(self) -> bool:
+        """Whether a model may build it in."""
+        return self.constraint.exact and self.value.is_fixed
+
 
 def given_values(constraints: Iterable[Constraint]) -> list[Given]:
     return [

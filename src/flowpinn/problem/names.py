@@ -1,14 +1,14 @@
 """From names such as `x`, `u_xx` and `lap_u` to the quantities that they mean."""
 
 import keyword
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement
 
 from flowpinn.arguments import suggestion
 from flowpinn.derivatives import MultiIndex, unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME
-from flowpinn.problem.symbols import Coordinate, Derivative, NormalDerivative, Symbol
+from flowpinn.geometry import Domain
+from flowpinn.problem.symbols import Coefficient, Coordinate, Derivative, NormalDerivative, Symbol
 
 MAX_ORDER = 8
 
@@ -16,23 +16,28 @@ MAX_ORDER = 8
 class Vocabulary:
     """The names that functions of one problem may use."""
 
-    def __init__(self, axes: Sequence[str], fields: Sequence[str]) -> None:
-        self.axes, self.fields = tuple(axes), tuple(fields)
-        self._space = [at for at, axis in enumerate(axes) if axis != TIME]
-        names = [*axes, *fields]
+    def __init__(
+        self, domain: Domain, fields: Sequence[str], guesses: Mapping[str, float] | None = None
+    ) -> None:
+        self.axes, self.fields, self.guesses = domain.axes, tuple(fields), dict(guesses or {})
+        self._space = [self.axes.index(axis) for axis in domain.space_axes]
+        names = [*self.axes, *fields, *self.guesses]
         for name in names:
             if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
                 raise ProblemError(
-                    f"{name!r} cannot name an axis or a field, since functions ask for those by "
-                    "parameter name. Use a Python identifier, such as 'u' or 'vel_x'."
+                    f"{name!r} cannot name an axis, a field or an unknown, since functions ask for "
+                    "those by parameter name. Use a Python identifier, such as 'u' or 'vel_x'."
                 )
             if names.count(name) > 1:
-                raise ProblemError(f"{name!r} names two axes or fields. Rename one of them.")
+                raise ProblemError(f"{name!r} names two axes, fields or unknowns. Rename one.")
         for name in names:
             self.symbol(name)
 
     def __contains__(self, name: str) -> bool:
         return any(self._readings(name))
+
+    def find(self, name: str) -> Symbol | None:
+        return self.symbol(name) if name in self else None
 
     def symbol(self, name: str) -> Symbol:
         readings = dict(self._readings(name))
@@ -58,6 +63,9 @@ class Vocabulary:
         dimension = len(self.axes)
         if name in self.axes:
             yield Coordinate(self.axes.index(name)), f"the coordinate {name}"
+        if name in self.guesses:
+            at = list(self.guesses).index(name)
+            yield Coefficient(at, self.guesses[name]), f"the unknown {name}"
         for at, field in enumerate(self.fields):
             if name == field:
                 yield Derivative(at, ((0,) * dimension,)), f"the field {field}"
@@ -93,8 +101,10 @@ class Vocabulary:
         if self._space:
             derived += [form.format(f) for f in self.fields for form in ("lap_{}", "{}_n")]
             examples += [f"{field}_n", f"lap_{field}"]
+        unknowns = f"the unknowns ({', '.join(self.guesses)}), " if self.guesses else ""
+        valid = [*self.axes, *self.fields, *self.guesses, *derived]
         return (
-            f"unknown name {name!r}.{suggestion(name, [*self.axes, *self.fields, *derived])} "
-            f"Valid names are the coordinates ({', '.join(self.axes)}), the fields "
+            f"unknown name {name!r}.{suggestion(name, valid)} "
+            f"Valid names are the coordinates ({', '.join(self.axes)}), {unknowns}the fields "
             f"({', '.join(self.fields)}) and their derivatives (such as {', '.join(examples)})."
         )

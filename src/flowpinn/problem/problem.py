@@ -1,36 +1,41 @@
 """A domain, fields, and the conditions on them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 from torch import Tensor
 
+from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain
+from flowpinn.problem.breaks import Break, find_breaks
 from flowpinn.problem.checks import check_constraints
 from flowpinn.problem.conditions import Condition, Context, Equation
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.expression import Expression, as_column, blame
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
 from flowpinn.problem.symbols import State
+from flowpinn.problem.unknown import Unknown
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A differential equation with its conditions. Immutable, and checked when it is built.
 
-    `reference` is a function of the coordinates that returns the known solution, as a tensor or
-    as a dict by field. It is used for scoring only.
+    `unknowns` are coefficients to recover, by name. `reference` is a function of the coordinates
+    that returns the known solution, as a tensor or as a dict by field. It is used for scoring only.
     """
 
     domain: Domain
     fields: Sequence[str]
     conditions: Mapping[str, Condition]
     _: KW_ONLY
+    unknowns: Mapping[str, Unknown] = field(default_factory=dict)
     reference: Callable[..., Any] | None = None
     vocabulary: Vocabulary = field(init=False, repr=False)
     constraints: tuple[Constraint, ...] = field(init=False, repr=False)
@@ -40,7 +45,9 @@ class Problem:
         fields = (self.fields,) if isinstance(self.fields, str) else tuple(self.fields)
         object.__setattr__(self, "fields", fields)
         object.__setattr__(self, "conditions", MappingProxyType(dict(self.conditions)))
-        object.__setattr__(self, "vocabulary", Vocabulary(self.domain.axes, fields))
+        object.__setattr__(self, "unknowns", MappingProxyType(dict(self.unknowns or {})))
+        guesses = {name: unknown.guess for name, unknown in self.unknowns.items()}
+        object.__setattr__(self, "vocabulary", Vocabulary(self.domain, fields, guesses))
         object.__setattr__(self, "constraints", self._bind())
         check_constraints(self.constraints, self.vocabulary)
         if self.reference is not None:
@@ -57,6 +64,24 @@ class Problem:
         return tuple(
             axis for axis in self.axes if wraps_smoothly(self.constraints, len(self.fields), axis)
         )
+
+    @cached_property
+    def breaks(self) -> tuple[Break, ...]:
+        """The planes on which an equation jumps, as (axis, position), other than interfaces."""
+        return find_breaks(self.constraints, self.vocabulary)
+
+    @property
+    def observed(self) -> list[Observed]:
+        """The constraints that are data."""
+        return [constraint for constraint in self.constraints if isinstance(constraint, Observed)]
+
+    def with_guesses(self, guesses: Mapping[str, float]) -> "Problem":
+        """The same problem with other first guesses, such as a solution's `unknowns`."""
+        changed = {
+            name: replace(self.unknowns[one_of("An unknown", name, self.unknowns)], guess=guess)
+            for name, guess in guesses.items()
+        }
+        return replace(self, unknowns={**self.unknowns, **changed}) if changed else self
 
     def __deepcopy__(self, memo: object) -> "Problem":
         return self
@@ -83,7 +108,7 @@ class Problem:
         if self.reference is None:
             raise ProblemError("This problem has no reference. Pass reference=… to fp.Problem.")
         with blame("The reference"):
-            expression = Expression(self.reference, self.vocabulary)
+            expression = Expression(self.reference, Vocabulary(self.domain, self.fields))
             if expression.field_symbols:
                 raise ProblemError(f"it may depend only on {', '.join(self.axes)}, not on a field.")
         return expression
@@ -97,6 +122,13 @@ class Problem:
             raise ProblemError(
                 "Expected a dict of named conditions, such as {'heat': fp.Equation(…)}, "
                 f"not {self.conditions!r}."
+            )
+        unknowns = {} if self.unknowns is None else self.unknowns
+        if not isinstance(unknowns, Mapping) or not all(
+            isinstance(unknown, Unknown) for unknown in unknowns.values()
+        ):
+            raise ProblemError(
+                f"Expected unknowns such as {{'k': fp.Unknown(1.0)}}, not {self.unknowns!r}."
             )
         for name, condition in self.conditions.items():
             if not isinstance(name, str) or not isinstance(condition, Condition):

@@ -1,6 +1,6 @@
 """The quantities that a user's function can ask for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import torch
@@ -12,16 +12,23 @@ from flowpinn.geometry import Sample
 
 @dataclass(frozen=True)
 class State:
-    """The fields at some points: `stack[s, n, f]` is derivative `basis.indices[s]` of field f."""
+    """The fields at some points: `stack[s, n, f]` is derivative `basis.indices[s]` of field f.
+
+    `unknowns` has the value of each unknown. Without it, they are at their first guesses.
+    """
 
     sample: Sample
     basis: Basis
     stack: Tensor
+    unknowns: Tensor | None = None
 
     @staticmethod
     def of_points(points: Tensor) -> "State":
         """The state that has coordinates and no fields."""
         return State(Sample.inside(points), Basis(0), points.new_empty(1, len(points), 0))
+
+    def rows(self, rows: slice | Tensor) -> "State":
+        return replace(self, sample=self.sample[rows], stack=self.stack[:, rows])
 
     def derivative(self, field: int, index: MultiIndex) -> Tensor:
         return self.stack[self.basis.stream[index], :, field]
@@ -33,6 +40,19 @@ class Coordinate:
 
     def read(self, state: State) -> Tensor:
         return state.sample.points[:, self.axis]
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    """An unknown, as a scalar."""
+
+    index: int
+    guess: float
+
+    def read(self, state: State) -> Tensor:
+        if state.unknowns is None:
+            return state.stack.new_tensor(self.guess)
+        return state.unknowns[self.index]
 
 
 @dataclass(frozen=True)
@@ -61,4 +81,4 @@ class NormalDerivative:
 
 
 FieldSymbol: TypeAlias = Derivative | NormalDerivative
-Symbol: TypeAlias = Coordinate | FieldSymbol
+Symbol: TypeAlias = Coordinate | Coefficient | FieldSymbol

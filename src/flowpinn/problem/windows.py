@@ -1,6 +1,5 @@
 """A problem in time, cut into consecutive problems on shorter spans."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -15,28 +14,40 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Context, Initial
 from flowpinn.problem.constraints import Prescribed, highest_order
+from flowpinn.problem.expression import by_names
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
 
 
 class _Handover(Initial):
+    least_sizes: Tensor | None = None
+
     def bind(self, name: str, context: Context) -> Prescribed:
         constraint = context.prescribe(name, (START,), self.values)
-        constraint.exact = False
+        constraint.exact, constraint.least_sizes = False, self.least_sizes
         return constraint
+
+
+def obstacle_to_windows(problem: Problem) -> str | None:
+    """Why the problem cannot be solved by marching through time; None if it can."""
+    if TIME not in problem.axes:
+        return f"Time windows need an axis named {TIME!r}."
+    if problem.unknowns or problem.observed:
+        return "Data and unknowns belong to all times, so they rule out time windows."
+    for constraint in problem.constraints:
+        if END in constraint.region or (START in constraint.region and constraint.region[1:]):
+            return (
+                f"Condition {constraint.name!r}: time windows march forward, so a condition may "
+                "lie on the start or on boundaries in space, but not on the end or on both."
+            )
+    return None
 
 
 def window_edges(problem: Problem, windows: int | Sequence[float]) -> list[float]:
     """The times from start to end that cut a problem, given a count or the cuts in between."""
-    if TIME not in problem.axes:
-        raise ProblemError(f"Time windows need an axis named {TIME!r}.")
-    for constraint in problem.constraints:
-        if END in constraint.region or (START in constraint.region and constraint.region[1:]):
-            raise ProblemError(
-                f"Condition {constraint.name!r}: time windows march forward, so a condition may "
-                "lie on the start or on boundaries in space, but not on the end or on both."
-            )
+    if obstacle := obstacle_to_windows(problem):
+        raise ProblemError(obstacle)
     start, end = problem.domain.bounds[TIME]
     if not isinstance(windows, Sequence | np.ndarray | Tensor) or isinstance(windows, str):
         count = whole_number("windows", windows, most=MAX_WINDOWS)
@@ -55,6 +66,7 @@ def window_problem(
     start: float,
     end: float,
     earlier: Callable[[Tensor, MultiIndex], Tensor] | None,
+    least_sizes: Tensor | None = None,
 ) -> Problem:
     """The problem on [start, end]. It begins where `earlier` ends, or without one as it did.
 
@@ -75,7 +87,8 @@ def window_problem(
     starts = [c.name for c in problem.constraints if START in c.region]
     conditions = {name: c for name, c in problem.conditions.items() if name not in starts}
     if values and starts:
-        conditions[starts[0]] = _Handover(**values)
+        handover = conditions[starts[0]] = _Handover(**values)
+        handover.least_sizes = least_sizes
     return replace(problem, domain=domain, conditions=conditions)
 
 
@@ -85,9 +98,4 @@ def _by_coordinates(
     index: MultiIndex,
     field: int,
 ) -> Callable[..., Tensor]:
-    def value(**coordinates: Tensor) -> Tensor:
-        return earlier(torch.stack([coordinates[axis] for axis in axes], dim=1), index)[:, field]
-
-    parameters = [inspect.Parameter(axis, inspect.Parameter.KEYWORD_ONLY) for axis in axes]
-    value.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    return value
+    return by_names(axes, lambda *columns: earlier(torch.stack(columns, dim=1), index)[:, field])

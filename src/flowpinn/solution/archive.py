@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
@@ -14,11 +14,21 @@ from torch import Tensor
 from flowpinn.atomic import replacing
 from flowpinn.errors import SolutionFileError
 
-FORMAT_VERSION = 1
+
+class Format(NamedTuple):
+    """A kind of file, the metadata key that marks it, and the version that is written."""
+
+    kind: str
+    key: str
+    version: int
+
+
+SOLUTION = Format("solution", "flowpinn_format", 2)
+CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 1)
 
 
 def write_archive(
-    path: Path, description: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    path: Path, form: Format, description: Mapping[str, Any], tensors: Mapping[str, Tensor]
 ) -> None:
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     copies = {
@@ -26,7 +36,7 @@ def write_archive(
     }
     text = json.dumps(description)
     metadata = {
-        "flowpinn_format": str(FORMAT_VERSION),
+        form.key: str(form.version),
         "description": text,
         "sha256": _checksum(text, copies),
     }
@@ -34,9 +44,10 @@ def write_archive(
         file.write(safetensors.torch.save(copies, metadata))
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_archive(path: Path, form: Format) -> tuple[int, dict[str, Any], dict[str, Tensor]]:
+    """The file's version, description and tensors."""
     if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Name the solution file in it.")
+        raise IsADirectoryError(f"{path} is a folder. Name the {form.kind} file in it.")
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}
@@ -45,18 +56,18 @@ def read_archive(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         raise SolutionFileError(
             f"{path} is truncated, damaged or not a safetensors file ({error})."
         ) from error
-    version = metadata.get("flowpinn_format")
+    version = metadata.get(form.key)
     if version is None:
-        raise SolutionFileError(f"{path} is a safetensors file, but not a flowpinn solution.")
-    if version != str(FORMAT_VERSION):
+        raise SolutionFileError(f"{path} is a safetensors file, but not a flowpinn {form.kind}.")
+    if version not in map(str, range(1, form.version + 1)):
         raise SolutionFileError(
-            f"{path} has format version {version}, but this flowpinn reads version "
-            f"{FORMAT_VERSION}. Upgrade flowpinn."
+            f"{path} has format version {version}, but this flowpinn reads up to version "
+            f"{form.version}. Upgrade flowpinn."
         )
     text = metadata.get("description", "")
     if metadata.get("sha256") != _checksum(text, tensors):
         raise SolutionFileError(f"{path} was altered after it was saved: its checksum is wrong.")
-    return json.loads(text), tensors
+    return int(version), json.loads(text), tensors
 
 
 def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:

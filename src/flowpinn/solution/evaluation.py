@@ -55,7 +55,8 @@ def state_in_chunks(problem: Problem, network: Network, sample: Sample, basis: B
         for start in range(0, len(sample.points), _CHUNK):
             stack = network.state(sample[start : start + _CHUNK], basis).stack
             stacks.append(stack if differentiated else stack.detach())
-    return State(sample, basis, torch.cat(stacks, dim=1))
+    unknowns = None if network.unknowns is None else network.unknowns().detach()
+    return State(sample, basis, torch.cat(stacks, dim=1), unknowns)
 
 
 def field_values(problem: Problem, network: Network, points: Tensor) -> dict[str, Tensor]:

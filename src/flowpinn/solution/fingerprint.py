@@ -6,39 +6,42 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from flowpinn.geometry import Sample
+from flowpinn.geometry import END, START, Box, Domain, Sample, Stream
 from flowpinn.objective import Network
-from flowpinn.problem import Constraint, Problem, State
+from flowpinn.problem import Constraint, Observed, Problem, State
 from flowpinn.problem.checks import trial_state
+from flowpinn.problem.joints import Joint
 
-_POINTS = 32
+_POINTS, _SHAPE_POINTS = 32, 1024
+_tensor = partial(torch.tensor, dtype=torch.float64)
 
 
 @torch.no_grad()
-def fingerprint(problem: Problem, network: Network) -> dict[str, Any]:
+def fingerprint(
+    problem: Problem, network: Network, unknowns: Mapping[str, float]
+) -> dict[str, Any]:
     """The problem's outline, and each condition's residuals on made-up fields, as plain data.
 
     Some of those fields are near the solution, where a term such as exp(-1000/T) matters. They
-    are stored too, so a match does not depend on how they were drawn.
+    are stored too, so a match does not depend on how they were drawn, nor on first guesses.
     """
-    conditions = {}
-    for constraint in problem.constraints:
-        trial = trial_state(constraint, len(problem.fields), _POINTS)
-        solved = network.state(trial.sample.to(network.like), trial.basis).stack.detach()
-        states = [trial, replace(trial, stack=solved.to(trial.stack) * (0.9 + trial.stack / 5))]
-        conditions[constraint.name] = _form(constraint) | {
-            "points": trial.sample.points.tolist(),
-            "normals": trial.sample.normals.tolist(),
-            "probes": [
-                [
-                    state.stack.tolist(),
-                    {t: r.tolist() for t, r in constraint.residuals(state).items()},
-                ]
-                for state in states
-            ],
-        }
-    return _outline(problem) | {"conditions": conditions}
+    values = _tensor([unknowns[name] for name in problem.unknowns])
+    probes = partial(_probes, fields=len(problem.fields), network=network, unknowns=values)
+    conditions = {
+        c.name: _form(c) | (_moments(c) if isinstance(c, Observed) else probes(c))
+        for c in problem.constraints
+    }
+    shape = None
+    if not isinstance(problem.domain, Box):
+        points = Box(**problem.domain.bounds).fixed_points(_SHAPE_POINTS, Stream.PROBE)
+        shape = [points.tolist(), problem.domain.contains(points).tolist()]
+    return _outline(problem) | {
+        "unknowns": dict(unknowns),
+        "shape": shape,
+        "conditions": conditions,
+    }
 
 
 def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
@@ -46,17 +49,64 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
     for what, here in _outline(problem).items():
         if saved[what] != here:
             return f"its {what} were {saved[what]}, not {here}"
-    if set(saved["conditions"]) != set(problem.conditions):
-        return f"its conditions were {list(saved['conditions'])}, not {list(problem.conditions)}"
+    for what, names in (("unknowns", problem.unknowns), ("conditions", problem.conditions)):
+        if set(saved[what]) != set(names):
+            return f"its {what} were {list(saved[what])}, not {list(names)}"
+    if not _same_shape(saved["shape"], problem.domain):
+        return "its domain had another shape"
+    values = _tensor([saved["unknowns"][name] for name in problem.unknowns])
     for constraint in problem.constraints:
-        if not _same(saved["conditions"][constraint.name], constraint):
+        if not _same(saved["conditions"][constraint.name], constraint, values):
             return f"its condition {constraint.name!r} had another formula, value or place"
     return None
 
 
 def _outline(problem: Problem) -> dict[str, Any]:
-    bounds = [[axis, *ends] for axis, ends in problem.domain.bounds.items()]
-    return {"axes": bounds, "fields": list(problem.fields)}
+    return {
+        "axes": [[axis, *ends] for axis, ends in problem.domain.bounds.items()],
+        "parameters": list(problem.domain.parameter_axes),
+        "fields": list(problem.fields),
+    }
+
+
+def _probes(
+    constraint: Constraint, fields: int, network: Network, unknowns: Tensor
+) -> dict[str, Any]:
+    trial = trial_state(constraint, fields, _POINTS)
+    solved = network.state(trial.sample.to(network.like), trial.basis).stack.to(trial.stack)
+    stacks = [trial.stack, solved.detach() * (0.9 + trial.stack / 5)]
+    results = [constraint.residuals(replace(trial, stack=s, unknowns=unknowns)) for s in stacks]
+    return {
+        "points": trial.sample.points.tolist(),
+        "normals": trial.sample.normals.tolist(),
+        "probes": [
+            [stack.tolist(), {term: r.tolist() for term, r in residuals.items()}]
+            for stack, residuals in zip(stacks, results, strict=True)
+        ],
+    }
+
+
+def _moments(observed: Observed) -> dict[str, Any]:
+    """Sums of products of the columns, which do not depend on the order of the rows."""
+    rows = observed.observations
+    table = torch.cat([rows.points, rows.factors, rows.factors * rows.values], dim=1)
+    return {"terms": list(observed.series), "moments": (table.T @ table).tolist()}
+
+
+def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:
+    if saved is None:
+        return isinstance(domain, Box)
+    return domain.contains(_tensor(saved[0])).tolist() == saved[1]
+
+
+def _same_place(sample: Sample, constraint: Constraint) -> bool:
+    """Whether saved points still lie on the interface, or on the boundary."""
+    if isinstance(constraint, Joint):
+        return bool(torch.mul(*constraint.level.at(sample.points).chunk(2)).lt(0).all())
+    on_walls = constraint.region and not {START, END} & set(constraint.region)
+    if isinstance(constraint.domain, Box) or not on_walls:
+        return True
+    return bool(constraint.domain.normals(sample.points).any(dim=1).all())
 
 
 def _form(constraint: Constraint) -> dict[str, Any]:
@@ -66,18 +116,26 @@ def _form(constraint: Constraint) -> dict[str, Any]:
     }
 
 
-def _same(saved: Mapping[str, Any], constraint: Constraint) -> bool:
+def _same(saved: Mapping[str, Any], constraint: Constraint, unknowns: Tensor) -> bool:
     if any(saved[key] != value for key, value in _form(constraint).items()):
         return False
-    tensor = partial(torch.tensor, dtype=torch.float64)
-    sample = Sample(tensor(saved["points"]), tensor(saved["normals"]))
+    if isinstance(constraint, Observed):
+        here = _moments(constraint)
+        if saved["terms"] != here["terms"]:
+            return False
+        ours, theirs = _tensor(here["moments"]), _tensor(saved["moments"])
+        sizes = ours.diagonal().sqrt()
+        return bool(((ours - theirs).abs() <= 1e-11 * sizes.outer(sizes)).all())
+    sample = Sample(_tensor(saved["points"]), _tensor(saved["normals"]))
+    if not _same_place(sample, constraint):
+        return False
     for stack, expected in saved["probes"]:
-        residuals = constraint.residuals(State(sample, constraint.basis, tensor(stack)))
+        residuals = constraint.residuals(State(sample, constraint.basis, _tensor(stack), unknowns))
         if residuals.keys() != expected.keys():
             return False
         for term, residual in residuals.items():
             # Two spellings of one formula may round differently.
             rounding = 1e-9 * residual.nan_to_num(0, 0, 0).abs().max().item()
-            if not torch.allclose(residual, tensor(expected[term]), 0, rounding, equal_nan=True):
+            if not torch.allclose(residual, _tensor(expected[term]), 0, rounding, equal_nan=True):
                 return False
     return True

@@ -1,15 +1,19 @@
 """What happened during training."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 class StopReason(StrEnum):
     STEPS = "took all its steps"
     SECONDS = "ran out of time"
+    TOLERANCE = "reached its tolerance"
     STALLED = "stopped improving"
     NO_DESCENT = "found no step that lowers the loss"
     DIVERGED = "diverged"
@@ -34,7 +38,10 @@ class Record:
 
 @dataclass(frozen=True)
 class StageSummary:
-    """`evaluations` counts passes through the model on training points."""
+    """`evaluations` counts passes through the model on training points.
+
+    `remedy` is what `solve` changed for this stage, and `kept` is False if its model was set aside.
+    """
 
     name: str
     steps: int
@@ -43,11 +50,15 @@ class StageSummary:
     reason: StopReason
     detail: str = ""
     window: int | None = None
+    remedy: str = ""
+    kept: bool = True
 
     def __str__(self) -> str:
         detail = f" ({self.detail})" if self.detail else ""
         name = self.name if self.window is None else f"Window {self.window}: {self.name}"
-        return f"{name} {self.reason}{detail}: {self.steps} steps in {self.seconds:.1f} s"
+        name += self.remedy and f" with {self.remedy}"
+        effort = f"{self.steps} steps in {self.seconds:.1f} s{'' if self.kept else ', set aside'}"
+        return f"{name} {self.reason}{detail}: {effort}"
 
 
 @dataclass
@@ -76,3 +87,55 @@ class History:
     def stop_reason(self) -> StopReason:
         """Why the last stage that ran ended."""
         return self.stages[-1].reason
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether the time ran out, or the user stopped it."""
+        return self.stop_reason in (StopReason.SECONDS, StopReason.INTERRUPTED)
+
+    @property
+    def remedies(self) -> list[str]:
+        """What `solve` tried when progress stalled, in order."""
+        return list(dict.fromkeys(stage.remedy for stage in self.stages if stage.remedy))
+
+    def marked(self, **changes: Any) -> "History":
+        """The same, with these attributes changed in every stage's summary."""
+        return replace(self, stages=[replace(stage, **changes) for stage in self.stages])
+
+    @staticmethod
+    def joined(histories: Sequence["History"]) -> "History":
+        """One after another. A term that one of them has built in is NaN there."""
+        joined = History({term: w for history in histories for term, w in history.weights.items()})
+        missing = dict.fromkeys(joined.weights, np.nan)
+        for history in histories:
+            steps = sum(stage.steps for stage in joined.stages)
+            joined.records += [
+                replace(record, step=steps + record.step, terms=missing | dict(record.terms))
+                for record in history.records
+            ]
+            if not joined.stages or joined.stop_reason is not StopReason.INTERRUPTED:
+                joined.stages += history.stages
+        return joined
+
+    def to_data(self) -> tuple[dict[str, Any], Tensor]:
+        """The weights and stages as plain data, and the records as rows."""
+        stages = [asdict(stage) | {"reason": stage.reason.name} for stage in self.stages]
+        rows = [
+            [r.step, r.seconds, r.training_loss, r.loss, *(r.terms[term] for term in self.weights)]
+            for r in self.records
+        ]
+        account = {"weights": list(self.weights.items()), "stages": stages}
+        return account, torch.tensor(rows, dtype=torch.float64)
+
+    @staticmethod
+    def from_data(account: Mapping[str, Any], rows: Tensor) -> "History":
+        weights = dict(account["weights"])
+        records = [
+            Record(int(step), seconds, training_loss, loss, dict(zip(weights, terms, strict=True)))
+            for step, seconds, training_loss, loss, *terms in rows.tolist()
+        ]
+        stages = [
+            replace(StageSummary(**stage), reason=StopReason[stage["reason"]])
+            for stage in account["stages"]
+        ]
+        return History(weights, records, stages)

@@ -1,9 +1,11 @@
 """A trained model with its problem, its history and its verdict."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -14,12 +16,15 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Stream
 from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network, Verdict, judge
+from flowpinn.objective.unknowns import Unknowns
 from flowpinn.problem import Problem, first_non_finite
 from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
+from flowpinn.solution.export import on_grid, write_grid
 from flowpinn.solution.history import History
 from flowpinn.solution.storage import read_solution, write_solution
 
 _SCORING_POINTS = 2**14
+_STAGES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -38,20 +43,41 @@ class Solution:
     """What `solve` returns. It evaluates `model` as it stands, so it follows further training."""
 
     def __init__(
-        self, problem: Problem, model: nn.Module, history: History, verdict: Verdict
+        self,
+        problem: Problem,
+        model: nn.Module,
+        history: History,
+        verdict: Verdict,
+        unknowns: Mapping[str, float] = MappingProxyType({}),
     ) -> None:
+        self._unknowns = dict(unknowns)
         self.problem, self.model, self.history = problem, model, history
         self._verdict, self._judged = verdict, self._weights()
 
     def _weights(self) -> list[Tensor]:
         return [parameter.detach().to("cpu", copy=True) for parameter in self.model.parameters()]
 
+    @cached_property
+    def _found(self) -> Unknowns | None:
+        return Unknowns(self.problem.with_guesses(self._unknowns)) if self._unknowns else None
+
+    @property
+    def unknowns(self) -> dict[str, float]:
+        """The value found for each unknown, in the user's units."""
+        return dict(self._unknowns)
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        """The standard error of each unknown, from the inverse Gauss-Newton matrix."""
+        return dict(self.verdict.standard_errors)
+
     @property
     def verdict(self) -> Verdict:
         """The residuals on fresh points, found anew if the model's weights have changed."""
         weights = self._weights()
         if len(weights) != len(self._judged) or not all(map(torch.equal, weights, self._judged)):
-            self._verdict, self._judged = judge(self.problem, Network(self.model)), weights
+            self._verdict = judge(self.problem, Network(self.model, self._found))
+            self._judged = weights
         return self._verdict
 
     @property
@@ -68,7 +94,7 @@ class Solution:
 
     def evaluate(self, function: Callable[..., Any], /, **coordinates: Any) -> Any:
         """Any function of coordinates, fields and derivatives, such as `lambda u_x: -k * u_x`."""
-        return evaluate(self.problem, Network(self.model), function, coordinates)
+        return evaluate(self.problem, Network(self.model, self._found), function, coordinates)
 
     def errors(self, /, **fixed: float) -> dict[str, Errors]:
         """Relative errors by field, on 16,384 Sobol points that no training uses.
@@ -79,6 +105,8 @@ class Solution:
         points = domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
         for axis, value in fixed.items():
             points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
+        if fixed and domain.contains(points).any():  # a section may cross a hole
+            points = points[domain.contains(points)]
         predicted = field_values(self.problem, network, points.to(network.like))
         errors = {}
         for field, exact in self.problem.reference_values(points).items():
@@ -90,13 +118,30 @@ class Solution:
             errors[field] = Errors(*ratios)
         return errors
 
+    def grid(self, /, **nodes: Any) -> dict[str, Any]:
+        """Coordinates and fields on a grid, as NumPy arrays that are NaN outside the domain."""
+        return on_grid(self.problem.domain, self, nodes)
+
+    def export(self, path: str | PathLike[str], /, **nodes: Any) -> None:
+        """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time)."""
+        write_grid(Path(path), self.problem.domain, self, nodes)
+
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `fp.load` reads back."""
-        write_solution(Path(path), self.problem, self.model, self.history, self.verdict)
+        write_solution(
+            Path(path), self.problem, self.model, self.history, self.verdict, self._unknowns
+        )
 
     def __repr__(self) -> str:
         title = f"Solution for {', '.join(self.problem.fields)} on {self.problem.domain}"
-        return "\n  ".join(map(str, [title, self.verdict, *self.history.stages]))
+        errors = self.standard_errors
+        found = [f"{name} = {v:.6g} ± {errors[name]:.2g}" for name, v in self._unknowns.items()]
+        stages = list(map(str, self.history.stages))
+        if len(stages) > _STAGES_SHOWN:
+            half = _STAGES_SHOWN // 2
+            stages[half:-half] = [f"… {len(stages) - 2 * half} more, in history.stages"]
+        lines = [title, self.verdict, *found, *self.problem.observed, *stages]
+        return "\n  ".join(map(str, lines))
 
 
 def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None = None) -> Solution:

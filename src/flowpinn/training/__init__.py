@@ -2,6 +2,7 @@
 
 from flowpinn.training.first_order import Adam, TorchOptimizer
 from flowpinn.training.gauss_newton import GaussNewton
+from flowpinn.training.loss import Loss
 from flowpinn.training.progressive import solve_progressively
 from flowpinn.training.quasi_newton import LBFGS
 from flowpinn.training.resampling import R3, RAD
@@ -10,6 +11,7 @@ from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import (
     Causal,
     GradientNormBalance,
+    Huber,
     NTKBalance,
     ResidualAttention,
     SelfAdaptive,
@@ -23,6 +25,8 @@ __all__ = [
     "Causal",
     "GaussNewton",
     "GradientNormBalance",
+    "Huber",
+    "Loss",
     "NTKBalance",
     "ResidualAttention",
     "SelfAdaptive",

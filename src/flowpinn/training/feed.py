@@ -1,12 +1,14 @@
 """The points and weights that each step of a stage trains on."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.geometry import Sampler
+from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective import Batch, Objective, Samples
-from flowpinn.problem import Constraint
+from flowpinn.problem import Constraint, Observations, Observed
 from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import Memory, StepView
 
@@ -49,6 +51,30 @@ class Feed:
         varies = (stage.rules or stage.batches > 1) and not stage.needs_fixed_loss
         if step == 1 or redraw or varies:
             self._batch = self._weighted(step, self._deal())
+        return self._batch
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "pool": {c.name: vars(sample) for c, sample in self._pool.items()},
+            "deals": [{c.name: rows for c, rows in deal.items()} for deal in self._deals],
+            "memories": self._memories,
+            "emphasis": self._batch.emphasis,
+        }
+
+    def restore(self, state: dict[str, Any]) -> Batch:
+        """Take up a `state`, and return the batch that stands until the next is due."""
+        like, named = self._objective.network.like, {c.name: c for c in self._objective.terms}
+
+        def moved(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+            return {key: tensor.to(like.device) for key, tensor in tensors.items()}
+
+        self._pool = {
+            c: (Observations if isinstance(c, Observed) else Sample)(**moved(state["pool"][name]))
+            for name, c in named.items()
+        }
+        self._deals = [{named[name]: rows for name, rows in d.items()} for d in state["deals"]]
+        self._memories = {rule: moved(memory) for rule, memory in state["memories"].items()}
+        self._batch = Batch(self._pool, moved(state["emphasis"]))
         return self._batch
 
     def _draw(self, step: int) -> Samples:

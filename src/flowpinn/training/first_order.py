@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import torch
 from torch import nn
@@ -34,6 +34,10 @@ class Adam(Stage):
             positive_number("final_lr", self.final_lr)
             if self.steps is None:
                 raise ValueError("final_lr needs a number of steps to decay over.")
+
+    @property
+    def signature(self) -> str:
+        return super().signature + (f" over {self.steps} steps" if self.final_lr else "")
 
     def default_points(self, objective: Objective) -> int:
         return _POINTS
@@ -80,6 +84,20 @@ class _GradientStepper(Stepper):
     ) -> None:
         super().__init__(objective)
         self._optimizer, self._schedule = optimizer, schedule
+
+    def state(self) -> Any:
+        return self._optimizer.state_dict(), self._schedule and self._schedule.state_dict()
+
+    def restore(self, state: Any, batch: Batch) -> None:
+        self._optimizer.load_state_dict(state[0])
+        # torch converts the scalars that it loads to the weights' precision, which changes steps.
+        loaded = self._optimizer.state_dict()["state"]
+        for at, entries in state[0]["state"].items():
+            loaded[at].update(
+                {k: v for k, v in entries.items() if torch.is_tensor(v) and not v.ndim}
+            )
+        if self._schedule is not None:
+            self._schedule.load_state_dict(state[1])
 
     def step(self, batch: Batch) -> float:
         losses = []

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -33,8 +33,9 @@ class GaussNewton(Stage):
     max_gigabytes: float = 4.0
 
     refresh_every: ClassVar[int] = 1
+    pull: ClassVar[float] = 0.1
     judge_every: ClassVar[int] = 2
-    patience: ClassVar[int] = 50
+    default_patience: ClassVar[int] = 50
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -69,6 +70,12 @@ class _GaussNewtonStepper(Stepper):
     def __init__(self, objective: Objective, optimiser: LevenbergMarquardt) -> None:
         super().__init__(objective)
         self._optimiser = optimiser
+
+    def state(self) -> Any:
+        return self._optimiser.damping
+
+    def restore(self, state: Any, batch: Batch) -> None:
+        self._optimiser.damping = state
 
     def step(self, batch: Batch) -> float | None:
         self.evaluations += 1

@@ -4,26 +4,28 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import count
-from typing import TypeVar
+from dataclasses import asdict
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
 from flowpinn.errors import IntegrationError
 from flowpinn.geometry import Stream, random_stream
-from flowpinn.objective import Objective, judge
+from flowpinn.geometry.sampling import resumed_stream, stream_state
+from flowpinn.objective import Gauge, Objective
 from flowpinn.solution import History, StageSummary, StopReason
+from flowpinn.solution.weights import weight_tensors
+from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.feed import Feed
 from flowpinn.training.referee import Referee
 from flowpinn.training.stage import Stage, Stepper
+from flowpinn.training.stopping import Progress
+from flowpinn.training.weighting import Huber
 
 _T = TypeVar("_T")
 
 _RETRIES = 3
-_LEAST_RECORDS = 20  # so that a short stage has a history too
 _BLOW_UP = 1e12  # times the first held-out loss
-_PROGRESS = 4  # the fall in loss that halves the residual
-_PLATEAU_PATIENCE = 6  # an unsolved problem often sits on a plateau before it falls
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]
@@ -42,78 +44,134 @@ class Loop:
     """Runs stages in turn. Each starts from, and the run ends on, the best weights so far."""
 
     def __init__(
-        self, objective: Objective, seed: int, started: float, deadline: float, progress: bool
+        self,
+        objective: Objective,
+        stages: Sequence[Stage],
+        seed: int,
+        started: float,
+        show_progress: bool,
+        checkpoint: Checkpoint | None,
     ) -> None:
-        self._objective, self._seed, self._progress = objective, seed, progress
-        self._deadline = deadline
+        self._objective, self._stages, self._checkpoint = objective, stages, checkpoint
+        self._hidden = None if show_progress else True  # None hides the bar off a terminal
         self._rng = random_stream(Stream.TRAINING, seed)
-        self._referee = Referee(objective, seed, started)
+        lenient = any(isinstance(rule, Huber) for stage in stages for rule in stage.rules)
+        self._referee = Referee(objective, seed, started, lenient)
+        self._gauge = Gauge(objective.problem, objective.network, Stream.HELD_OUT, seed)
         self._steps, self._loss = 0, math.nan
         self._feed: Feed | None = None
+        self._resumed: tuple[Progress, int, Any] | None = None
 
-    def run(self, stages: Sequence[Stage]) -> History:
+    def run(self, deadline: float) -> History:
         history = self._referee.history
-        for stage in stages:
-            history.stages.append(self._run_stage(stage))
-            if history.stop_reason in (StopReason.SECONDS, StopReason.INTERRUPTED):
+        for stage in self._stages[len(history.stages) :]:
+            history.stages.append(self._run_stage(stage, deadline))
+            if history.cut_short:
                 break
         return history
 
-    def _run_stage(self, stage: Stage) -> StageSummary:
+    def restore(self, state: dict[str, Any]) -> None:
+        """Take up a checkpoint's state. Given its "live" part, a stage that was cut goes on."""
+        self._referee.restore(state["referee"])
+        self._objective.network.assign(state["weights"])
+        self._rng = resumed_stream(state["rng"])
+        self._steps, self._loss = state["steps"], state["loss"]
+        progress = Progress(**state["progress"])
+        if "live" in state and progress.ended and progress.ended[0] in ("STEPS", "SECONDS"):
+            progress.ended = None
+        self._resumed = progress, state["evaluations"], state.get("live")
+
+    def _run_stage(self, stage: Stage, deadline: float) -> StageSummary:
         if not self._objective.network.size or not self._objective.terms:
             return StageSummary(stage.name, 0, 0, 0.0, StopReason.NOTHING_TO_TRAIN)
-        began, first_step = time.perf_counter(), self._steps
-        stepper = None
-        hidden = None if self._progress else True  # None hides the bar off a terminal
+        progress, evaluations, live = self._resumed or (Progress(self._referee.best_loss), 0, None)
+        began, stepper, self._resumed = time.perf_counter() - progress.seconds, None, None
         try:
             stepper = stage.start(self._objective)
-            with _Bar(desc=stage.name, total=stage.steps, disable=hidden, leave=False) as bar:
-                reason, detail = self._iterate(stage, stepper, bar)
+            self._feed = Feed(self._objective, stage, self._rng, self._feed)
+            if live is not None:
+                stepper.restore(live["stepper"], self._feed.restore(live["feed"]))
+            stepper.evaluations = evaluations
+            if progress.ended is None:
+                reason, detail = self._iterate(stage, stepper, progress, began, deadline)
+                progress.ended = reason.name, detail
+                self._keep(progress, stepper)
+            reason, detail = StopReason[progress.ended[0]], progress.ended[1]
             self._score_unless_scored()
-        except KeyboardInterrupt:
+        except KeyboardInterrupt:  # perhaps in mid-step, so the checkpoint stays as it was
             reason, detail = StopReason.INTERRUPTED, ""
             despite_interrupts(self._score_unless_scored)
-        except IntegrationError as error:
-            reason, detail = StopReason.DIVERGED, str(error)
         finally:
             despite_interrupts(self._referee.restore_best)
             self._objective.network.module.zero_grad()
-        steps, seconds = self._steps - first_step, time.perf_counter() - began
-        evaluations = stepper.evaluations if stepper else 0
-        return StageSummary(stage.name, steps, evaluations, seconds, reason, detail)
+        evaluations, seconds = stepper.evaluations if stepper else 0, time.perf_counter() - began
+        return StageSummary(stage.name, progress.step, evaluations, seconds, reason, detail)
 
-    def _iterate(self, stage: Stage, stepper: Stepper, bar: _Bar) -> tuple[StopReason, str]:
-        feed = self._feed = Feed(self._objective, stage, self._rng, self._feed)
-        judge_every = math.ceil(min(stage.judge_every, (stage.steps or math.inf) / _LEAST_RECORDS))
-        milestone, milestone_step, duration = self._referee.best_loss, 0, 0.0
-        for step in range(1, stage.steps + 1) if stage.steps else count(1):
-            began = time.perf_counter()
-            if began + duration > self._deadline:
-                return StopReason.SECONDS, ""
-            batch = feed.batch(step)
-            loss = stepper.step(batch)
-            if loss is None:
-                return StopReason.NO_DESCENT, ""
-            self._steps, self._loss = self._steps + 1, loss
-            bar.update()
-            if step % judge_every == 0 or not math.isfinite(loss):
-                held_out = self._referee.score(self._steps, loss)
+    def _iterate(
+        self, stage: Stage, stepper: Stepper, progress: Progress, began: float, deadline: float
+    ) -> tuple[StopReason, str]:
+        duration = 0.0
+        with _Bar(
+            desc=stage.name,
+            total=stage.steps,
+            initial=progress.step,
+            disable=self._hidden,
+            leave=False,
+        ) as bar:
+            while progress.step < (stage.steps or math.inf):
+                now = time.perf_counter()
+                if now + duration > deadline:
+                    return StopReason.SECONDS, ""
+                try:
+                    ended = self._step(stage, stepper, progress)
+                except IntegrationError as error:
+                    ended = StopReason.DIVERGED, str(error)
+                progress.seconds = time.perf_counter() - began
+                if ended:
+                    return ended
                 bar.set_postfix_str(f"held-out loss {self._referee.best_loss:.2e}", refresh=False)
-                if not math.isfinite(loss) or not held_out <= _BLOW_UP * self._referee.first_loss:
-                    return StopReason.DIVERGED, self._referee.fault(batch)
-            if self._referee.best_loss < milestone / _PROGRESS:
-                milestone, milestone_step = self._referee.best_loss, step
-            elif stage.steps is None and self._stalled(step - milestone_step, stage.patience):
-                return StopReason.STALLED, ""
-            duration = time.perf_counter() - began
+                bar.update()
+                if self._checkpoint and self._checkpoint.is_due:
+                    self._keep(progress, stepper)
+                duration = time.perf_counter() - now
         return StopReason.STEPS, ""
 
-    def _stalled(self, idle_steps: int, patience: int) -> bool:
-        if idle_steps % patience:
-            return False
-        if idle_steps >= _PLATEAU_PATIENCE * patience:
-            return True
-        return judge(self._objective.problem, self._objective.network, self._seed).converged
+    def _step(
+        self, stage: Stage, stepper: Stepper, progress: Progress
+    ) -> tuple[StopReason, str] | None:
+        assert self._feed is not None
+        batch = self._feed.batch(progress.step + 1)
+        loss = stepper.step(batch)
+        if loss is None:
+            return StopReason.NO_DESCENT, ""
+        self._steps, self._loss, progress.step = self._steps + 1, loss, progress.step + 1
+        if progress.is_scored(stage) or not math.isfinite(loss):
+            held_out = self._referee.score(self._steps, loss)
+            if not math.isfinite(loss) or not held_out <= _BLOW_UP * self._referee.first_loss:
+                return StopReason.DIVERGED, self._referee.fault(batch)
+        reason = progress.reason_to_stop(stage, self._referee.best_loss, self._gauge)
+        return None if reason is None else (reason, "")
+
+    def _keep(self, progress: Progress, stepper: Stepper) -> None:
+        if self._checkpoint is None:
+            return
+        objective, done = self._objective, len(self._referee.history.stages)
+        state = {
+            "stages": [(stage.signature, stage.steps) for stage in self._stages[: done + 1]],
+            "model": weight_tensors(objective.problem, objective.network.module),
+            "weights": objective.network.weights(),
+            "referee": self._referee.state(),
+            "rng": stream_state(self._rng),
+            "steps": self._steps,
+            "loss": self._loss,
+            "progress": asdict(progress),
+            "evaluations": stepper.evaluations,
+        }
+        if self._feed is not None and stepper.evaluations:
+            state["live"] = {"stepper": stepper.state(), "feed": self._feed.state()}
+        elif progress.ended and progress.ended[0] == "SECONDS":
+            return  # the stage has not begun, and the last state kept leads up to it
+        self._checkpoint.keep(state)
 
     def _score_unless_scored(self) -> None:
         if self._referee.history.records[-1].step != self._steps:

@@ -13,14 +13,16 @@ from flowpinn.training.stage import Stage
 _GAUSS_NEWTON_WEIGHTS = 5000  # past this, one step takes many seconds on a laptop
 
 
+def suits_gauss_newton(objective: Objective) -> bool:
+    small = 0 < objective.network.size <= _GAUSS_NEWTON_WEIGHTS and bool(objective.terms)
+    return small and not GaussNewton().obstacle(objective)
+
+
 def plan(stages: Stage | Sequence[Stage] | None, objective: Objective) -> list[Stage]:
     """A stage that cannot run is refused here, before any other has spent time."""
     trainable = bool(objective.network.size and objective.terms)
     if stages is None:
-        small = trainable and objective.network.size <= _GAUSS_NEWTON_WEIGHTS
-        if small and not GaussNewton().obstacle(objective):
-            return [GaussNewton()]
-        return [Adam(2000), LBFGS()]
+        return [GaussNewton()] if suits_gauss_newton(objective) else [Adam(2000), LBFGS()]
     chosen = list(stages) if isinstance(stages, Sequence) else [stages]
     if not chosen or not all(isinstance(stage, Stage) for stage in chosen):
         raise TypeError(f"stages must be a list such as [fp.GaussNewton(100)], not {stages!r}.")

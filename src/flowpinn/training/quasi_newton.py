@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class LBFGS(Stage):
 
     needs_fixed_loss: ClassVar[bool] = True
     judge_every: ClassVar[int] = 20
-    patience: ClassVar[int] = 1000
+    default_patience: ClassVar[int] = 1000
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -44,11 +44,21 @@ class _LBFGSStepper(Stepper):
         self._memory = memory
         self._batch: Batch | None = None
 
+    def state(self) -> Any:
+        return self._optimiser.state()
+
+    def restore(self, state: Any, batch: Batch) -> None:
+        self._begin(batch)
+        self._optimiser.restore(state)
+
+    def _begin(self, batch: Batch) -> None:
+        self._batch = batch
+        evaluate = partial(self._evaluate, batch)
+        self._optimiser = GuardedLBFGS(self.network.weights(), evaluate, self._memory)
+
     def step(self, batch: Batch) -> float | None:
         if batch is not self._batch:
-            self._batch = batch
-            evaluate = partial(self._evaluate, batch)
-            self._optimiser = GuardedLBFGS(self.network.weights(), evaluate, self._memory)
+            self._begin(batch)
         moved = self._optimiser.step()
         self.network.assign(self._optimiser.weights)
         loss = self._optimiser.loss

@@ -2,25 +2,37 @@
 
 import math
 import time
+from typing import Any
 
 import torch
 
 from flowpinn.errors import IntegrationError, ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Batch, Objective
+from flowpinn.objective.readings import scoring_points
 from flowpinn.problem import first_non_finite
 from flowpinn.solution import History, Record
 
-_INTERIOR_POINTS, _BOUNDARY_POINTS = 4096, 512
+_BOUNDARY_POINTS = 512
 
 
 class Referee:
-    """Holds the held-out points, the best weights so far, and the history."""
+    """Holds the held-out points, the best weights so far, and the history.
 
-    def __init__(self, objective: Objective, seed: int, started: float) -> None:
+    A `lenient` one scores equations by (mean |r|)² in place of mean(r²).
+    """
+
+    def __init__(
+        self, objective: Objective, seed: int, started: float, lenient: bool = False
+    ) -> None:
         self._objective, self._started = objective, started
+        self._powers = {
+            term: 1 if lenient and not c.region else 2
+            for c, terms in objective.terms.items()
+            for term in terms
+        }
         sampler = Sampler(random_stream(Stream.HELD_OUT, seed))
-        self._batch = objective.draw(_INTERIOR_POINTS, _BOUNDARY_POINTS, sampler)
+        self._batch = objective.draw(scoring_points(objective.problem), _BOUNDARY_POINTS, sampler)
         self._best: tuple[float, torch.Tensor | None] = (math.inf, None)
         self.history = History(objective.weights)
         self.first_loss = self.score(0, math.nan)
@@ -37,7 +49,10 @@ class Referee:
         weights = self._objective.weights
         try:
             residuals = self._objective.residuals(self._batch.samples)
-            terms = {term: residual.square().mean().item() for term, residual in residuals.items()}
+            terms = {
+                term: (residuals[term].abs().pow(p).mean() ** (2 / p)).item()
+                for term, p in self._powers.items()
+            }
         except IntegrationError:
             terms = dict.fromkeys(weights, math.nan)
         loss = sum((weights[term] ** 2 * square for term, square in terms.items()), 0.0)
@@ -46,6 +61,15 @@ class Referee:
         seconds = time.perf_counter() - self._started
         self.history.records.append(Record(step, seconds, training_loss, loss, terms))
         return loss
+
+    def state(self) -> dict[str, Any]:
+        return {"best": self._best, "history": self.history.to_data()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._best, self.history = state["best"], History.from_data(*state["history"])
+        self.first_loss = self.history.records[0].loss
+        # The clock goes on from where it stopped.
+        self._started = min(self._started, time.perf_counter() - self.history.records[-1].seconds)
 
     def restore_best(self) -> None:
         if self._best[1] is not None:

@@ -52,7 +52,7 @@ class RAD(Resampling):
     ) -> Sample:
         count = len(old.points)
         wanted = max(self.candidates or _CANDIDATES_PER_POINT * count, count)
-        candidates = equation.sample(wanted, sampler).to(old.points)
+        candidates = objective.network.sample(equation, wanted, sampler)
         sizes = residual_sizes(objective, equation, candidates)
         powers = (sizes / sizes.max()) ** self.k
         odds = (powers / powers.mean()).nan_to_num(1) + self.c
@@ -73,10 +73,13 @@ class R3(Resampling):
         self, objective: Objective, equation: Constraint, old: Sample, sampler: Sampler
     ) -> Sample:
         sizes = residual_sizes(objective, equation, old)
-        kept, fresh = old[sizes > sizes.mean()], equation.sample(len(sizes), sampler)
+        kept, fresh = (
+            old[sizes > sizes.mean()],
+            objective.network.sample(equation, len(sizes), sampler),
+        )
         # A shuffle, since the first points of a grid would all lie on one side.
         chosen = sampler.rng.permutation(len(fresh.points))[: len(sizes) - len(kept.points)]
-        return Sample.join([kept, fresh[torch.from_numpy(chosen)].to(old.points)])
+        return Sample.join([kept, fresh[torch.from_numpy(chosen)]])
 
 
 @torch.no_grad()

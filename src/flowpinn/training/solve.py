@@ -5,22 +5,31 @@ import time
 import warnings
 from collections.abc import Sequence
 from functools import partial
+from os import PathLike
+from pathlib import Path
 
 import torch
 from torch import nn
 
-from flowpinn.arguments import positive_number
+from flowpinn.arguments import positive_number, whole_number
 from flowpinn.errors import ConvergenceWarning
-from flowpinn.models import ResPINN, Windowed
+from flowpinn.models import Windowed
 from flowpinn.models.windowed import ModelSource, model_for_window
-from flowpinn.objective import Network, balanced_objective, check_fit, judge
+from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
+from flowpinn.problem.breaks import jumping_coefficient
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import Solution
-from flowpinn.training.loop import Loop, despite_interrupts
-from flowpinn.training.plan import plan
+from flowpinn.training.checkpoint import Checkpoint
+from flowpinn.training.defaults import default_model
+from flowpinn.training.escalation import Escalation
+from flowpinn.training.loop import despite_interrupts
+from flowpinn.training.plan import plan, suits_gauss_newton
 from flowpinn.training.stage import Stage
+from flowpinn.training.trainer import Trainer
 from flowpinn.training.windows import march
+
+_WIDTH = 20  # of the default model under a user's stages, which cannot widen it
 
 
 def solve(
@@ -33,6 +42,7 @@ def solve(
     windows: int | Sequence[float] | None = None,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
+    checkpoint: str | PathLike[str] | None = None,
     progress: bool = True,
 ) -> Solution:
     """Train a model on a problem and return its best state, as judged on held-out points.
@@ -40,50 +50,81 @@ def solve(
     Args:
         model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
             Or a function that builds one from a problem. By default, a small `ResPINN`.
-        stages: what to run, in order. By default, Gauss-Newton until it stops improving.
+        stages: what to run, in order. By default, Gauss-Newton, with remedies if it stalls.
         seed: decides the points, and the default model's weights.
         seconds: a budget of wall time for all stages together.
         windows: solve in this many spans of time, or cut at these times, each with a model of its
             own and all the stages.
         device, dtype: where to move the model. By default it stays as it is.
+        checkpoint: a file that is kept up to date, and from which the same call resumes.
         progress: show a progress bar on a terminal.
 
     Warns:
-        ConvergenceWarning: if the residuals are too large to trust the result.
+        ConvergenceWarning: if the result cannot be trusted.
     """
     started = time.perf_counter()
-    if not isinstance(problem, Problem):
-        raise TypeError(f"solve needs an fp.Problem, not {problem!r}.")
-    source = partial(ResPINN, seed=seed) if model is None else model
-    if not callable(source):
-        raise TypeError(
-            f"model must be an nn.Module, such as fp.ResPINN(problem), not {model!r}. "
-            "For the default model with stages of your own, write stages=[…]."
-        )
-    if isinstance(source, Windowed):
-        raise ValueError("A model made of time windows cannot be trained further. Solve anew.")
-    if dtype not in (None, torch.float32, torch.float64):
-        raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
+    _check_arguments(problem, model, dtype)
+    _warn_of_jumps(problem)
+    seed = whole_number("seed", seed, least=0)
     deadline = started + (math.inf if seconds is None else positive_number("seconds", seconds))
-
-    @torch.enable_grad()
-    def train(problem: Problem, module: nn.Module, deadline: float) -> Solution:
-        network = Network(module.to(device=device, dtype=dtype))
-        check_fit(problem, network)
-        objective = balanced_objective(problem, network, seed)
-        history = Loop(objective, seed, started, deadline, progress).run(plan(stages, objective))
-        return despite_interrupts(
-            lambda: Solution(problem, module, history, judge(problem, network, seed))
-        )
-
-    if windows is None:
-        solution = train(
-            problem, source if isinstance(source, nn.Module) else source(problem), deadline
-        )
-    else:
-        build = partial(model_for_window, source, seed=seed)
-        solution = march(problem, window_edges(problem, windows), build, train, deadline)
+    edges = None if windows is None else window_edges(problem, windows)
+    settings = {"seed": seed, "windows": edges, "default stages": stages is None}
+    journal = None if checkpoint is None else Checkpoint(Path(checkpoint), problem, settings)
+    trainer = Trainer(seed, started, progress, device, dtype, journal)
+    try:
+        solution = _train(problem, model, stages, edges, trainer, deadline)
+    finally:
+        if journal is not None:
+            despite_interrupts(journal.write)
     if not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solution
+
+
+@torch.enable_grad()
+def _train(
+    problem: Problem,
+    model: ModelSource | None,
+    stages: Stage | Sequence[Stage] | None,
+    edges: Sequence[float] | None,
+    trainer: Trainer,
+    deadline: float,
+) -> Solution:
+    source = partial(default_model, seed=trainer.seed, width=_WIDTH) if model is None else model
+    if edges is not None:
+        build = partial(model_for_window, source, seed=trainer.seed)
+        return march(problem, edges, build, partial(plan, stages), trainer, deadline)
+    if model is None and stages is None:
+        return Escalation(problem, None, trainer, deadline).solve()
+    module = source if isinstance(source, nn.Module) else source(problem)
+    network = trainer.network(problem, module)
+    if stages is None and suits_gauss_newton(balanced_objective(problem, network, trainer.seed)):
+        return Escalation(problem, module, trainer, deadline).solve()
+    history = trainer.run(problem, network, partial(plan, stages), deadline)
+    verdict = despite_interrupts(lambda: judge(problem, network, trainer.seed))
+    return Solution(problem, module, history, verdict, network.unknown_values)
+
+
+def _check_arguments(problem: object, model: object, dtype: object) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"solve needs an fp.Problem, not {problem!r}.")
+    if model is not None and not callable(model):
+        raise TypeError(
+            f"model must be an nn.Module, such as fp.ResPINN(problem), not {model!r}. "
+            "For the default model with stages of your own, write stages=[…]."
+        )
+    if isinstance(model, Windowed):
+        raise ValueError("A model made of time windows cannot be trained further. Solve anew.")
+    if dtype not in (None, torch.float32, torch.float64):
+        raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
+
+
+def _warn_of_jumps(problem: Problem) -> None:
+    for where in problem.breaks:
+        if name := jumping_coefficient(problem.constraints, problem.vocabulary, where):
+            warnings.warn(
+                f"The coefficient of {name} jumps at {where}. As it is written, the slope is "
+                "continuous there and the flux is not. To say which is, add an fp.Interface.",
+                stacklevel=3,
+            )

@@ -1,13 +1,14 @@
 """A stage is a rule for one step, with the points that it steps on."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields
 from itertools import combinations
-from typing import ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
-from flowpinn.arguments import one_of, whole_number
+from flowpinn.arguments import one_of, positive_number, whole_number
 from flowpinn.geometry import SAMPLERS
 from flowpinn.objective import Batch, Objective
 from flowpinn.training.resampling import Resampling
@@ -31,6 +32,14 @@ class Stepper(ABC):
         Until its points or weights change, `batch` is the same object.
         """
 
+    def state(self) -> Any:
+        """What a checkpoint must keep, as numbers, tensors and containers of them."""
+        raise ValueError(f"{type(self).__name__} has no `state`, so it cannot be checkpointed.")
+
+    def restore(self, state: Any, batch: Batch) -> None:
+        """Go on from a `state` that was taken after a step on `batch`."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True)
 class Stage(ABC):
@@ -38,6 +47,8 @@ class Stage(ABC):
 
     Args:
         steps: how many steps to take; None runs until the held-out loss stops improving.
+        tolerance: stop once every relative residual is under this.
+        patience: stop if the held-out residual does not halve within this many steps.
         points: points for each interior equation; by default, chosen from the model's size.
         boundary_points: points for each other condition; by default, in proportion to `points`.
         sampler: "sobol", "latin", "uniform" or "grid".
@@ -50,6 +61,8 @@ class Stage(ABC):
 
     steps: int | None = None
     _: KW_ONLY
+    tolerance: float | None = None
+    patience: int | None = None
     points: int | None = None
     boundary_points: int | None = None
     sampler: str = "sobol"
@@ -62,18 +75,22 @@ class Stage(ABC):
     """Whether the optimiser must start again whenever points or weights change."""
     refresh_every: ClassVar[int] = 1000
     """The default steps between costly updates: of `RAD`'s points, and of balancing weights."""
+    pull: ClassVar[float] = 1.0
+    """The weight of data beside the equations. Under 1, those bend less to follow noise."""
     judge_every: ClassVar[int] = 50
     """Steps between looks at the held-out points."""
-    patience: ClassVar[int] = 2000
+    default_patience: ClassVar[int] = 2000
     """With `steps=None`, the steps allowed for each halving of the held-out residual."""
 
     def __post_init__(self) -> None:
         one_of("sampler", self.sampler, SAMPLERS)
         limits = {"points": MAX_POINTS, "boundary_points": MAX_POINTS}
-        for name in ("steps", "resample_every", *limits):
+        for name in ("steps", "patience", "resample_every", *limits):
             value = getattr(self, name)
             if value is not None and (name, value) != ("resample_every", "auto"):
                 whole_number(name, value, most=limits.get(name, math.inf))
+        if self.tolerance is not None:
+            positive_number("tolerance", self.tolerance)
         whole_number("batches", self.batches, most=self.points or _FEWEST_DEFAULT_POINTS)
         if not isinstance(self.resampling, Resampling | None):
             raise TypeError(f"resampling must be fp.RAD() or fp.R3(), not {self.resampling!r}.")
@@ -130,6 +147,12 @@ class Stage(ABC):
     @property
     def name(self) -> str:
         return type(self).__name__
+
+    @property
+    def signature(self) -> str:
+        """The options that decide its steps, without any function or the number of steps."""
+        options = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.name != "steps")
+        return re.sub(r"<[^=]*>", "…", f"{self.name}({', '.join(options)})")
 
     @abstractmethod
     def start(self, objective: Objective) -> Stepper: ...

@@ -3,62 +3,121 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from flowpinn.derivatives import Basis, MultiIndex
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Sample
+from flowpinn.geometry import TIME, Sample, Stream
 from flowpinn.models import Windowed
 from flowpinn.models.ode_flow import without_adjoint
-from flowpinn.objective import Network, Verdict
+from flowpinn.objective import Leeway, Network, Verdict, judge_after
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import blame
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
+from flowpinn.training.loop import despite_interrupts
+from flowpinn.training.trainer import Planner, Trainer
+
+_POINTS = 256
+_NEGLIGIBLE = 0.03  # of a field's largest spread so far
+
+
+@dataclass(frozen=True)
+class Window:
+    problem: Problem
+    network: Network
+    history: History
+
+
+class March:
+    """The windows that are solved so far. Each starts from where the last one ends."""
+
+    def __init__(self, problem: Problem, trainer: Trainer) -> None:
+        self._problem, self._trainer = problem, trainer
+        self.edges = [problem.domain.bounds[TIME][0]]
+        self._models: list[nn.Module] = []
+        self._verdicts: list[Verdict] = []
+        self._leeway: Leeway | None = None
+        self._spreads = torch.zeros(len(problem.fields), dtype=torch.float64)
+
+    def attempt(
+        self,
+        end: float,
+        build: Callable[[Problem], nn.Module],
+        plan: Planner,
+        deadline: float,
+        inherit: bool = True,
+    ) -> Window:
+        """Train a model on the next window, up to the time `end`."""
+        last = without_adjoint(self._models[-1]).requires_grad_(False) if self._models else None
+        earlier = None if last is None else partial(_derivative, Network(last))
+        start, least_sizes = self.edges[-1], _NEGLIGIBLE * self._spreads
+        problem = window_problem(self._problem, start, end, earlier, least_sizes)
+
+        def train(model: nn.Module) -> Window:
+            network = self._trainer.network(problem, model)
+            history = self._trainer.run(problem, network, plan, deadline)
+            return Window(problem, network, history.marked(window=len(self.edges)))
+
+        if last is not None and inherit:
+            # Inherited weights may start outside the equation's range, such as below a root's zero.
+            with suppress(ProblemError):
+                return train(_inheriting(build(problem), last))
+        with blame(f"In the window from t={start:g} to {end:g}"):
+            return train(build(problem))
+
+    def accept(self, window: Window) -> None:
+        problem, network = window.problem, window.network
+        verdict, self._leeway = despite_interrupts(
+            lambda: judge_after(self._leeway, problem, network, self._trainer.seed)
+        )
+        with torch.no_grad():
+            values = network.module(
+                problem.domain.fixed_points(_POINTS, Stream.PROBE).to(network.like)
+            )
+        self._spreads = self._spreads.fmax(values.std(dim=0).to(self._spreads))
+        self.edges.append(problem.domain.bounds[TIME][1])
+        self._models.append(network.module)
+        self._verdicts.append(verdict)
+
+    @property
+    def model(self) -> Windowed:
+        return Windowed(self._problem, self.edges, self._models)
+
+    @property
+    def verdict(self) -> Verdict:
+        return Verdict.worst_of(self._verdicts)
 
 
 def march(
     problem: Problem,
     edges: Sequence[float],
     build: Callable[[Problem], nn.Module],
-    train: Callable[[Problem, nn.Module, float], Solution],
+    plan: Planner,
+    trainer: Trainer,
     deadline: float,
 ) -> Solution:
-    """`train(window, model, deadline)` solves each window, on its share of the time left."""
-    solutions: list[Solution] = []
-
-    def solve_window(start: float, end: float, deadline: float) -> Solution:
-        last = without_adjoint(solutions[-1].model).requires_grad_(False) if solutions else None
-        earlier = None if last is None else partial(_derivative, Network(last))
-        window = window_problem(problem, start, end, earlier)
-        if last is not None:
-            # Inherited weights may start outside the equation's range, such as below a root's zero.
-            with suppress(ProblemError):
-                return train(window, _inheriting(build(window), last), deadline)
-        with blame(f"In the window from t={start:g} to {end:g}"):
-            return train(window, build(window), deadline)
-
-    for start, end in pairwise(edges):
+    """Solve each of the given windows, on its share of the time left."""
+    done, histories = March(problem, trainer), list[History]()
+    for end in edges[1:]:
         now = time.perf_counter()
-        share = (deadline - now) / (len(edges) - 1 - len(solutions))
+        share = (deadline - now) / (len(edges) - len(done.edges))
         try:
-            solutions.append(solve_window(start, end, now + share))
+            window = done.attempt(end, build, plan, now + share)
         except KeyboardInterrupt:  # while setting up, before the loop could catch it
-            if not solutions or deadline <= now:
+            if not histories or deadline <= now:
                 raise
-            solutions.append(solve_window(start, end, now))
-            stages = solutions[-1].history.stages
-            stages[-1] = replace(stages[-1], reason=StopReason.INTERRUPTED)
-        if solutions[-1].history.stop_reason is StopReason.INTERRUPTED:
+            window = done.attempt(end, build, plan, now)
+            window = replace(window, history=window.history.marked(reason=StopReason.INTERRUPTED))
+        done.accept(window)
+        histories.append(window.history)
+        if window.history.stop_reason is StopReason.INTERRUPTED:
             deadline = now  # the remaining windows get their models, but no training
-    model = Windowed(problem, edges, [solution.model for solution in solutions])
-    history = _joined([solution.history for solution in solutions])
-    return Solution(problem, model, history, Verdict.worst_of([s.verdict for s in solutions]))
+    return Solution(problem, done.model, History.joined(histories), done.verdict)
 
 
 @torch.no_grad()
@@ -75,18 +134,3 @@ def _derivative(network: Network, points: Tensor, index: MultiIndex) -> Tensor:
     basis = Basis(len(index), [index])
     stack = network.state(Sample.inside(points.to(network.like)), basis).stack
     return stack[-1] if points.requires_grad else stack[-1].detach()
-
-
-def _joined(histories: Sequence[History]) -> History:
-    """One history. A term that a window has built in is NaN there."""
-    joined = History({term: w for history in histories for term, w in history.weights.items()})
-    missing = dict.fromkeys(joined.weights, torch.nan)
-    for window, history in enumerate(histories):
-        steps = sum(stage.steps for stage in joined.stages)
-        joined.records += [
-            replace(record, step=steps + record.step, terms=missing | dict(record.terms))
-            for record in history.records
-        ]
-        if not joined.stages or joined.stop_reason is not StopReason.INTERRUPTED:
-            joined.stages += [replace(stage, window=window + 1) for stage in history.stages]
-    return joined

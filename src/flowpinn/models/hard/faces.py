@@ -120,7 +120,7 @@ def field_faces(
     """Collect one field's data. Raises `ProblemError` if two of them conflict at `probe` points."""
     found = []
     for given in given_values(problem.constraints):
-        if given.field != field or not given.constraint.exact:
+        if given.field != field or not given.exact:
             continue
         for piece, axis, position in _flat_faces(problem.domain, given.constraint.region):
             order = sum(given.index)

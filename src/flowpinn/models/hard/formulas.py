@@ -38,7 +38,7 @@ def _by_field(
         field = problem.fields.index(one_of(f"A key of {name}", key, problem.fields))
         with blame(name):
             expression = expressions[field] = Expression(value, problem.vocabulary)
-            if expression.field_symbols:
+            if not expression.is_fixed:
                 raise ProblemError(f"it may depend only on {', '.join(problem.axes)}.")
             if where := roughness(problem, field, expression.at, probe):
                 raise ProblemError(f"it must be smooth, but {where}.")

@@ -42,7 +42,7 @@ class StepView:
 
 class Weighting(ABC):
     weighs: ClassVar[str]
-    """"points", "times" or "terms". A stage takes at most one rule of each kind."""
+    """"points", "times", "outliers" or "terms". A stage takes at most one rule of each kind."""
 
     @property
     def name(self) -> str:

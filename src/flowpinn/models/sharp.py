@@ -1,0 +1,86 @@
+"""Features for corners and thin layers, which a smooth network of x alone learns poorly."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from flowpinn.arguments import one_of, positive_number
+from flowpinn.derivatives import Jet, nested_derivatives
+from flowpinn.geometry import Stream
+from flowpinn.models.embeddings import Embedding
+from flowpinn.problem import BoundaryLayer, Break, Corner, Problem
+from flowpinn.problem.joints import Joint
+
+_POINTS = 256
+
+
+class Sharpened(Embedding):
+    """Another embedding's features, |φ| for each interface φ = 0, layers' depths, corners' bearings.
+
+    A smooth function of x and |φ| is continuous, with independent derivatives on the two sides
+    (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The new features are scaled to about [-1, 1].
+    """
+
+    reaches: Tensor
+    units: Tensor
+
+    def __init__(
+        self,
+        problem: Problem,
+        smooth: Embedding,
+        breaks: list[Break],
+        layers: list[BoundaryLayer],
+        corners: list[Corner],
+    ) -> None:
+        super().__init__()
+        self.smooth = smooth
+        self._centre = dict(zip(problem.axes, problem.domain.centre.tolist(), strict=True))
+        self.breaks, self.layers, self.corners = breaks, layers, corners
+        self._levels = [c.level for c in problem.constraints if isinstance(c, Joint)]
+        self._levels += [each.level(problem.vocabulary) for each in breaks]
+        distances = self._distances(problem.domain.fixed_points(_POINTS, Stream.PROBE)).detach()
+        # The value furthest from zero, with its sign.
+        self.register_buffer("reaches", distances.gather(0, distances.abs().argmax(0)[None])[0])
+        self.register_buffer("units", problem.domain.half_widths)
+
+    def carry(self, jet: Jet) -> Jet:
+        stack = nested_derivatives(self._distances, jet.value, jet.basis)
+        if jet.basis.order:
+            stack = stack * jet.basis.powers(self.units)[:, None, None]
+        sharp = jet.like(stack).scale(2 / self.reaches).shift(-torch.ones_like(self.reaches))
+        return Jet.join([self.smooth.carry(jet), sharp])
+
+    def deviations(self, frequencies: Tensor) -> Tensor:
+        count = len(self.reaches)
+        own = frequencies.new_full((count,), 0.5 * count**-0.5)
+        return torch.cat([self.smooth.deviations(frequencies), own])
+
+    def _distances(self, points: Tensor) -> Tensor:
+        levels = [level.at(points) for level in self._levels]
+        # Unlike abs, this has one side's slope on the interface itself.
+        columns = [level.where(level >= 0, -level) for level in levels]
+        at = dict(zip(self._centre, points.unbind(dim=1), strict=True))
+        columns += [layer.depth(at[layer.axis]) for layer in self.layers]
+        columns += [corner.bearing(at, self._centre) for corner in self.corners]
+        return torch.stack(columns, dim=1)
+
+
+def sharpened(
+    problem: Problem,
+    smooth: Embedding,
+    breaks: Iterable[tuple[str, float]],
+    layers: Iterable[tuple[str, float, float]],
+    corners: Iterable[tuple[str, float, str, float, float]],
+) -> Embedding:
+    """The embedding, with more features if there are interfaces, breaks, layers or corners."""
+    planes = [Break(one_of("axis", axis, problem.axes), float(at)) for axis, at in breaks]
+    thin = [
+        BoundaryLayer(
+            one_of("axis", axis, problem.axes), float(at), positive_number("thickness", d)
+        )
+        for axis, at, d in layers
+    ]
+    jumps = [Corner(*corner) for corner in corners]
+    needed = planes or thin or jumps or any(isinstance(c, Joint) for c in problem.constraints)
+    return Sharpened(problem, smooth, planes, thin, jumps) if needed else smooth

@@ -1,0 +1,52 @@
+"""A problem's unknowns as trained weights."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from flowpinn.problem import Problem
+from flowpinn.problem.scales import unknown_scales
+
+
+class Unknowns(nn.Module):
+    """Each unknown is a function of one weight θ, which is 0 at the first guess g.
+
+    That is g + sθ if it is free, b + (g - b) e^{sθ} beside one bound b, and a logistic curve
+    between two. s makes θ act on the residuals about as strongly as a network's weight does.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__()
+        self.names = list(problem.unknowns)
+        self._unknowns = list(problem.unknowns.values())
+        self._scales = unknown_scales(problem).tolist()
+        self.shifts = nn.Parameter(torch.zeros(len(self.names), dtype=torch.float64))
+
+    def forward(self) -> Tensor:
+        """The values `(unknowns,)`, in the user's units."""
+        return torch.stack([self._value(at, shift) for at, shift in enumerate(self.shifts)])
+
+    def values(self) -> dict[str, float]:
+        return dict(zip(self.names, self().tolist(), strict=True))
+
+    @torch.enable_grad()
+    def slopes(self) -> Tensor:
+        """d value / dθ, `(unknowns,)`."""
+        return torch.autograd.grad(self().sum(), self.shifts)[0]
+
+    def _value(self, at: int, shift: Tensor) -> Tensor:
+        guess, (low, high) = self._unknowns[at].guess, self._unknowns[at].limits
+        below, above, scale = guess - low, high - guess, self._scales[at]
+        if math.isinf(below) and math.isinf(above):
+            return guess + scale * shift
+        stretch = min(1, scale / min(below, above)) * shift
+        if math.isinf(above):
+            value = low + below * stretch.exp()
+        elif math.isinf(below):
+            value = high - above * (-stretch).exp()
+        else:
+            value = low + (high - low) * (math.log(below / above) + stretch).sigmoid()
+        # Rounding must not put it on a bound.
+        ends = shift.new_tensor([low, high])
+        return value.clamp(*ends.nextafter(ends.flip(0)))

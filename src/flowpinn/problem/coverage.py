@@ -1,0 +1,52 @@
+"""Boundaries that need a condition and have none."""
+
+from collections import Counter
+from dataclasses import replace
+
+import torch
+
+from flowpinn.geometry import BOUNDARY, Sampler, Stream, random_stream
+from flowpinn.problem.checks import trial_state
+from flowpinn.problem.constraints import Constraint
+from flowpinn.problem.problem import Problem
+
+_POINTS = 32
+
+
+@torch.no_grad()
+def bare_boundary(problem: Problem) -> str | None:
+    """A piece without a condition, across which an equation is of second order or more.
+
+    Data may stand in for a condition, and so may a surplus elsewhere, as in a shooting problem.
+    """
+    domain, fields = problem.domain, len(problem.fields)
+    walls = domain.boundaries.get(BOUNDARY, ())
+    covered = {piece for constraint in problem.constraints for piece in constraint.region}
+    bare = [piece for piece in walls if piece not in covered]
+    if not bare or problem.observed or len(problem.axes) == 1:
+        return None
+    equations = [c for c in problem.constraints if not c.region]
+    counts: Counter[str] = Counter()
+    for c in problem.constraints:
+        counts.update(dict.fromkeys(c.region, len(c.residuals(trial_state(c, fields, _POINTS)))))
+    needed = fields * max((equation.basis.order for equation in equations), default=0) / 2
+    if any(counts[piece] > needed for piece in walls):
+        return None
+    return next((p for p in bare if any(_crosses(c, p, fields) for c in equations)), None)
+
+
+def _crosses(equation: Constraint, piece: str, fields: int) -> bool:
+    """Whether the highest derivatives act along the normal there, as r·u_rr does not at r = 0."""
+    inside, basis = trial_state(equation, fields, _POINTS), equation.basis
+    wall = equation.domain.sample((piece,), _POINTS, Sampler(random_stream(Stream.PROBE)))[:_POINTS]
+    state = replace(inside.rows(slice(len(wall.points))), sample=wall)
+    highest = torch.tensor([sum(index) == basis.order for index in basis.indices])
+    along = torch.stack([basis.powers(normal) for normal in wall.normals], dim=1)[highest, :, None]
+    for there, usual in zip(
+        *(equation.linearise(s).values() for s in (state, inside)), strict=True
+    ):
+        symbol = (there.partials[highest] * along).sum(dim=0).abs()
+        floor = 1e-6 * usual.partials[highest].abs().amax(dim=(0, 1))
+        if basis.order >= 2 and there.partials.isfinite().all() and (symbol > floor).any():
+            return True
+    return False

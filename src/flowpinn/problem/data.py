@@ -1,0 +1,141 @@
+"""Measurements as a condition."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Domain
+from flowpinn.problem.conditions import Condition, Context
+from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.observed import Observations, Observed, Series
+from flowpinn.problem.symbols import Derivative
+from flowpinn.problem.table import Table, numbers, tidy
+
+_ROUNDING = 1e-3  # in half widths: a sensor on the boundary may be listed a little outside it
+
+
+class Data(Condition):
+    """Observations: a column for each coordinate, and for any fields or derivatives.
+
+    Other columns are ignored, and empty cells are skipped. A number stands for a whole column.
+
+    Args:
+        columns: any mapping of names to arrays, such as a dict or a DataFrame.
+        noise: the standard deviation of the observations: a number, one for each row, the name of
+            a column, or a dict of those by observed name.
+        weights: in place of `noise`, how much each squared misfit counts beside the others.
+    """
+
+    def __init__(self, columns: Any, *, noise: Any = None, weights: Any = None) -> None:
+        if noise is not None and weights is not None:
+            raise ProblemError("Give fp.Data noise or weights, not both: a weight is 1 / noise².")
+        self._table, self._noise, self._weights = Table(columns), noise, weights
+        self._read: dict[tuple[Any, ...], dict[str, np.ndarray]] = {}
+
+    def bind(self, name: str, context: Context) -> Observed:
+        domain, vocabulary = context.domain, context.vocabulary
+        # Read once, so that a problem stays as it was built if the table changes later.
+        key = (vocabulary.axes, vocabulary.fields)
+        if key not in self._read:
+            self._read[key] = self._columns(vocabulary)
+        columns = self._read[key]
+        labels = [label for label in columns if label in vocabulary and label not in domain.axes]
+        points = np.stack([columns[axis] for axis in domain.axes], axis=1)
+        values = np.stack([columns[label] for label in labels], axis=1)
+        present = ~np.isnan(values) & ~np.isnan(points).any(axis=1, keepdims=True)
+        precisions = np.stack(
+            [_precisions(columns, label, present[:, at]) for at, label in enumerate(labels)], axis=1
+        )
+        rows = np.flatnonzero(precisions.any(axis=1))
+        _require_inside(domain, points, rows)
+        means = precisions[rows].mean(axis=0)
+        series = {}
+        for label, mean in zip(labels, means.tolist(), strict=True):
+            symbol = vocabulary.symbol(label)
+            assert isinstance(symbol, Derivative)
+            stated = f"noise of {label}" in columns
+            series[label] = Series(symbol, mean**-0.5 if stated else None, 1 if stated else mean)
+        parts = (points, np.zeros_like(points), np.nan_to_num(values), np.sqrt(precisions / means))
+        observations = Observations(*(torch.from_numpy(part[rows]) for part in parts))
+        return Observed(name, domain, series, observations, int((~present).sum()))
+
+    def _columns(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
+        """Coordinates, observations, and their "noise of u" or "weights of u", of one length."""
+        table = self._table
+        spellings = (form for h in table.headers for form in (tidy(h), tidy(h).lower()))
+        derived = [name for name in spellings if isinstance(vocabulary.find(name), Derivative)]
+        headers = table.match(dict.fromkeys([*vocabulary.axes, *vocabulary.fields, *derived]))
+        labels = [name for name in headers if name not in vocabulary.axes]
+        missing = [repr(axis) for axis in vocabulary.axes if axis not in headers]
+        if missing or not labels:
+            wanted = " and ".join(missing) or " or ".join(map(repr, vocabulary.fields))
+            raise ProblemError(
+                f"it needs a column named {wanted}, but has {table.headers[:20]}. Rename a column; "
+                "if the headers ran together, read the file with its own separator."
+            )
+        columns = {name: table.column(header) for name, header in headers.items()}
+        for kind, given in (("noise", self._noise), ("weights", self._weights)):
+            for label, level in _by_label(kind, given, labels).items():
+                columns[f"{kind} of {label}"] = self._level(kind, level)
+        lengths = {name: len(column) for name, column in columns.items() if column.ndim}
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
+            raise ProblemError(f"its columns must have one length, but {counts}.")
+        length = max(lengths.values(), default=1)
+        return {name: np.broadcast_to(column, length) for name, column in columns.items()}
+
+    def _level(self, kind: str, level: Any) -> np.ndarray:
+        if not isinstance(level, str):
+            return numbers(level, kind)
+        for header in self._table.match([tidy(level)]).values():
+            return self._table.column(header)
+        raise ProblemError(f"{kind}={level!r} names no column; there are {self._table.headers}.")
+
+
+def _by_label(kind: str, given: Any, labels: list[str]) -> Mapping[str, Any]:
+    if not isinstance(given, Mapping):
+        return {} if given is None else dict.fromkeys(labels, given)
+    if strangers := [key for key in given if key not in labels]:
+        raise ProblemError(f"it has {kind} for {strangers[0]!r}, but observes {', '.join(labels)}.")
+    return given
+
+
+def _precisions(columns: Mapping[str, np.ndarray], label: str, present: np.ndarray) -> np.ndarray:
+    """1 / noise², or the weight, of each observation; zero where there is none."""
+    noise, weights = columns.get(f"noise of {label}"), columns.get(f"weights of {label}")
+    result = np.zeros(len(present))
+    if noise is not None:
+        _require(noise > 0, present, f"the noise of {label!r} must be a positive number")
+        result[present] = noise[present] ** -2
+    elif weights is not None:
+        _require(weights >= 0, present, f"the weights of {label!r} must be zero or more")
+        result[present] = weights[present]
+    else:
+        result[present] = 1
+    if not result.any():
+        raise ProblemError(
+            f"the column {label!r} has no observation with all its coordinates. Fill or remove it."
+        )
+    return result
+
+
+def _require(valid: np.ndarray, present: np.ndarray, rule: str) -> None:
+    if (faults := present & ~valid).any():
+        raise ProblemError(f"{rule} wherever it is observed, which fails in row {faults.argmax()}.")
+
+
+def _require_inside(domain: Domain, points: np.ndarray, rows: np.ndarray) -> None:
+    outside = rows[~domain.contains(torch.from_numpy(points[rows]), _ROUNDING).numpy()]
+    if not len(outside):
+        return
+    point = torch.from_numpy(points[outside[0]])
+    beyond = (point - domain.centre).abs() > (1 + _ROUNDING) * domain.half_widths
+    axes = [axis for axis, out in zip(domain.axes, beyond, strict=True) if out] or domain.space_axes
+    raise ProblemError(
+        f"{len(outside):,} observation(s) lie outside {domain}, first in row {outside[0]} at "
+        f"{domain.describe(point)}. Check the units of column {' and '.join(map(repr, axes))}, "
+        "or drop those rows."
+    )

@@ -1,0 +1,130 @@
+"""Surfaces inside a domain, across which a solution may have a corner."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import unit_index
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Domain, Sample, Sampler, Stream
+from flowpinn.problem.conditions import Condition, Context
+from flowpinn.problem.constraints import Constraint, Paired, equation_order
+from flowpinn.problem.expression import Expression, Value
+from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.symbols import State
+
+_NEWTON_STEPS = 40
+_FEWEST_STARTS = 64
+_GAP = 1e-10  # in half widths, between the surface and the points on its two sides
+
+
+class Interface(Condition):
+    """Each named quantity is the same on both sides of the surface where `level` is zero.
+
+    `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. The normal points to positive
+    levels. Fields are continuous, and those that no quantity mentions stay smooth.
+    """
+
+    def __init__(self, level: Value, /, **quantities: Value) -> None:
+        self.level, self.quantities = level, quantities
+
+    def bind(self, name: str, context: Context) -> "Joint":
+        level = Expression(self.level, context.vocabulary)
+        if not level.symbols or not level.is_fixed:
+            raise ProblemError(
+                "an Interface lies where a function of the coordinates is zero, "
+                "as in fp.Interface(lambda x: x - 0.5, flux=…)."
+            )
+        matched = {
+            label: Expression(quantity, context.vocabulary)
+            for label, quantity in self.quantities.items()
+        }
+        if not matched or not all(quantity.field_symbols for quantity in matched.values()):
+            raise ProblemError(
+                "name what is the same on both sides, as a function of the fields: "
+                "flux=lambda x, u_n: k(x) * u_n."
+            )
+        mentioned = {s.field for quantity in matched.values() for s in quantity.field_symbols}
+        others = [at for at in range(len(context.vocabulary.fields)) if at not in mentioned]
+        smooth = smoothness(context.vocabulary, context.equations, others, level.symbols)
+        return Joint(name, context.domain, level, smooth | matched)
+
+
+def smoothness(
+    vocabulary: Vocabulary,
+    equations: Sequence[Constraint],
+    fields: Iterable[int],
+    axes: Iterable[str],
+) -> dict[str, Expression]:
+    """The derivatives along `axes` that may not jump if the equations are to hold across them."""
+    along = [vocabulary.axes.index(axis) for axis in axes]
+    names = [
+        vocabulary.spell(field, unit_index(len(vocabulary.axes), axis, order))
+        for field in fields
+        for axis in along
+        for order in range(1, equation_order(equations, field, axis))
+    ]
+    return {name: Expression.of_name(name, vocabulary) for name in names}
+
+
+class Joint(Paired):
+    """Each labelled quantity is the same just below and just above the zeros of `level`."""
+
+    def __init__(
+        self, name: str, domain: Domain, level: Expression, matched: Mapping[str, Expression]
+    ) -> None:
+        symbols = (symbol for quantity in matched.values() for symbol in quantity.symbols.values())
+        super().__init__(name, domain, ("interface",), symbols)
+        self.level, self.matched = level, matched
+
+    def sample(self, count: int, sampler: Sampler) -> Sample:
+        domain = self.domain
+        points = self._project(domain.sample((), max(count, _FEWEST_STARTS), sampler).points)
+        if not len(points):  # a small surface, which few starts may all miss
+            points = self._project(domain.fixed_points(64 * _FEWEST_STARTS, Stream.PROBE))
+        if not len(points):
+            raise ProblemError(
+                f"the level of the interface is nowhere zero in {domain}. "
+                "It must be smooth, and change sign across the interface."
+            )
+        if len(domain.axes) == 1:  # each zero is one point
+            points = points.sort(dim=0).values
+            apart = points.diff(dim=0, prepend=points[:1] - torch.inf) > self._gaps()
+            points = points[apart[:, 0]]
+        points = points[: max(count, 2)] if len(domain.axes) > 1 else points
+        slopes = self._slopes(points)[1]
+        shift = self._gaps() * torch.nn.functional.normalize(slopes * domain.half_widths, eps=0)
+        in_space = slopes * torch.tensor([axis in domain.space_axes for axis in domain.axes])
+        normals = torch.nn.functional.normalize(in_space, eps=1e-300)
+        return Sample(torch.cat([points - shift, points + shift]), normals.repeat(2, 1))
+
+    def _gaps(self) -> Tensor:
+        return _GAP * self.domain.half_widths + 1e-14 * self.domain.centre.abs()
+
+    def _project(self, points: Tensor) -> Tensor:
+        """Newton's method along the gradient. Keeps the points that settle inside the domain."""
+        for _ in range(_NEWTON_STEPS):
+            levels, slopes = self._slopes(points)
+            direction = slopes * self.domain.half_widths**2
+            step = direction * (levels / (slopes * direction).sum(dim=1))[:, None]
+            points = points - step
+            settled = (step.abs() < self._gaps() / 4).all(dim=1)
+            if (settled | ~points.isfinite().all(dim=1)).all():
+                break
+        points = points[settled]
+        return points[self.domain.contains(points)]
+
+    @torch.enable_grad()
+    def _slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        points = points.detach().requires_grad_()
+        levels = self.level.at(points)
+        if not levels.requires_grad:
+            return levels, torch.zeros_like(points)
+        return levels.detach(), torch.autograd.grad(levels.sum(), points)[0]
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return {
+            label: torch.sub(*quantity.column(state).chunk(2))
+            for label, quantity in self.matched.items()
+        }

@@ -1,0 +1,119 @@
+"""The file from which a killed solve resumes."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from flowpinn.errors import SolutionFileError
+from flowpinn.objective import Network
+from flowpinn.problem import Problem
+from flowpinn.solution.archive import CHECKPOINT, read_archive, write_archive
+from flowpinn.solution.fingerprint import difference, fingerprint
+
+_INTERVAL = 2.0  # seconds between writes
+_PATIENCE = 20  # or this many times as long as a write takes
+
+
+class Checkpoint:
+    """A solve is a series of runs, each decided by the results of those before.
+
+    The file has the last state of every run so far. On resuming, finished runs are read back and
+    the latest goes on, so windows and remedies need no state of their own.
+    """
+
+    def __init__(self, path: Path, problem: Problem, settings: Mapping[str, Any]) -> None:
+        self.path = path / "checkpoint.safetensors" if path.is_dir() else path
+        self._problem = problem
+        unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
+        self._settings = {**settings, "unknowns": unknowns}
+        self._fingerprint: dict[str, Any] | None = None
+        self._runs: dict[int, dict[str, Any]] = {}
+        self._run, self._due, self._unwritten = -1, 0.0, False
+        if self.path.exists():
+            self._read()
+
+    def next_run(self, network: Network) -> tuple[dict[str, Any] | None, bool]:
+        """The saved state of the run that starts now, if any, and whether others followed it."""
+        if self._fingerprint is None:
+            self._fingerprint = fingerprint(
+                self._problem, network, self._problem.vocabulary.guesses
+            )
+        self._run += 1
+        return self._runs.get(self._run), self._run < max(self._runs, default=0)
+
+    @property
+    def is_due(self) -> bool:
+        return time.perf_counter() >= self._due
+
+    def keep(self, state: Mapping[str, Any]) -> None:
+        """Copy the present run's state, and write it if that is due."""
+        for earlier in self._runs.values():
+            earlier.pop("live", None)
+        tensors: dict[str, Tensor] = {}
+        self._runs[self._run] = _unpacked(_packed(state, tensors), tensors)
+        self._unwritten = True
+        if self.is_due:
+            self.write()
+
+    def write(self) -> None:
+        if not self._unwritten:
+            return
+        began, tensors = time.perf_counter(), dict[str, Tensor]()
+        description = {
+            "problem": self._fingerprint,
+            "settings": self._settings,
+            "runs": _packed(self._runs, tensors),
+        }
+        write_archive(self.path, CHECKPOINT, description, tensors)
+        now = time.perf_counter()
+        self._due, self._unwritten = now + max(_INTERVAL, _PATIENCE * (now - began)), False
+
+    def mismatch(self, how: str) -> SolutionFileError:
+        return SolutionFileError(
+            f"{self.path} is the checkpoint of another solve: {how}. "
+            "To start anew, name another file or delete this one."
+        )
+
+    def _read(self) -> None:
+        _, description, tensors = read_archive(self.path, CHECKPOINT)
+        if how := difference(description["problem"], self._problem):
+            raise self.mismatch(how)
+        for name, here in self._settings.items():
+            if description["settings"][name] != here:
+                raise self.mismatch(f"it had {name}={description['settings'][name]}, not {here}")
+        self._fingerprint = description["problem"]
+        self._runs = _unpacked(description["runs"], tensors)
+
+
+def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """JSON data that keeps tuples and keys as they are. Copies of tensors go into `tensors`."""
+    if isinstance(value, Tensor):
+        tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True)
+        return {"tensor": name}
+    if isinstance(value, Mapping):
+        return {"dict": _packed([[key, item] for key, item in value.items()], tensors)}
+    if isinstance(value, list | tuple):
+        items = [_packed(item, tensors) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    raise TypeError(f"A checkpoint holds no code, so it cannot keep a {type(value).__name__}.")
+
+
+def _unpacked(data: Any, tensors: Mapping[str, Tensor]) -> Any:
+    match data:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"dict": pairs}:
+            return dict(_unpacked(pairs, tensors))
+        case {"tuple": items}:
+            return tuple(_unpacked(items, tensors))
+        case list():
+            return [_unpacked(item, tensors) for item in data]
+    return data

@@ -1,0 +1,65 @@
+"""A problem's loss as a module, for a training loop of one's own."""
+
+import time
+
+from torch import Tensor, nn
+
+from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.objective import Network, balanced_objective, check_fit, judge
+from flowpinn.problem import Problem
+from flowpinn.solution import Solution, StageSummary, StopReason
+from flowpinn.training.first_order import Adam
+from flowpinn.training.referee import Referee
+
+
+class Loss(nn.Module):
+    """Each call draws fresh points and returns the balanced loss Σ w_i² mean(r_i²).
+
+    `parameters()` has the model's weights and the problem's unknowns. Move the model to its device
+    and precision first. `points` and `boundary_points` are those of a stage.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        model: nn.Module,
+        *,
+        points: int | None = None,
+        boundary_points: int | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        network = Network.of(problem, model)
+        check_fit(problem, network)
+        self.model, self._unknowns = model, network.unknowns
+        self._objective, self._seed = balanced_objective(problem, network, seed), seed
+        stage = Adam(points=points, boundary_points=boundary_points)
+        self._counts = stage.point_counts(self._objective)
+        self._sampler = Sampler(random_stream(Stream.TRAINING, seed))
+        self._started, self._draws = time.perf_counter(), 0
+
+    def forward(self) -> Tensor:
+        return sum(self.terms().values(), self._objective.network.like.new_zeros(()))
+
+    def terms(self) -> dict[str, Tensor]:
+        """w_i² mean(r_i²) for each term, on fresh points."""
+        self._draws += 1
+        objective = self._objective
+        residuals = objective.residuals(objective.draw(*self._counts, self._sampler).samples)
+        return {
+            term: (objective.weights[term] * r).square().mean() for term, r in residuals.items()
+        }
+
+    @property
+    def unknowns(self) -> dict[str, float]:
+        """Their present values, in the user's units."""
+        return self._objective.network.unknown_values
+
+    def solution(self) -> Solution:
+        """The model as it stands, with a verdict."""
+        problem, network = self._objective.problem, self._objective.network
+        history = Referee(self._objective, self._seed, self._started).history
+        seconds, draws = time.perf_counter() - self._started, self._draws
+        history.stages.append(StageSummary("Own loop", draws, draws, seconds, StopReason.STEPS))
+        verdict = judge(problem, network, self._seed)
+        return Solution(problem, self.model, history, verdict, self.unknowns)

@@ -1,0 +1,42 @@
+"""When a stage has done what it can."""
+
+from dataclasses import dataclass
+
+from flowpinn.objective import TOLERANCE, Gauge
+from flowpinn.solution import StopReason
+from flowpinn.training.stage import Stage
+
+_PROGRESS = 4  # the fall in loss that halves the residual
+_PLATEAU_PATIENCE = 6  # an unsolved problem often sits on a plateau before it falls
+
+
+@dataclass
+class Progress:
+    """A stage's steps so far, and the held-out loss and step at which the residual last halved."""
+
+    milestone: float
+    milestone_step: int = 0
+    step: int = 0
+    seconds: float = 0.0
+    ended: tuple[str, str] | None = None
+    """The name of its `StopReason`, and a detail."""
+
+    def is_scored(self, stage: Stage) -> bool:
+        """Early steps are scored more often, whatever the stage's length, so that it can grow."""
+        longest = 1 if self.step < 20 else 10 if self.step < 200 else stage.judge_every
+        return self.step % min(stage.judge_every, longest) == 0
+
+    def reason_to_stop(self, stage: Stage, best_loss: float, gauge: Gauge) -> StopReason | None:
+        if best_loss < self.milestone / _PROGRESS:
+            self.milestone, self.milestone_step = best_loss, self.step
+            met = stage.tolerance is not None and gauge.read().largest <= stage.tolerance
+            return StopReason.TOLERANCE if met else None
+        idle = self.step - self.milestone_step
+        if stage.patience is not None:
+            stalled = idle >= stage.patience
+        elif stage.steps is None and idle % stage.default_patience == 0:
+            waited = idle >= _PLATEAU_PATIENCE * stage.default_patience
+            stalled = waited or gauge.read().largest <= TOLERANCE
+        else:
+            stalled = False
+        return StopReason.STALLED if stalled else None
