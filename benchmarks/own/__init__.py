@@ -1,0 +1,22 @@
+"""Problems as users bring them, each with a closed-form solution. None is in the catalogue.
+
+Each function returns a `Problem`, or one with the true values of its unknowns.
+"""
+
+import inspect
+
+from own import evolving, inverse, ordinary, steady
+
+
+def _problems(*modules):
+    return {
+        name: function
+        for module in modules
+        for name, function in vars(module).items()
+        if inspect.isfunction(function) and function.__module__ == module.__name__
+        if not name.startswith("_")
+    }
+
+
+DEVELOPMENT = _problems(ordinary, steady, evolving, inverse)
+HELD_OUT = {}

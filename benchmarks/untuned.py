@@ -1,0 +1,173 @@
+"""Measure `fp.solve(problem)` on problems outside the catalogue, and its verdict everywhere.
+
+    python benchmarks/untuned.py                  run whatever has no recorded result
+    python benchmarks/untuned.py own/drum units/  run again what starts with these words
+
+The runs under own/ are timed, each as a process of its own: run nothing else beside them.
+The tables go into docs/benchmarks.md.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+from accuracy import HERE, PAGE, short
+from own import DEVELOPMENT, HELD_OUT
+from own.restated import FAMILIES, UNITS
+
+import flowpinn as fp
+
+RESULTS = HERE / "results" / "untuned"
+TARGET, UNKNOWN_TARGET, WRONG = 1e-4, 1e-3, 1e-2
+LIMIT, BUDGET = 120, 108  # seconds for the process, and for `solve` within it
+STARVED = (1.5, 4, 10)
+PROBLEMS = DEVELOPMENT | HELD_OUT
+CATALOGUE = fp.catalog.ENTRIES
+
+
+def scored(solution, truth=None):
+    misses = [abs(solution.unknowns[name] / value - 1) for name, value in (truth or {}).items()]
+    return {
+        "error": max(errors.l2 for errors in solution.errors().values()),
+        "estimate": solution.verdict.error,
+        "unknowns": max(misses, default=None),
+        "converged": solution.converged,
+        "remedies": solution.history.remedies,
+    }
+
+
+def untuned(make, budgets):
+    made = make()
+    problem, truth = made if isinstance(made, tuple) else (made, None)
+    return [scored(fp.solve(problem, seconds=seconds), truth) for seconds in budgets]
+
+
+def restated(family):
+    """Errors are measured from the field's own zero, so that moving it cannot flatter them."""
+    runs = []
+    for units in UNITS.values():
+        problem = family(**units)
+        solution = fp.solve(problem)
+        points = problem.domain.fixed_points(4096, fp.geometry.Stream.SCORING)
+        exact = problem.reference_values(points)["u"].numpy()
+        found = solution(**dict(zip(problem.axes, points.T.numpy(), strict=True)))["u"]
+        error = np.linalg.norm(found - exact) / np.linalg.norm(exact - units["zero"])
+        runs.append(scored(solution) | {"error": error})
+    return runs
+
+
+JOBS = {
+    **{f"own/{name}": partial(untuned, make, [BUDGET]) for name, make in PROBLEMS.items()},
+    **{f"starved/{name}": partial(untuned, make, STARVED) for name, make in PROBLEMS.items()},
+    **{f"starved/{n}": partial(untuned, e.problem, STARVED) for n, e in CATALOGUE.items()},
+    **{f"recipe/{name}": (lambda e=e: [scored(e.solve())]) for name, e in CATALOGUE.items()},
+    **{f"units/{name}": partial(restated, family) for name, family in FAMILIES.items()},
+}
+
+
+def path_of(job):
+    return RESULTS / f"{job.replace('/', '-').replace(' ', '_')}.json"
+
+
+def recorded(job):
+    return json.loads(path_of(job).read_text()) if path_of(job).exists() else {"runs": []}
+
+
+def record(job):
+    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=HERE, text=True)
+    began = time.perf_counter()
+    runs = json.loads(subprocess.check_output([sys.executable, __file__, "--one", job]))
+    result = {"commit": commit.strip(), "seconds": round(time.perf_counter() - began, 1)}
+    RESULTS.mkdir(exist_ok=True)
+    path_of(job).write_text(json.dumps(result | {"runs": runs}) + "\n")
+
+
+def is_met(name):
+    result = recorded(f"own/{name}")
+    return any(
+        run["error"] <= TARGET
+        and (run["unknowns"] or 0) <= UNKNOWN_TARGET
+        and result["seconds"] <= LIMIT
+        for run in result["runs"]
+    )
+
+
+def markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def problem_table(problems):
+    rows = []
+    for name in problems:
+        result = recorded(f"own/{name}")
+        for run in result["runs"]:
+            error = short(run["error"]) if is_met(name) else f"**{short(run['error'])}, missed**"
+            unknowns = "" if run["unknowns"] is None else short(run["unknowns"])
+            cells = [
+                error,
+                unknowns,
+                f"{result['seconds']:.0f} s",
+                "yes" if run["converged"] else "no",
+            ]
+            rows.append([f"`{name}`", *cells, ", ".join(run["remedies"])])
+    table = markdown(["Problem", "Error", "Unknowns", "Time", "Converged", "Remedies"], rows)
+    return f"{sum(map(is_met, problems))} of {len(problems)} meet the target.\n\n{table}"
+
+
+def verdict_table():
+    runs = [run for job in JOBS if not job.startswith("units/") for run in recorded(job)["runs"]]
+    bands = {
+        "under 1e-4": [run for run in runs if run["error"] < TARGET],
+        "1e-4 to 1e-2": [run for run in runs if TARGET <= run["error"] <= WRONG],
+        "over 1e-2": [run for run in runs if not run["error"] <= WRONG],
+    }
+    rows = [
+        [band, str(len(found)), str(sum(run["converged"] for run in found))]
+        for band, found in bands.items()
+    ]
+    return markdown(["True error", "Runs", "Reported as converged"], rows)
+
+
+def units_table():
+    rows = []
+    for name in FAMILIES:
+        if errors := [run["error"] for run in recorded(f"units/{name}")["runs"]]:
+            rows.append([name, *map(short, errors), f"{max(errors) / min(errors):.1f}"])
+    return markdown(["Problem", *UNITS, "Largest ratio"], rows)
+
+
+def tables():
+    return {
+        "development": problem_table(DEVELOPMENT),
+        "held out": problem_table(HELD_OUT),
+        "verdict": verdict_table(),
+        "units": units_table(),
+    }
+
+
+def main(words):
+    jobs = [job for job in JOBS if job.startswith(tuple(words))]
+    if words and not jobs:
+        sys.exit(f"Nothing starts with {words}. Choose from {', '.join(JOBS)}.")
+    for job in jobs or [job for job in JOBS if not recorded(job)["runs"]]:
+        record(job)
+        print(job, recorded(job), flush=True)
+    page = PAGE.read_text(encoding="utf-8")
+    for name, table in tables().items():
+        between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
+        page = re.sub(between, table + "\n", page, flags=re.DOTALL)
+    PAGE.write_text(page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--one"]:
+        warnings.simplefilter("ignore", fp.ConvergenceWarning)
+        print(json.dumps(JOBS[sys.argv[2]]()))
+    else:
+        main(sys.argv[1:])
