@@ -129,6 +129,14 @@ def test_a_kill_during_a_write_loses_only_that_write_in_any_window(write, monkey
     assert outcome(run(checkpoint=tmp_path / "run")) == outcome(run())
 
 
+@pytest.mark.parametrize(("steps", "seconds"), [(2, None), (10**9, 1.5)])
+def test_every_window_gets_the_steps_that_it_lacks(steps, seconds, tmp_path):
+    run = partial(fp.solve, growth(), small, windows=3)
+    first = run(fp.Adam(steps, points=8), seconds=seconds, checkpoint=tmp_path / "run")
+    stage = fp.Adam(max(stage.steps for stage in first.history.stages) + 3, points=8)
+    assert outcome(run(stage, checkpoint=tmp_path / "run")) == outcome(run(stage))
+
+
 def test_the_default_solve_resumes_among_its_remedies(monkeypatch, tmp_path):
     unbroken = fp.solve(growth())
     assert unbroken.history.remedies

@@ -158,8 +158,15 @@ def test_noise_is_told_from_a_smooth_misfit(dimension):
     rng = np.random.default_rng(0)
     for _ in range(100):
         places, noise = torch.from_numpy(rng.random((200, dimension))), rng.normal(0, 0.01, 200)
-        found, unexplained = split_noise(torch.from_numpy(noise), places, None)
+        found, unexplained = split_noise(torch.from_numpy(noise), places, None, 1)
         assert (found, unexplained) == (pytest.approx(0.01, rel=0.2), 0)
         biased = torch.from_numpy(noise) + 0.05 * places[:, 0]
-        assert split_noise(biased, places, None)[1] > 0.01
-        assert split_noise(biased, places, 0.01)[1] > 0.01
+        assert split_noise(biased, places, None, 1)[1] > 0.01
+        assert split_noise(biased, places, 0.01, 1)[1] > 0.01
+
+
+@pytest.mark.parametrize("count", [25, 50, 200])
+def test_a_misfit_in_a_few_rows_or_as_large_as_the_field_is_no_noise(count):
+    t = torch.linspace(0, 1, count, dtype=torch.float64)
+    assert split_noise(0.1 * torch.exp(-8 * t), t[:, None], None, 1)[1] > 0.02
+    assert split_noise(999.0 * (t == t[3]), t[:, None], None, 1)[0] == 0

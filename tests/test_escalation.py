@@ -64,6 +64,16 @@ def test_a_model_of_ones_own_is_never_replaced():
     assert solution.history.remedies == ["points by residual"]
 
 
+def test_the_default_model_starts_where_a_root_is_defined():
+    conditions = {
+        "tank": fp.Equation(lambda h, h_t: h_t - 0.01 + 0.01 * torch.sqrt(h)),
+        "start": fp.Initial(h=0.05),
+    }
+    problem = fp.Problem(fp.Box(t=(0, 600)), ["h"], conditions)
+    for seed in range(4):
+        assert fp.solve(problem, stages=fp.GaussNewton(1), seed=seed).history.stages[0].steps == 1
+
+
 def test_a_wider_model_starts_as_the_same_function(heat):
     narrow, points = fp.ResPINN(heat, width=5), points_in(heat, 20)
     assert (

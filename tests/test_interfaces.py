@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
+import pickle
 
 import pytest
 import torch
-from support import autograd_derivative, points_in, relative
+from support import Formula, autograd_derivative, points_in, relative
 
 import flowpinn as fp
 from flowpinn.derivatives import Basis
@@ -49,6 +50,51 @@ def test_a_forcing_that_jumps_leaves_the_slope_continuous():
     solution = fp.solve(rod(pde=fp.Equation(lambda x, u_xx: u_xx - 8 * (x > 0.5))))
     assert solution(x=[0.5, 0.75])["u"] == pytest.approx([0, 0.25], abs=1e-7)
     assert "smooth at x=0.5" in solution.history.losses
+
+
+def dosed():
+    def balance(t, c, c_t):
+        return c_t + c / 2e4 - ((t > 30000) & (t < 30060)).double() / 60
+
+    conditions = {"balance": fp.Equation(balance), "start": fp.Initial(c=1)}
+    return fp.Problem(fp.Box(t=(0, 86400)), ["c"], conditions)
+
+
+def test_a_dose_of_one_minute_in_a_day_is_neither_missed_nor_overlooked_by_the_verdict():
+    solution = fp.solve(dosed(), stages=fp.GaussNewton(40, points=384))
+    exact = math.exp(-2) + 2e4 / 60 * (math.exp(-9940 / 2e4) - math.exp(-0.5))
+    assert solution(t=40000)["c"] == pytest.approx(exact, rel=1e-4)
+    assert not fp.solve(dosed(), Formula(lambda t: torch.exp(-t / 2e4))).converged
+
+
+def test_a_model_with_breaks_can_be_pickled_and_float32_does_without_them():
+    problem = rod(pde=fp.Equation(lambda x, u_xx: u_xx - 8 * (x > 0.5)))
+    model, points = fp.solve(problem, stages=fp.Adam(1)).model, points_in(problem, 5)
+    assert torch.equal(pickle.loads(pickle.dumps(model))(points), model(points))
+    single = fp.solve(problem, stages=fp.Adam(1), dtype=torch.float32)
+    assert list(single.history.losses) == ["pde", "ends"]
+
+
+def test_a_break_on_the_edge_of_a_window_hands_over_the_right_slope():
+    conditions = {
+        "push": fp.Equation(lambda t, u_tt: u_tt - 1.0 * (t >= 0.5)),
+        "start": fp.Initial(u=0, u_t=1),
+    }
+    problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
+    model = fp.ResPINN(problem, width=5, breaks=problem.breaks)
+    solution = fp.solve(problem, model, fp.GaussNewton(15, points=64), windows=2)
+    assert solution(t=1)["u"] == pytest.approx(1.125, rel=1e-4)
+
+
+def test_the_search_for_breaks_stays_inside_the_shape():
+    def source(x, y):
+        assert (x**2 + y**2 <= 1 + 1e-9).all()
+        return 5 + (x > 0.9)
+
+    equation = fp.Equation(lambda x, y, lap_u: source(x, y) * lap_u - 1)
+    problem = fp.Problem(fp.Ball(x=0, y=0, radius=1), ["u"], {"pde": equation})
+    with pytest.warns(UserWarning, match="jumps at x=0.9"):
+        fp.solve(problem, stages=fp.Adam(1))
 
 
 def test_a_smooth_model_cannot_meet_an_interface_and_float32_cannot_see_one():

@@ -71,7 +71,9 @@ def test_the_jacobian_by_unknowns_in_every_kind_of_condition_equals_finite_diffe
         "start": fp.Initial(u=lambda b, x: b * x),
         "left": fp.Dirichlet("x_min", u=lambda c: c),
         "right": fp.Robin("x_max", u=(lambda c: c**2, 1, lambda t, a: a * t)),
-        "joint": fp.Interface(lambda x: x - 0.5, flux=lambda x, a, u_n: (1 + a * (x > 0.5)) * u_n),
+        "joint": fp.Interface(
+            lambda x: x - 0.5, flux=lambda x, a, u_n: a * torch.where(x > 0.5, 2.0, 1.0) * u_n
+        ),
         "obs": fp.Data({"t": [0.1, 0.2], "x": [0.3, 0.9], "u": [1, 2]}),
     }
     unknowns = {
@@ -143,8 +145,27 @@ def test_a_solution_prints_evaluates_and_saves_its_unknowns(fitted, tmp_path):
     again = fp.load(tmp_path / "fit", decay(fp.Unknown(7.0), scatter=0.01))
     assert (again.unknowns, again.verdict) == (fitted.unknowns, fitted.verdict)
     assert again.evaluate(lambda k: k, t=0) == pytest.approx(k)
-    with pytest.raises(fp.SolutionFileError, match="condition 'obs'"):
-        fp.load(tmp_path / "fit", decay(scatter=0.01, seed=1))
+
+
+def test_a_file_knows_its_data_in_any_order_but_no_other_data(tmp_path):
+    t = (np.arange(40) + 0.5) / 40
+
+    def observing(columns, noise=0.01):
+        problem = decay()
+        conditions = {**problem.conditions, "obs": fp.Data(columns, noise=noise)}
+        return dataclasses.replace(problem, conditions=conditions)
+
+    wave = np.cos(2 * PI * t)
+    fit(observing({"t": t, "u": wave}), fp.Adam(1)).save(tmp_path / "fit")
+    fp.load(tmp_path / "fit", observing({"t": t[::-1], "u": wave[::-1] * (1 + 1e-15)}))
+    for other in (
+        observing({"t": t, "u": -wave}),
+        observing({"t": t, "u": np.cos(4 * PI * t)}),
+        observing({"t": t, "u": wave}, noise=0.5),
+        observing({"t": t, "u_t": wave}),
+    ):
+        with pytest.raises(fp.SolutionFileError, match="condition 'obs'"):
+            fp.load(tmp_path / "fit", other)
 
 
 def test_a_value_with_an_unknown_is_not_built_into_a_hard_model():

@@ -10,15 +10,17 @@ from flowpinn.derivatives import Jet, nested_derivatives
 from flowpinn.geometry import Stream
 from flowpinn.models.embeddings import Embedding
 from flowpinn.problem import BoundaryLayer, Break, Corner, Problem
+from flowpinn.problem.breaks import strips
 from flowpinn.problem.joints import Joint
 
 _POINTS = 256
 
 
 class Sharpened(Embedding):
-    """Another embedding's features, |φ| for each interface φ = 0, layers' depths, corners' bearings.
+    """More features for another embedding.
 
-    A smooth function of x and |φ| is continuous, with independent derivatives on the two sides
+    They are |φ| for each interface φ = 0, a ramp across each strip between breaks, each layer's
+    depth, and each corner's bearing. A smooth function of x and |φ| is continuous, with independent derivatives on the two sides
     (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The new features are scaled to about [-1, 1].
     """
 
@@ -38,7 +40,10 @@ class Sharpened(Embedding):
         self._centre = dict(zip(problem.axes, problem.domain.centre.tolist(), strict=True))
         self.breaks, self.layers, self.corners = breaks, layers, corners
         self._levels = [c.level for c in problem.constraints if isinstance(c, Joint)]
-        self._levels += [each.level(problem.vocabulary) for each in breaks]
+        self._strips = [
+            (axis, start, end, *problem.domain.bounds[axis])
+            for axis, start, end in strips(problem.domain, breaks)
+        ]
         distances = self._distances(problem.domain.fixed_points(_POINTS, Stream.PROBE)).detach()
         # The value furthest from zero, with its sign.
         self.register_buffer("reaches", distances.gather(0, distances.abs().argmax(0)[None])[0])
@@ -57,13 +62,20 @@ class Sharpened(Embedding):
         return torch.cat([self.smooth.deviations(frequencies), own])
 
     def _distances(self, points: Tensor) -> Tensor:
+        at = dict(zip(self._centre, points.unbind(dim=1), strict=True))
         levels = [level.at(points) for level in self._levels]
         # Unlike abs, this has one side's slope on the interface itself.
         columns = [level.where(level >= 0, -level) for level in levels]
-        at = dict(zip(self._centre, points.unbind(dim=1), strict=True))
+        columns += [_ramp(at[axis], *ends) for axis, *ends in self._strips]
         columns += [layer.depth(at[layer.axis]) for layer in self.layers]
         columns += [corner.bearing(at, self._centre) for corner in self.corners]
         return torch.stack(columns, dim=1)
+
+
+def _ramp(x: Tensor, start: float, end: float, low: float, high: float) -> Tensor:
+    """From 0 to 1 across a strip, and flat beside it; but not flat beyond the axis's ends."""
+    ramp = (x - start) / (end - start)
+    return ramp.where((x >= start) | (start == low), 0).where((x < end) | (end == high), 1)
 
 
 def sharpened(
@@ -75,6 +87,7 @@ def sharpened(
 ) -> Embedding:
     """The embedding, with more features if there are interfaces, breaks, layers or corners."""
     planes = [Break(one_of("axis", axis, problem.axes), float(at)) for axis, at in breaks]
+    planes = [plane for plane in planes if plane.cuts(problem.domain)]
     thin = [
         BoundaryLayer(
             one_of("axis", axis, problem.axes), float(at), positive_number("thickness", d)

@@ -98,5 +98,6 @@ def _require_finite(
         if found := first_non_finite(values, points, constraint.domain):
             raise ProblemError(
                 f"Condition {constraint.name!r}: before training, its {what} is {found}. Look for "
-                "a division by zero, or a log or root of a field that may start at or below zero."
+                "a division by zero, or a log or root of a field that may start at or below zero: "
+                "write torch.sqrt(u.abs()), say."
             )

@@ -1,6 +1,6 @@
 """One interface to the derivatives of built-in models and of users' own modules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -12,9 +12,9 @@ from flowpinn.geometry import Sample, Sampler
 from flowpinn.models import Model, ODEFlow, Windowed
 from flowpinn.models.sharp import Sharpened
 from flowpinn.objective.unknowns import Unknowns
-from flowpinn.problem import Constraint, Problem, State
-from flowpinn.problem.boundary_layers import graded
+from flowpinn.problem import Break, Constraint, Problem, State
 from flowpinn.problem.breaks import smooth_joints
+from flowpinn.problem.grading import graded
 
 _MOST_SUPPLE_WEIGHTS = 4000
 
@@ -50,11 +50,17 @@ class Network:
         joints = smooth_joints(problem.constraints, problem.vocabulary, self.breaks)
         return [*problem.constraints, *joints]
 
-    def sample(self, constraint: Constraint, count: int, sampler: Sampler) -> Sample:
-        """Points for a constraint, like the weights. An equation's see into any thin layers."""
+    def sample(
+        self, constraint: Constraint, count: int, sampler: Sampler, breaks: Sequence[Break] = ()
+    ) -> Sample:
+        """Points for a constraint, like the weights.
+
+        An equation's see into the module's thin layers, and between its breaks and these.
+        """
         sample = constraint.sample(count, sampler)
-        layers = [] if constraint.region else self.layers
-        return graded(sample, constraint.domain, layers).to(self.like)
+        if not constraint.region:
+            sample = graded(sample, constraint.domain, self.layers, [*self.breaks, *breaks])
+        return sample.to(self.like)
 
     @property
     def is_supple(self) -> bool:

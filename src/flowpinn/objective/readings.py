@@ -10,7 +10,15 @@ from torch import Tensor
 from flowpinn.geometry import TIME, Sampler, Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.objective.noise import split_noise
-from flowpinn.problem import Constraint, Observed, Problem, State, estimate_scales, rms
+from flowpinn.problem import (
+    Constraint,
+    Observations,
+    Observed,
+    Problem,
+    State,
+    estimate_scales,
+    rms,
+)
 
 TOLERANCE = 3e-3
 _BOUNDARY_POINTS = 1024
@@ -85,7 +93,7 @@ class Gauge:
         scales = estimate_scales(problem)
         self._floors, self._sizes = scales.floors.to(like), scales.sizes.to(like)
         self._samples = {
-            c: network.sample(c, _BOUNDARY_POINTS if c.region else count, sampler)
+            c: network.sample(c, _BOUNDARY_POINTS if c.region else count, sampler, problem.breaks)
             for c in network.constraints(problem)
         }
 
@@ -105,7 +113,7 @@ class Gauge:
                     yardstick = yardstick.maximum(_parts(state, partials, means))
                 noise, size = 0.0, rms(residual).item()
                 if isinstance(constraint, Observed):
-                    noise, size = _split(constraint, term, state, residual, partials)
+                    noise, size = _split(constraint, term, state, residual, yardstick.item())
                 ratio = (size / yardstick).item() if size else 0.0
                 peak = sample.points[residual.abs().argmax()]
                 evenness = (residual.abs().mean() / rms(residual)).nan_to_num(1).item()
@@ -115,11 +123,12 @@ class Gauge:
 
 
 def _split(
-    observed: Observed, term: str, state: State, residual: Tensor, partials: Tensor
+    observed: Observed, term: str, state: State, residual: Tensor, spread: float
 ) -> tuple[float, float]:
-    filled = partials.any(dim=2).any(dim=0)
+    assert isinstance(state.sample, Observations)
+    filled = state.sample.factors[:, list(observed.series).index(term)] > 0
     places = state.sample.points[filled] / observed.domain.half_widths.to(residual)
-    return split_noise(residual[filled], places, observed.stated_noise(term))
+    return split_noise(residual[filled], places, observed.series[term].noise, spread)
 
 
 def _parts(state: State, partials: Tensor, means: Tensor) -> Tensor:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from flowpinn.geometry import Stream
 from flowpinn.objective.leeway import Leeway
 from flowpinn.objective.network import Network
+from flowpinn.objective.noise import FEWEST
 from flowpinn.objective.readings import TOLERANCE, Gauge, Readings
-from flowpinn.problem import Problem
+from flowpinn.problem import Observed, Problem
 from flowpinn.problem.coverage import bare_boundary
 
 # Of a field's spread, or of an unknown's scale:
@@ -72,7 +73,7 @@ def judge_after(
     small = readings.largest <= TOLERANCE
     wanted = small or (bool(problem.unknowns) and math.isfinite(readings.largest))
     leeway = Leeway(problem, network, readings, seed, before) if wanted else None
-    doubt = _incomplete(problem, readings) or _unexplained(problem, readings)
+    doubt = _incomplete(problem, readings) or _unexplained(readings)
     if small and leeway and not doubt:
         doubt = _too_loose(problem, readings, leeway)
     errors = dict.fromkeys(problem.unknowns, math.inf)
@@ -101,13 +102,15 @@ def _incomplete(problem: Problem, readings: Readings) -> str:
     return ""
 
 
-def _unexplained(problem: Problem, readings: Readings) -> str:
-    if (
-        readings.largest > TOLERANCE
-        and readings.terms[readings.worst].constraint in problem.observed
-    ):
-        return "that misfit is more than noise explains: check the equation, or state noise="
-    return ""
+def _unexplained(readings: Readings) -> str:
+    observed = readings.terms[readings.worst].constraint
+    if readings.largest <= TOLERANCE or not isinstance(observed, Observed):
+        return ""
+    if observed.series[readings.worst].noise is not None:
+        return "that misfit is more than the stated noise: check the equation, units and that row"
+    if observed.draw_size(0) < FEWEST:
+        return f"noise cannot be recognised in under {FEWEST} rows: if there is any, state noise="
+    return "that misfit does not look like noise: check the equation, units and that row"
 
 
 def _too_loose(problem: Problem, readings: Readings, leeway: Leeway) -> str:

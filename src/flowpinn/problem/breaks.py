@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -29,6 +30,11 @@ class Break(NamedTuple):
     def level(self, vocabulary: Vocabulary) -> Expression:
         return Expression.of_name(self.axis, vocabulary, less=self.position)
 
+    def cuts(self, domain: Domain) -> bool:
+        """Whether it has the domain on both sides, as it may not have a window of time."""
+        low, high = domain.bounds[self.axis]
+        return min(self.position - low, high - self.position) > _SAME * (high - low)
+
     def __str__(self) -> str:
         return f"{self.axis}={self.position:.6g}"
 
@@ -51,6 +57,15 @@ def find_breaks(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> tu
     return tuple(found)
 
 
+def strips(domain: Domain, breaks: Sequence[Break]) -> list[tuple[str, float, float]]:
+    """(axis, start, end) of each stretch that the breaks cut an axis into."""
+    found = []
+    for axis, (low, high) in domain.bounds.items():
+        if cuts := sorted({b.position for b in breaks if b.axis == axis and b.cuts(domain)}):
+            found += [(axis, start, end) for start, end in pairwise([low, *cuts, high])]
+    return found
+
+
 def smooth_joints(
     constraints: Sequence[Constraint], vocabulary: Vocabulary, breaks: Sequence[Break]
 ) -> list[Joint]:
@@ -60,7 +75,7 @@ def smooth_joints(
         Joint(f"smooth at {each}", domain, each.level(vocabulary), matched)
         for each in breaks
         if (matched := smoothness(vocabulary, constraints, fields, [each.axis]))
-        and domain.bounds[each.axis][0] < each.position < domain.bounds[each.axis][1]
+        and each.cuts(domain)
     ]
 
 
@@ -71,6 +86,7 @@ def jumping_coefficient(
     axis, domain = vocabulary.axes.index(where.axis), constraints[0].domain
     for equation in (c for c in constraints if not c.region):
         state = trial_state(equation, len(vocabulary.fields), _LINES)
+        state = state.rows(domain.contains(_moved(state, axis, where.position).sample.points))
         gap = _SAME * domain.half_widths[axis].item()
         sides = [equation.linearise(_moved(state, axis, where.position + g)) for g in (-gap, gap)]
         for below, above in zip(*(side.values() for side in sides), strict=True):
@@ -98,13 +114,19 @@ def _jumps(equation: Constraint, state: State, axis: int) -> Tensor:
         return _moved(repeated, axis, positions.flatten())
 
     def residuals(positions: Tensor) -> Tensor:
-        columns = equation.residuals(on_lines(positions)).values()
-        return torch.stack([*columns], dim=1).view(*positions.shape, -1)
+        """NaN outside the domain, where the user's functions may not be defined."""
+        moved, own = on_lines(positions), on_lines(starts.expand_as(positions)).sample.points
+        inside = domain.contains(moved.sample.points)[:, None]
+        safe = replace(moved, sample=Sample.inside(moved.sample.points.where(inside, own)))
+        columns = torch.stack([*equation.residuals(safe).values()], dim=1)
+        return columns.where(inside & columns.isfinite(), torch.nan).view(*positions.shape, -1)
 
-    ends = domain.inner_ends(axis)
-    nodes = torch.linspace(*ends, _CELLS + 1, dtype=torch.float64).expand(lines, -1)
-    values = residuals(nodes).nan_to_num(0, 0, 0)
-    spans = (values.amax(dim=1) - values.amin(dim=1))[:, None]
+    starts, ends = state.sample.points[:, axis, None], domain.inner_ends(axis)
+    # Each line has other nodes, so that together they meet a pulse far narrower than a cell.
+    nodes = torch.linspace(*ends, (_CELLS + 1) * lines, dtype=torch.float64).view(-1, lines).T
+    values = residuals(nodes)
+    filled = values.where(~values.isnan(), values.nanmean(dim=1, keepdim=True)).nan_to_num(0)
+    spans = (filled.amax(dim=1) - filled.amin(dim=1))[:, None]
     if not spans.any():
         return nodes.new_empty(0, len(domain.axes))
     changes = (values.diff(dim=1).abs() / spans).nan_to_num(0).amax(dim=2)

@@ -50,8 +50,8 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
     _check_fields_used(constraints, vocabulary)
     if unused := [name for name, u in zip(vocabulary.guesses, used, strict=True) if not u]:
         raise ProblemError(
-            f"No condition uses the unknown {unused[0]!r}. Ask for it by name and compute with it "
-            "by torch operations (torch.sqrt, not math.sqrt), or remove it."
+            f"No condition uses the unknown {unused[0]!r}. Ask for it by name, in torch operations "
+            f"that have a slope: torch.sigmoid((t - {unused[0]}) / width), not t > {unused[0]}."
         )
     if not any(isinstance(constraint, Observed) for constraint in constraints):
         _check_start(constraints, vocabulary, fixed_in_time)

@@ -60,7 +60,8 @@ def find_corners(problem: Problem) -> list[Corner]:
     for (first, axis, position), (second, other, other_position) in pairs:
         edge, axes = points.clone(), [problem.axes.index(name) for name in (axis, other)]
         edge[:, axes] = edge.new_tensor([position, other_position])
-        gaps = (first.value.at(edge) - second.value.at(edge))[problem.domain.contains(edge)]
+        edge = edge[problem.domain.contains(edge)]
+        gaps = first.value.at(edge) - second.value.at(edge)
         if (gaps.abs() > _MISMATCH * sizes[first.field]).any() and (
             ratio := _ratio(flat, first.field, *axes)
         ):

@@ -73,8 +73,9 @@ class Data(Condition):
         if missing or not labels:
             wanted = " and ".join(missing) or " or ".join(map(repr, vocabulary.fields))
             raise ProblemError(
-                f"it needs a column named {wanted}, but has {table.headers[:20]}. Rename a column; "
-                "if the headers ran together, read the file with its own separator."
+                f"it needs a column named {wanted}, but has {table.headers[:20]}. Rename a column, "
+                "use reset_index() for a DataFrame's index, or read the file with its own "
+                "separator and skiprows."
             )
         columns = {name: table.column(header) for name, header in headers.items()}
         for kind, given in (("noise", self._noise), ("weights", self._weights)):

@@ -26,7 +26,21 @@ def blame(subject: str) -> Iterator[None]:
 
 
 class _Scalar(Tensor):
-    """An unknown. `math.sqrt(k)` would accept it as a float, and hide its slope from training."""
+    """An unknown. `math.sqrt(k)` would accept it as a float, and hide its slope from training.
+
+    torch would also round it to float32 beside `torch.where(x < 0, 1.0, 2.0)`, as it is a scalar.
+    """
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        singles = [type(arg) is Tensor and arg.dtype == torch.float32 for arg in args]
+        if any(singles):
+            args = [
+                arg.double() if single else arg for arg, single in zip(args, singles, strict=True)
+            ]
+        return super().__torch_function__(function, types, tuple(args), kwargs)
 
     def __float__(self) -> float:
         raise TypeError("an unknown must stay a tensor: write torch.sqrt(k), not math.sqrt(k)")

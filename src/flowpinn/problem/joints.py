@@ -33,8 +33,8 @@ class Interface(Condition):
         level = Expression(self.level, context.vocabulary)
         if not level.symbols or not level.is_fixed:
             raise ProblemError(
-                "an Interface lies where a function of the coordinates is zero, "
-                "as in fp.Interface(lambda x: x - 0.5, flux=…)."
+                "an Interface lies where a function of the coordinates is zero, with no field or "
+                "unknown in it, as in fp.Interface(lambda x: x - 0.5, flux=…)."
             )
         matched = {
             label: Expression(quantity, context.vocabulary)

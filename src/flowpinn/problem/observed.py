@@ -65,9 +65,6 @@ class Observed(Constraint):
     def draw_size(self, count: int) -> int:
         return min(len(self.observations.points), max(count, ROWS_PER_DRAW))
 
-    def stated_noise(self, term: str) -> float | None:
-        return self.series[term].noise
-
     def _components(self, state: State) -> dict[str, Tensor]:
         sample = state.sample
         assert isinstance(sample, Observations)

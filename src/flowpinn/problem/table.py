@@ -79,6 +79,6 @@ def _number(cell: Any, label: str, row: int) -> float:
         return float(cell)
     except (TypeError, ValueError):
         raise ProblemError(
-            f"{label} must hold numbers, but row {row} is {cell!r:.40}. For a decimal comma or a "
-            "word for no value, tell the reader: pandas.read_csv(…, decimal=',', na_values=…)."
+            f"{label} must hold numbers, but row {row} is {cell!r:.40}. For a decimal comma, a "
+            "word for no value or a row of units, give read_csv its decimal, na_values or skiprows."
         ) from None

@@ -14,7 +14,7 @@ from flowpinn.problem import Constraint, Observed, Problem, State
 from flowpinn.problem.checks import trial_state
 from flowpinn.problem.joints import Joint
 
-_POINTS, _SHAPE_POINTS = 32, 1024
+_POINTS, _SHAPE_POINTS, _WAVES = 32, 1024, 12
 _tensor = partial(torch.tensor, dtype=torch.float64)
 
 
@@ -87,10 +87,25 @@ def _probes(
 
 
 def _moments(observed: Observed) -> dict[str, Any]:
-    """Sums of products of the columns, which do not depend on the order of the rows."""
-    rows = observed.observations
-    table = torch.cat([rows.points, rows.factors, rows.factors * rows.values], dim=1)
-    return {"terms": list(observed.series), "moments": (table.T @ table).tolist()}
+    """What is observed, and sums over the rows that do not depend on their order or on rounding."""
+    rows, domain = observed.observations, observed.domain
+    scaled = (rows.points - domain.centre) / domain.half_widths
+    # Irrational frequencies, so that no grid or symmetry can hide a change.
+    phases = scaled @ torch.arange(2.5, len(domain.axes) + 2, dtype=torch.float64).sqrt()
+    sums = []
+    for at, (_, noise, weight) in enumerate(observed.series.values()):
+        factors = rows.factors[:, at]
+        for column in (
+            factors * (weight if noise is None else noise),
+            factors * rows.values[:, at],
+        ):
+            waves = [(column @ (1.7**j * phases + j).cos()).item() for j in range(_WAVES)]
+            sums.append([column.abs().sum().item(), *waves])
+    series = [
+        [s.symbol.field, *map(list, s.symbol.indices), s.noise is None]
+        for s in observed.series.values()
+    ]
+    return {"series": series, "sums": sums}
 
 
 def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:
@@ -121,11 +136,10 @@ def _same(saved: Mapping[str, Any], constraint: Constraint, unknowns: Tensor) ->
         return False
     if isinstance(constraint, Observed):
         here = _moments(constraint)
-        if saved["terms"] != here["terms"]:
+        if saved["series"] != here["series"]:
             return False
-        ours, theirs = _tensor(here["moments"]), _tensor(saved["moments"])
-        sizes = ours.diagonal().sqrt()
-        return bool(((ours - theirs).abs() <= 1e-11 * sizes.outer(sizes)).all())
+        ours, theirs = _tensor(here["sums"]), _tensor(saved["sums"])
+        return bool(((ours - theirs).abs() <= 1e-10 * ours[:, :1]).all())
     sample = Sample(_tensor(saved["points"]), _tensor(saved["normals"]))
     if not _same_place(sample, constraint):
         return False

@@ -136,6 +136,7 @@ class Solution:
         title = f"Solution for {', '.join(self.problem.fields)} on {self.problem.domain}"
         errors = self.standard_errors
         found = [f"{name} = {v:.6g} ± {errors[name]:.2g}" for name, v in self._unknowns.items()]
+        found += [f"noise of {term!r} = {noise:.2g}" for term, noise in self.verdict.noise.items()]
         stages = list(map(str, self.history.stages))
         if len(stages) > _STAGES_SHOWN:
             half = _STAGES_SHOWN // 2

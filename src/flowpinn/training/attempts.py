@@ -92,7 +92,9 @@ class Attempts:
         first = len(self._histories)
         self._histories += [history.marked(remedy="time windows") for history in tried]
         runs = tuple(first + at for at, history in enumerate(tried) if history.stages[0].kept)
-        return march and Attempt(self._problem, march.model, march.verdict, None, runs)
+        if march is None:
+            return None
+        return Attempt(self._problem, march.model, march.verdict, None, runs)
 
     def solution(self, best: Attempt) -> Solution:
         histories = [h.marked(kept=at in best.runs) for at, h in enumerate(self._histories)]

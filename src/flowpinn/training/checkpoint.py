@@ -1,7 +1,7 @@
 """The file from which a killed solve resumes."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from flowpinn.objective import Network
 from flowpinn.problem import Problem
 from flowpinn.solution.archive import CHECKPOINT, read_archive, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
+from flowpinn.training.stage import Stage
 
 _INTERVAL = 2.0  # seconds between writes
 _PATIENCE = 20  # or this many times as long as a write takes
@@ -33,17 +34,41 @@ class Checkpoint:
         self._fingerprint: dict[str, Any] | None = None
         self._runs: dict[int, dict[str, Any]] = {}
         self._run, self._due, self._unwritten = -1, 0.0, False
+        self._in_windows, self._ended = settings["windows"] is not None, False
         if self.path.exists():
             self._read()
 
-    def next_run(self, network: Network) -> tuple[dict[str, Any] | None, bool]:
-        """The saved state of the run that starts now, if any, and whether others followed it."""
+    def next_run(
+        self, network: Network, stages: Sequence[Stage]
+    ) -> tuple[dict[str, Any] | None, bool]:
+        """The saved state of the run that starts now, if any, and whether that run is over."""
         if self._fingerprint is None:
-            self._fingerprint = fingerprint(
-                self._problem, network, self._problem.vocabulary.guesses
-            )
+            guesses = self._problem.vocabulary.guesses
+            self._fingerprint = fingerprint(self._problem, network, guesses)
         self._run += 1
-        return self._runs.get(self._run), self._run < max(self._runs, default=0)
+        saved = self._runs.get(self._run)
+        longer = saved is not None and self._is_extended(saved, network, stages)
+        # A solve that was killed goes on where it was. One that ended is asked to do more.
+        cut = self._ended and (saved is None or _ran_out_of_time(saved))
+        if self._in_windows and (longer or cut):  # the later windows started from this one's end
+            self._runs = {at: run for at, run in self._runs.items() if at <= self._run}
+        return saved, self._run < max(self._runs, default=0)
+
+    def _is_extended(
+        self, saved: dict[str, Any], network: Network, stages: Sequence[Stage]
+    ) -> bool:
+        """Whether a saved run is to get more steps or stages. Any other change is refused."""
+        theirs, ours = saved["stages"], [(stage.signature, stage.steps) for stage in stages]
+        last, taken = len(theirs) - 1, saved["progress"]["step"]
+        same = ours[:last] == theirs[:last] and [name for name, _ in ours[last:]][:1] == [
+            theirs[last][0]
+        ]
+        if not same or (ours[last][1] or taken) < taken:
+            names = ", ".join(f"{steps or 'open-ended'} steps of {name}" for name, steps in theirs)
+            raise self._mismatch(f"it ran {names}; only more steps or stages may follow")
+        if (saved["weights"].dtype, len(saved["weights"])) != (network.like.dtype, network.size):
+            raise self._mismatch("its model had another size or precision")
+        return ours != theirs and not _ran_out_of_time(saved)
 
     @property
     def is_due(self) -> bool:
@@ -51,13 +76,17 @@ class Checkpoint:
 
     def keep(self, state: Mapping[str, Any]) -> None:
         """Copy the present run's state, and write it if that is due."""
-        for earlier in self._runs.values():
-            earlier.pop("live", None)
+        for earlier in () if self._in_windows else self._runs.values():
+            earlier.pop("live", None)  # only a user's windows can be taken up again
         tensors: dict[str, Tensor] = {}
         self._runs[self._run] = _unpacked(_packed(state, tensors), tensors)
-        self._unwritten = True
+        self._unwritten, self._ended = True, False
         if self.is_due:
             self.write()
+
+    def end(self) -> None:
+        """Note that the solve ran to its end, or to that of its time."""
+        self._unwritten, self._ended = bool(self._runs), True
 
     def write(self) -> None:
         if not self._unwritten:
@@ -66,13 +95,14 @@ class Checkpoint:
         description = {
             "problem": self._fingerprint,
             "settings": self._settings,
+            "ended": self._ended,
             "runs": _packed(self._runs, tensors),
         }
         write_archive(self.path, CHECKPOINT, description, tensors)
         now = time.perf_counter()
         self._due, self._unwritten = now + max(_INTERVAL, _PATIENCE * (now - began)), False
 
-    def mismatch(self, how: str) -> SolutionFileError:
+    def _mismatch(self, how: str) -> SolutionFileError:
         return SolutionFileError(
             f"{self.path} is the checkpoint of another solve: {how}. "
             "To start anew, name another file or delete this one."
@@ -81,12 +111,16 @@ class Checkpoint:
     def _read(self) -> None:
         _, description, tensors = read_archive(self.path, CHECKPOINT)
         if how := difference(description["problem"], self._problem):
-            raise self.mismatch(how)
+            raise self._mismatch(how)
         for name, here in self._settings.items():
             if description["settings"][name] != here:
-                raise self.mismatch(f"it had {name}={description['settings'][name]}, not {here}")
-        self._fingerprint = description["problem"]
+                raise self._mismatch(f"it had {name}={description['settings'][name]}, not {here}")
+        self._fingerprint, self._ended = description["problem"], description["ended"]
         self._runs = _unpacked(description["runs"], tensors)
+
+
+def _ran_out_of_time(saved: Mapping[str, Any]) -> bool:
+    return (saved["progress"]["ended"] or ("SECONDS",))[0] == "SECONDS"
 
 
 def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import torch
+
+from flowpinn.geometry import Sample, Stream
 from flowpinn.models import Model, ResPINN
-from flowpinn.objective import Objective
+from flowpinn.objective import Network, Objective
 from flowpinn.problem import Problem
 from flowpinn.problem.boundary_layers import find_boundary_layers
 from flowpinn.problem.corners import find_corners
@@ -14,6 +17,7 @@ from flowpinn.training.stage import Stage
 GOAL = 1e-8
 """The relative residual at which training stops."""
 PATIENCE = 16
+_CALMINGS = 3
 
 
 def default_width(problem: Problem) -> int:
@@ -21,16 +25,28 @@ def default_width(problem: Problem) -> int:
 
 
 def default_model(problem: Problem, seed: int, width: int | None = None, **options: Any) -> Model:
-    width = width or default_width(problem)
-    return ResPINN(
+    model = ResPINN(
         problem,
-        width=width,
-        breaks=problem.breaks,
+        width=width or default_width(problem),
         boundary_layers=find_boundary_layers(problem),
         corners=find_corners(problem),
         seed=seed,
         **options,
     )
+    # Random weights may take a field below a root's zero, though its given values lie above it.
+    for _ in range(_CALMINGS):
+        if _is_defined(problem, model):
+            break
+        model.head.weight.data /= 10
+    return model
+
+
+@torch.no_grad()
+def _is_defined(problem: Problem, model: Model) -> bool:
+    network, sample = Network(model), Sample.inside(problem.domain.fixed_points(256, Stream.PROBE))
+    equations = (c for c in problem.constraints if not c.region)
+    residuals = (r for c in equations for r in c.residuals(network.state(sample, c.basis)).values())
+    return all(residual.isfinite().all() for residual in residuals)
 
 
 def default_stages(objective: Objective, **options: Any) -> list[Stage]:

@@ -16,7 +16,6 @@ from flowpinn.problem import Problem
 from flowpinn.problem.windows import obstacle_to_windows
 from flowpinn.solution import Solution
 from flowpinn.training.attempts import Attempt, Attempts
-from flowpinn.training.defaults import default_model
 from flowpinn.training.loop import despite_interrupts
 from flowpinn.training.resampling import RAD
 from flowpinn.training.trainer import Trainer
@@ -39,7 +38,7 @@ class Escalation:
     def __init__(
         self, problem: Problem, model: nn.Module | None, trainer: Trainer, deadline: float
     ) -> None:
-        self._problem, self._given = problem, model
+        self._problem, self._given, self._build = problem, model, trainer.default_model
         self._attempts = Attempts(problem, trainer, deadline)
         self._inverse = bool(problem.unknowns and problem.observed)
         self._pull = _LEVEL
@@ -124,7 +123,7 @@ class Escalation:
         self._lenient = self._attempts.train(model, "Huber weights", self._pull, None, **options)
 
     def _march(self, activation: str = "sine") -> None:
-        build = partial(default_model, seed=self._attempts.next_seed, activation=activation)
+        build = partial(self._build, seed=self._attempts.next_seed, activation=activation)
         self._best = self._better(self._attempts.march(build) or self._best)
 
     def _start_anew(self, remedy: str) -> None:
@@ -144,7 +143,7 @@ class Escalation:
         )
 
     def _new_model(self, **options: Any) -> Model:
-        return default_model(self._problem, self._attempts.next_seed, **options)
+        return self._build(self._problem, seed=self._attempts.next_seed, **options)
 
     def _try(self, model: nn.Module, remedy: str, after: Attempt | None, **options: Any) -> Attempt:
         return self._attempts.train(model, remedy, self._pull, after, resampling=RAD(), **options)

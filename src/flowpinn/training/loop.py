@@ -70,14 +70,14 @@ class Loop:
                 break
         return history
 
-    def restore(self, state: dict[str, Any]) -> None:
-        """Take up a checkpoint's state. Given its "live" part, a stage that was cut goes on."""
+    def restore(self, state: dict[str, Any], go_on: bool) -> None:
+        """Take up a checkpoint's state. With `go_on`, a stage that was only cut off continues."""
         self._referee.restore(state["referee"])
         self._objective.network.assign(state["weights"])
         self._rng = resumed_stream(state["rng"])
         self._steps, self._loss = state["steps"], state["loss"]
         progress = Progress(**state["progress"])
-        if "live" in state and progress.ended and progress.ended[0] in ("STEPS", "SECONDS"):
+        if go_on and progress.ended and progress.ended[0] in ("STEPS", "SECONDS"):
             progress.ended = None
         self._resumed = progress, state["evaluations"], state.get("live")
 
@@ -160,6 +160,7 @@ class Loop:
             "stages": [(stage.signature, stage.steps) for stage in self._stages[: done + 1]],
             "model": weight_tensors(objective.problem, objective.network.module),
             "weights": objective.network.weights(),
+            "term weights": objective.weights,
             "referee": self._referee.state(),
             "rng": stream_state(self._rng),
             "steps": self._steps,

@@ -19,9 +19,8 @@ from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.breaks import jumping_coefficient
 from flowpinn.problem.windows import window_edges
-from flowpinn.solution import Solution
+from flowpinn.solution import Solution, StopReason
 from flowpinn.training.checkpoint import Checkpoint
-from flowpinn.training.defaults import default_model
 from flowpinn.training.escalation import Escalation
 from flowpinn.training.loop import despite_interrupts
 from flowpinn.training.plan import plan, suits_gauss_newton
@@ -73,6 +72,8 @@ def solve(
     trainer = Trainer(seed, started, progress, device, dtype, journal)
     try:
         solution = _train(problem, model, stages, edges, trainer, deadline)
+        if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
+            journal.end()
     finally:
         if journal is not None:
             despite_interrupts(journal.write)
@@ -91,7 +92,7 @@ def _train(
     trainer: Trainer,
     deadline: float,
 ) -> Solution:
-    source = partial(default_model, seed=trainer.seed, width=_WIDTH) if model is None else model
+    source = partial(trainer.default_model, width=_WIDTH) if model is None else model
     if edges is not None:
         build = partial(model_for_window, source, seed=trainer.seed)
         return march(problem, edges, build, partial(plan, stages), trainer, deadline)
