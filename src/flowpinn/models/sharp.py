@@ -20,8 +20,9 @@ class Sharpened(Embedding):
     """More features for another embedding.
 
     They are |φ| for each interface φ = 0, a ramp across each strip between breaks, each layer's
-    depth, and each corner's bearing. A smooth function of x and |φ| is continuous, with independent derivatives on the two sides
-    (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The new features are scaled to about [-1, 1].
+    depth, and each corner's bearing. A smooth function of x and |φ| is continuous, with
+    independent derivatives on the two sides (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The new
+    features are scaled to about [-1, 1].
     """
 
     reaches: Tensor
