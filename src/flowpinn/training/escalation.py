@@ -12,6 +12,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME
 from flowpinn.models import Model
 from flowpinn.models.resizing import grown, quickened
+from flowpinn.objective import TOLERANCE
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import obstacle_to_windows
 from flowpinn.solution import Solution
@@ -75,9 +76,11 @@ class Escalation:
             yield self._resample
         if self._given is not None:
             return
-        if self._lost and self._best.peaked:
+        near = self._best.verdict.residual <= TOLERANCE
+        if self._lost and self._best.peaked and not near:
             yield self._forgive_outliers
-        if marchable and not ordinary and self._lost:
+        # Past two axes each window costs as much as more width does, which suits a near miss.
+        if marchable and not ordinary and self._lost and not (near and len(self._problem.axes) > 2):
             yield partial(self._march, "tanh" if self._best.peaked else "sine")
         for remedy in sorted(_NEW_STARTS, key=lambda r: not (self._best.peaked and "tanh" in r)):
             if self._lost and self._best.verdict.residual > _ASTRAY:

@@ -34,7 +34,8 @@ class Trainer:
     def default_model(self, problem: Problem, **options: Any) -> Model:
         # float32 cannot tell the two sides of a break apart.
         breaks = () if self.dtype == torch.float32 else problem.breaks
-        return default_model(problem, **{"seed": self.seed, "breaks": breaks} | options)
+        options.setdefault("seed", self.seed)
+        return default_model(problem, breaks=breaks, **options)
 
     def network(self, problem: Problem, module: nn.Module) -> Network:
         """The module, moved and checked, with the problem's unknowns."""
