@@ -62,3 +62,15 @@ def test_the_readme_repeats_the_benchmark_page():
     assert rows
     for name, error, seconds in rows:
         assert re.search(rf"\| {name} \|.*\*\*{error}\*\*.*\| {seconds} \|", page)
+
+
+def test_the_benchmark_page_shows_the_recorded_untuned_results(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
+    for table in runpy.run_path(str(ROOT / "benchmarks" / "untuned.py"))["tables"]().values():
+        assert table in page
+
+
+@pytest.mark.parametrize("name", ["allen_cahn", "inverse_diffusion"])
+def test_the_short_examples_take_at_most_fifteen_lines(name):
+    assert len((ROOT / "examples" / f"{name}.py").read_text("utf-8").splitlines()) <= 15

@@ -5,7 +5,7 @@ Each function returns a `Problem`, or one with the true values of its unknowns.
 
 import inspect
 
-from own import evolving, inverse, ordinary, steady
+from own import evolving, held_out, inverse, ordinary, steady
 
 
 def _problems(*modules):
@@ -19,4 +19,4 @@ def _problems(*modules):
 
 
 DEVELOPMENT = _problems(ordinary, steady, evolving, inverse)
-HELD_OUT = {}
+HELD_OUT = _problems(held_out)
