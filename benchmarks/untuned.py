@@ -65,7 +65,10 @@ JOBS = {
     **{f"own/{name}": partial(untuned, make, [BUDGET]) for name, make in PROBLEMS.items()},
     **{f"starved/{name}": partial(untuned, make, STARVED) for name, make in PROBLEMS.items()},
     **{f"starved/{n}": partial(untuned, e.problem, STARVED) for n, e in CATALOGUE.items()},
-    **{f"recipe/{name}": (lambda e=e: [scored(e.solve())]) for name, e in CATALOGUE.items()},
+    **{
+        f"recipe/{name}": (lambda e=e: [scored(e.solve(seconds=60))])
+        for name, e in CATALOGUE.items()
+    },
     **{f"units/{name}": partial(restated, family) for name, family in FAMILIES.items()},
 }
 

@@ -5,7 +5,7 @@ Each function returns a `Problem`, or one with the true values of its unknowns.
 
 import inspect
 
-from own import evolving, held_out, inverse, ordinary, steady
+from own import evolving, held_out, inverse, mixed, ordinary, steady
 
 
 def _problems(*modules):
@@ -18,5 +18,5 @@ def _problems(*modules):
     }
 
 
-DEVELOPMENT = _problems(ordinary, steady, evolving, inverse)
+DEVELOPMENT = _problems(ordinary, steady, evolving, inverse, mixed)
 HELD_OUT = _problems(held_out)

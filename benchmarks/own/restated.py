@@ -1,4 +1,4 @@
-"""Three problems in any units: of length, of time, and of the field, whose zero may move too."""
+"""Problems in any units: of length, of time, and of the field, whose zero may move too."""
 
 from functools import partial
 
@@ -48,8 +48,21 @@ def _disc(metre, second, kelvin, zero):
     return fp.Problem(fp.Ball(x=metre, y=0, radius=metre), ["u"], conditions, reference=exact)
 
 
+def _string(metre, second, kelvin, zero):
+    def exact(t, x):
+        return zero + kelvin * cos(4 * pi * t / second) * sin(2 * pi * x / metre)
+
+    conditions = {
+        "wave": fp.Equation(lambda u_tt, u_xx: u_tt - (2 * metre / second) ** 2 * u_xx),
+        "start": fp.Initial(u=exact, u_t=0),
+        "ends": fp.Dirichlet("boundary", u=zero),
+    }
+    return fp.Problem(fp.Box(t=(0, second), x=(0, metre)), ["u"], conditions, reference=exact)
+
+
 FAMILIES = {
     "heat": partial(_rod, inverse=False),
     "inverse heat": partial(_rod, inverse=True),
     "Poisson on a disc": _disc,
+    "wave": _string,
 }

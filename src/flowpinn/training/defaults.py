@@ -14,8 +14,8 @@ from flowpinn.training.gauss_newton import GaussNewton
 from flowpinn.training.plan import plan, suits_gauss_newton
 from flowpinn.training.stage import Stage
 
-GOAL = 1e-8
-"""The relative residual at which training stops."""
+GOAL = 1e-7
+"""The relative residual at which training stops. Below it, rounding makes the error erratic."""
 PATIENCE = 16
 _CALMINGS = 3
 

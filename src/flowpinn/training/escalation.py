@@ -104,7 +104,8 @@ class Escalation:
     @property
     def _settled(self) -> bool:
         best = self._best
-        return self._accurate or best.readings is None or best.verdict.residual <= _SOLVED
+        hopeless = not best.verdict.converged and best.verdict.residual <= _SOLVED
+        return self._accurate or best.readings is None or hopeless
 
     @property
     def _lost(self) -> bool:
@@ -117,7 +118,7 @@ class Escalation:
 
     def _resample(self) -> None:
         model = copy.deepcopy(self._best.model) if self._given is None else self._given
-        attempt = self._try(model, "points by residual", self._best, patience=30)
+        attempt = self._try(model, "points by residual", self._best, patience=30, tolerance=None)
         self._best = attempt if self._given is not None else self._better(attempt)
 
     def _forgive_outliers(self) -> None:
@@ -140,7 +141,7 @@ class Escalation:
         wide = self._new_model(
             width=round(1.3 * narrow.flow.width), activation=narrow.flow.activation
         )
-        options = {"patience": 20, "tolerance": _SOLVED}
+        options = {"patience": 20}
         self._best = self._better(
             self._try(grown(narrow, wide), "more width", self._best, **options)
         )
