@@ -39,6 +39,10 @@ class Attempt:
         verdict = self.verdict
         return (False, verdict.error or 0) if verdict.converged else (True, verdict.residual)
 
+    def damping(self, caution: float) -> float:
+        """A first damping for going on from here."""
+        return min(1e-3, max(caution * min(self.verdict.residual, 1e3) ** 2, 1e-16))
+
     @property
     def noisy(self) -> bool:
         return self.readings is not None and self.readings.noisy
@@ -72,7 +76,7 @@ class Attempts:
         """Run the default stage with these options, on a new model or on that of `after`."""
         trainer, problem = self._trainer, self._problem if after is None else after.problem
         if after is not None:  # near a minimum, the usual first damping would waste many steps
-            options["damping"] = min(1e-3, max(1e-4 * after.verdict.residual**2, 1e-16))
+            options.setdefault("damping", after.damping(1e-4))
         network, plan = trainer.network(problem, model), partial(default_stages, **options)
         history = trainer.run(problem, network, plan, self._deadline, pull)
         self._histories.append(history.marked(remedy=remedy))

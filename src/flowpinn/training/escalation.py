@@ -114,7 +114,8 @@ class Escalation:
     def _reweigh(self, remedy: str, pull: float) -> None:
         """Go on with new weights for the terms, from the unknowns that were found."""
         best, self._pull = self._best, pull
-        self._best = self._attempts.train(best.model, remedy, pull, best, **self._patient)
+        options = self._patient | {"damping": best.damping(1)}  # the minimum has moved
+        self._best = self._attempts.train(best.model, remedy, pull, best, **options)
 
     def _resample(self) -> None:
         model = copy.deepcopy(self._best.model) if self._given is None else self._given

@@ -18,6 +18,8 @@ class Progress:
     milestone_step: int = 0
     step: int = 0
     seconds: float = 0.0
+    is_near: bool = False
+    """Whether the tolerance may be reached before the residual halves again."""
     ended: tuple[str, str] | None = None
     """The name of its `StopReason`, and a detail."""
 
@@ -27,10 +29,15 @@ class Progress:
         return self.step % min(stage.judge_every, longest) == 0
 
     def reason_to_stop(self, stage: Stage, best_loss: float, gauge: Gauge) -> StopReason | None:
-        if best_loss < self.milestone / _PROGRESS:
+        halved = best_loss < self.milestone / _PROGRESS
+        if stage.tolerance is not None and (halved or (self.is_near and self.is_scored(stage))):
+            residual = gauge.read().largest
+            self.is_near = residual <= _PROGRESS * stage.tolerance
+            if residual <= stage.tolerance:
+                return StopReason.TOLERANCE
+        if halved:
             self.milestone, self.milestone_step = best_loss, self.step
-            met = stage.tolerance is not None and gauge.read().largest <= stage.tolerance
-            return StopReason.TOLERANCE if met else None
+            return None
         idle = self.step - self.milestone_step
         if stage.patience is not None:
             stalled = idle >= stage.patience
