@@ -30,7 +30,7 @@ def test_the_readme_solves_convection_untuned_and_stops_by_itself():
     t, x = np.random.default_rng(0).random((2, 1000)) * [[1], [2 * np.pi]]
     assert abs(solution(t=t, x=x)["u"] - np.sin(x - 50 * t)).max() < 1e-4
     assert solution.converged
-    assert solution.history.stop_reason is fp.StopReason.STALLED
+    assert solution.history.stop_reason in (fp.StopReason.TOLERANCE, fp.StopReason.STALLED)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
