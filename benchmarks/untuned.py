@@ -164,7 +164,7 @@ def main(words):
     page = PAGE.read_text(encoding="utf-8")
     for name, table in tables().items():
         between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        page = re.sub(between, table + "\n", page, flags=re.DOTALL)
+        page = re.sub(between, table + "\n", page, count=1, flags=re.DOTALL)
     PAGE.write_text(page, encoding="utf-8")
 
 
