@@ -11,7 +11,6 @@ from flowpinn.geometry import Stream
 from flowpinn.models.embeddings import Embedding
 from flowpinn.problem import BoundaryLayer, Break, Corner, Problem
 from flowpinn.problem.breaks import strips
-from flowpinn.problem.joints import Joint
 
 _POINTS = 256
 
@@ -40,7 +39,7 @@ class Sharpened(Embedding):
         self.smooth = smooth
         self._centre = dict(zip(problem.axes, problem.domain.centre.tolist(), strict=True))
         self.breaks, self.layers, self.corners = breaks, layers, corners
-        self._levels = [c.level for c in problem.constraints if isinstance(c, Joint)]
+        self._levels = [interface.level for interface in problem.interfaces]
         self._strips = [
             (axis, start, end, *problem.domain.bounds[axis])
             for axis, start, end in strips(problem.domain, breaks)
@@ -96,5 +95,5 @@ def sharpened(
         for axis, at, d in layers
     ]
     jumps = [Corner(*corner) for corner in corners]
-    needed = planes or thin or jumps or any(isinstance(c, Joint) for c in problem.constraints)
+    needed = planes or thin or jumps or problem.interfaces
     return Sharpened(problem, smooth, planes, thin, jumps) if needed else smooth

@@ -109,11 +109,11 @@ class Gauge:
             state = self._network.state(sample, constraint.basis)
             for term, (residual, partials) in constraint.linearise(state).items():
                 yardstick = _gains(constraint, partials) @ spreads
-                if self._network.is_supple and not isinstance(constraint, Observed):
-                    yardstick = yardstick.maximum(_parts(state, partials, means))
                 noise, size = 0.0, rms(residual).item()
                 if isinstance(constraint, Observed):
                     noise, size = _split(constraint, term, state, residual, yardstick.item())
+                elif self._network.is_supple:
+                    yardstick = yardstick.maximum(_parts(state, partials, means))
                 ratio = (size / yardstick).item() if size else 0.0
                 peak = sample.points[residual.abs().argmax()]
                 evenness = (residual.abs().mean() / rms(residual)).nan_to_num(1).item()

@@ -92,7 +92,8 @@ class Joint(Paired):
             points = points.sort(dim=0).values
             apart = points.diff(dim=0, prepend=points[:1] - torch.inf) > self._gaps()
             points = points[apart[:, 0]]
-        points = points[: max(count, 2)] if len(domain.axes) > 1 else points
+        else:
+            points = points[: max(count, 2)]
         slopes = self._slopes(points)[1]
         shift = self._gaps() * torch.nn.functional.normalize(slopes * domain.half_widths, eps=0)
         in_space = slopes * torch.tensor([axis in domain.space_axes for axis in domain.axes])

@@ -16,6 +16,7 @@ from flowpinn.problem.checks import check_constraints
 from flowpinn.problem.conditions import Condition, Context, Equation
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.expression import Expression, as_column, blame
+from flowpinn.problem.joints import Joint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
@@ -74,6 +75,11 @@ class Problem:
     def observed(self) -> list[Observed]:
         """The constraints that are data."""
         return [constraint for constraint in self.constraints if isinstance(constraint, Observed)]
+
+    @property
+    def interfaces(self) -> list[Joint]:
+        """The constraints that lie on an interface that the user stated."""
+        return [constraint for constraint in self.constraints if isinstance(constraint, Joint)]
 
     def with_guesses(self, guesses: Mapping[str, float]) -> "Problem":
         """The same problem with other first guesses, such as a solution's `unknowns`."""

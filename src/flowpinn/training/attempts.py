@@ -95,9 +95,9 @@ class Attempts:
         march, tried = march_adaptively(self._problem, build, self._trainer, self._deadline)
         first = len(self._histories)
         self._histories += [history.marked(remedy="time windows") for history in tried]
-        runs = tuple(first + at for at, history in enumerate(tried) if history.stages[0].kept)
         if march is None:
             return None
+        runs = tuple(first + at for at, history in enumerate(tried) if history.stages[0].kept)
         return Attempt(self._problem, march.model, march.verdict, None, runs)
 
     def solution(self, best: Attempt) -> Solution:
