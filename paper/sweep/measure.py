@@ -1,0 +1,59 @@
+"""One cell, from its configuration to its record."""
+
+import time
+import traceback
+import warnings
+from typing import Any
+
+import torch
+
+import flowpinn as fp
+from experiments.cell import Cell
+from sweep import machine
+from sweep.scoring import score
+from sweep.store import Store
+
+
+def run_cell(cell: Cell, store: Store, device: str = "cpu") -> None:
+    """Train, score and record. An error is recorded too."""
+    origin = {"commit": machine.commit(), "hardware": machine.hardware(device)}
+    try:
+        solution, effort = _train(cell, device)
+        errors, maps = score(solution)
+    except Exception as error:
+        traceback.print_exc()
+        store.write(cell.config, origin | {"failure": f"{type(error).__name__}: {error}"})
+        return
+    if cell.config.pictured:
+        store.write_maps(cell.config, maps)
+    store.write(cell.config, origin | effort | {"errors": errors})
+
+
+def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
+    config = cell.config
+    problem, model, stages = cell.set_up(config)
+    # The first torch optimiser imports half of torch, which is no part of a method's cost.
+    torch.optim.SGD([torch.zeros(1)])
+    idle, wall, core = machine.peak_megabytes(device), time.perf_counter(), time.process_time()
+    with (
+        machine.interrupted_after(config.core_seconds) as time_is_up,
+        warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning),
+    ):
+        solution = fp.solve(problem, model, stages, seed=config.seed, device=device, progress=False)
+        reason = solution.history.stop_reason
+        if reason is fp.StopReason.INTERRUPTED:
+            if not time_is_up():
+                raise KeyboardInterrupt  # a user's: half a run must not pass for a finished one
+            reason = fp.StopReason.SECONDS
+    summaries = solution.history.stages
+    return solution, {
+        "weights": sum(p.numel() for p in model.parameters() if p.requires_grad),
+        "steps": sum(stage.steps for stage in summaries),
+        "evaluations": sum(stage.evaluations for stage in summaries),
+        "seconds": round(time.perf_counter() - wall, 1),
+        "core_seconds": round(time.process_time() - core, 1),
+        "idle_megabytes": idle,
+        "peak_megabytes": machine.peak_megabytes(device),
+        "ended": str(reason),
+        "converged": solution.converged,
+    }

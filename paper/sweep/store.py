@@ -1,0 +1,48 @@
+"""The folder of results: one JSON file for each run, and beside it any picture of its solution."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from experiments.cell import Config
+from flowpinn.atomic import replacing
+
+RECORDED = Path(__file__).resolve().parents[1] / "results"
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path = RECORDED
+
+    def read(self, config: Config) -> dict[str, Any] | None:
+        """The run's record; None if there is none, or only one of another configuration."""
+        path = self._path(config, "json")
+        if not path.exists():
+            return None
+        record = json.loads(path.read_text(encoding="utf-8"))
+        return record if record["config"] == config.to_data() else None
+
+    def is_finished(self, config: Config) -> bool:
+        record = self.read(config)
+        return record is not None and "failure" not in record
+
+    def write(self, config: Config, facts: Mapping[str, Any]) -> None:
+        entries = {"config": config.to_data(), **facts}
+        lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
+        with replacing(self._path(config, "json")) as file:
+            file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
+
+    def read_maps(self, config: Config) -> dict[str, np.ndarray]:
+        with np.load(self._path(config, "npz")) as maps:
+            return dict(maps)
+
+    def write_maps(self, config: Config, maps: Mapping[str, Any]) -> None:
+        with replacing(self._path(config, "npz")) as file:
+            np.savez_compressed(file, **maps)
+
+    def _path(self, config: Config, suffix: str) -> Path:
+        return self.folder / f"{config.name}.{suffix}"
