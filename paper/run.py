@@ -1,32 +1,66 @@
-"""Run the papers' experiments and ours. Finished cells are skipped, so the same command resumes."""
+"""Run the papers' experiments and ours."""
 
-import sys
 from pathlib import Path
 
 import tyro
 
 from experiments import EXPERIMENTS
-from experiments.cell import Scale
+from experiments.cell import Cell, Scale
 from flowpinn.arguments import one_of
+from report.runs import Runs
 from sweep.store import RECORDED, Store
 from sweep.submit import Resources, sweep
 
 
-def main(
+def run(
     experiments: tyro.conf.Positional[tuple[str, ...]] = (),
     scale: Scale = "laptop",
     match: str = "",
+    show: bool = False,
     results: Path = RECORDED,
     resources: tyro.conf.OmitArgPrefixes[Resources] = Resources(),  # noqa: B008
-) -> int:
-    names = [one_of("An experiment", name, EXPERIMENTS) for name in experiments or EXPERIMENTS]
-    cells = [c for name in names for c in EXPERIMENTS[name](scale) if match in c.config.name]
+) -> None:
+    """Run experiments. Finished cells are skipped, so the same command resumes.
+
+    Args:
+        experiments: their names, which --show lists. By default all, with the core first.
+        scale: "paper" is the published protocol, for a GPU. "tiny" only shows that a cell runs.
+        match: only the cells whose names contain this text.
+        show: say how much is finished, and run nothing.
+        results: the folder of records.
+    """
     store = Store(results.resolve())
-    for cell in sweep(cells, store, resources):
-        record = store.read(cell.config)
-        print(cell.config.name, record.get("failure") or record["errors"]["off_grid"], flush=True)
-    return 0
+    try:
+        chosen = _chosen(experiments, scale, match)
+        resources.check()
+    except ValueError as error:
+        raise SystemExit(str(error)) from None
+    if show:
+        for name, cells in chosen.items():
+            print(f"{name}: {len(Runs.of(store, cells).finished)} of {len(cells)} finished")
+        return
+    failures = 0
+    for cell in sweep((cell for cells in chosen.values() for cell in cells), store, resources):
+        runs = Runs.of(store, cell)
+        failures += bool(runs.lack)
+        outcome = f"FAILED: {runs.records[0]['failure']}" if runs.lack else f"{runs.error:.1e}"
+        print(f"{cell.config.name}: {outcome}", flush=True)
+    if failures:
+        raise SystemExit(
+            f"{failures} failed; see {resources.logs}. The same command tries them again."
+        )
+
+
+def _chosen(names: tuple[str, ...], scale: Scale, match: str) -> dict[str, list[Cell]]:
+    chosen = {}
+    for name in names or EXPERIMENTS:
+        cells = EXPERIMENTS[one_of("An experiment", name, EXPERIMENTS)](scale)
+        if matching := [cell for cell in cells if match in cell.config.name]:
+            chosen[name] = matching
+    if not chosen:
+        raise ValueError(f"No cell's name contains {match!r}. One is {cells[0].config.name}.")
+    return chosen
 
 
 if __name__ == "__main__":
-    sys.exit(tyro.cli(main))
+    tyro.cli(run)

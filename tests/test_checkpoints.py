@@ -55,6 +55,9 @@ STAGES = {
     "lbfgs": partial(fp.LBFGS, points=16),
     "lbfgs-redrawn": partial(fp.LBFGS, points=16, resample_every=7, weighting=fp.NTKBalance()),
     "gauss-newton": partial(fp.GaussNewton, points=16, resampling=fp.RAD(), corrections=1),
+    "soap": partial(fp.methods.SOAP, points=16, warmup=4),
+    "self-scaled": partial(fp.methods.SelfScaled, points=16, resample_every=7),
+    "ropinn": partial(fp.methods.RoPINN, points=16, memory=3),
     "scheduled": partial(
         fp.TorchOptimizer, points=16, optimizer=torch.optim.NAdam, schedule=warm_up
     ),

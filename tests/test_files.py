@@ -43,9 +43,9 @@ def test_a_built_in_model_comes_back_whole(build, path):
     assert str(loaded) == str(solution)
 
 
-@pytest.mark.parametrize("name", ["heat", "heat-hard-windows"])
-def test_a_file_of_format_1_still_opens(heat, name):
-    solution = fp.load(Path(__file__).parent / "data" / f"{name}-format-1.safetensors", heat)
+@pytest.mark.parametrize("name", ["heat-format-1", "heat-hard-windows-format-1", "heat-format-2"])
+def test_a_file_of_each_released_format_still_opens(heat, name):
+    solution = fp.load(Path(__file__).parent / "data" / f"{name}.safetensors", heat)
     assert solution.converged
     assert solution.errors()["u"].l2 < 1e-4
     assert solution.history.stop_reason is fp.StopReason.STEPS

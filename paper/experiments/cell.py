@@ -1,6 +1,6 @@
 """A cell is one training run: a configuration, and the function that sets it up."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -48,6 +48,7 @@ class Setup(NamedTuple):
     problem: fp.Problem
     model: nn.Module
     stages: Sequence[Stage]
+    weights: Mapping[str, float] | None = None
 
 
 class Cell(NamedTuple):

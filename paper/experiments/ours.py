@@ -23,7 +23,7 @@ SEEDS = (0, 1, 2)
 _SIZES = {
     "paper": {"width": 32, "points": 8192, "core_seconds": 1200},
     "laptop": {"width": 16, "points": 2048, "core_seconds": 120},
-    "tiny": {"width": 5, "points": 64, "core_seconds": 1},
+    "tiny": {"width": 5, "points": 64, "core_seconds": 60},
 }
 _UNTIL_TIME_IS_UP = 10**9
 
@@ -54,7 +54,8 @@ def set_up(config: Ours) -> Setup:
     output = fp.HardConstraints(problem) if config.conditions == "hard" else None
     stage = {"L-BFGS": fp.LBFGS, "Gauss-Newton": fp.GaussNewton}[config.optimiser]
     model = preset(problem, output=output, seed=config.seed)
-    return Setup(problem, model, [stage(_UNTIL_TIME_IS_UP, points=config.points)])
+    steps = 2 if config.scale == "tiny" else _UNTIL_TIME_IS_UP
+    return Setup(problem, model, [stage(steps, points=config.points)])
 
 
 def cell(

@@ -31,7 +31,7 @@ def run_cell(cell: Cell, store: Store, device: str = "cpu") -> None:
 
 def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
     config = cell.config
-    problem, model, stages = cell.set_up(config)
+    setup = cell.set_up(config)
     # The first torch optimiser imports half of torch, which is no part of a method's cost.
     torch.optim.SGD([torch.zeros(1)])
     idle, wall, core = machine.peak_megabytes(device), time.perf_counter(), time.process_time()
@@ -39,7 +39,7 @@ def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
         machine.interrupted_after(config.core_seconds) as time_is_up,
         warnings.catch_warnings(action="ignore", category=fp.ConvergenceWarning),
     ):
-        solution = fp.solve(problem, model, stages, seed=config.seed, device=device, progress=False)
+        solution = fp.solve(**setup._asdict(), seed=config.seed, device=device, progress=False)
         reason = solution.history.stop_reason
         if reason is fp.StopReason.INTERRUPTED:
             if not time_is_up():
@@ -47,7 +47,7 @@ def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
             reason = fp.StopReason.SECONDS
     summaries = solution.history.stages
     return solution, {
-        "weights": sum(p.numel() for p in model.parameters() if p.requires_grad),
+        "weights": sum(p.numel() for p in setup.model.parameters() if p.requires_grad),
         "steps": sum(stage.steps for stage in summaries),
         "evaluations": sum(stage.evaluations for stage in summaries),
         "seconds": round(time.perf_counter() - wall, 1),

@@ -23,8 +23,13 @@ class Store:
         path = self._path(config, "json")
         if not path.exists():
             return None
-        record = json.loads(path.read_text(encoding="utf-8"))
-        return record if record["config"] == config.to_data() else None
+        try:
+            record = json.loads(path.read_bytes())
+            return record if record["config"] == config.to_data() else None
+        except (ValueError, KeyError, TypeError) as error:
+            raise SystemExit(
+                f"{path} is not a record ({error}). Restore it or delete it."
+            ) from None
 
     def is_finished(self, config: Config) -> bool:
         record = self.read(config)
@@ -36,7 +41,9 @@ class Store:
         with replacing(self._path(config, "json")) as file:
             file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
-    def read_maps(self, config: Config) -> dict[str, np.ndarray]:
+    def read_maps(self, config: Config) -> dict[str, np.ndarray] | None:
+        if not self.is_finished(config):
+            return None
         with np.load(self._path(config, "npz")) as maps:
             return dict(maps)
 

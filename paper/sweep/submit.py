@@ -1,17 +1,21 @@
 """Many cells, each in a process of its own, on this machine or on Slurm."""
 
+import math
 import os
+import shutil
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Literal
 
 import submitit
 import torch
 
 from experiments.cell import Cell
+from flowpinn.arguments import positive_number, whole_number
 from sweep import machine
 from sweep.measure import run_cell
 from sweep.store import Store
@@ -27,8 +31,8 @@ class Resources:
     """How many cells run at once."""
     threads: int = 1
     """Cores for each cell."""
-    device: str = "cpu"
-    """"cpu" or "cuda"."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where the networks train."""
     slurm: bool = False
     """Submit one job array to Slurm in place of local processes."""
     partition: str | None = None
@@ -39,6 +43,15 @@ class Resources:
     """A cell that takes longer is stopped, and recorded as failed."""
     logs: Path = Path("runs/logs")
     """The folder for each cell's output."""
+
+    def check(self) -> None:
+        for name in ("workers", "threads", "gigabytes"):
+            whole_number(name, getattr(self, name))
+        positive_number("hours", self.hours)
+        if self.slurm and not shutil.which("sbatch"):
+            raise ValueError("--slurm needs sbatch, which is not here. Run this on a login node.")
+        if self.device == "cuda" and not self.slurm and not torch.cuda.is_available():
+            raise ValueError("torch finds no GPU here. Leave out --device, or add --slurm.")
 
 
 def sweep(cells: Iterable[Cell], store: Store, resources: Resources) -> Iterator[Cell]:
@@ -67,7 +80,7 @@ def _executor(resources: Resources) -> submitit.Executor:
     executor = submitit.AutoExecutor(resources.logs, "slurm" if resources.slurm else "local")
     search_path = os.pathsep.join(filter(None, [str(_PAPER), os.environ.get("PYTHONPATH")]))
     os.environ["PYTHONPATH"] = search_path  # jobs inherit it, and must import the experiments
-    executor.update_parameters(timeout_min=round(60 * resources.hours))
+    executor.update_parameters(timeout_min=math.ceil(60 * resources.hours))
     if resources.slurm:
         executor.update_parameters(
             name="flowpinn",

@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from flowpinn import catalog, diagnostics, plot, reference
+from flowpinn import catalog, diagnostics, methods, plot, reference
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
 from flowpinn.geometry import Ball, Box, Parameters, Polygon
 from flowpinn.models import (
@@ -101,6 +101,7 @@ __all__ = [
     "catalog",
     "diagnostics",
     "load",
+    "methods",
     "plot",
     "reference",
     "solve",

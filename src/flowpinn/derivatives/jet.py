@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,6 +10,8 @@ from torch.nn import functional
 
 from flowpinn.derivatives.basis import Basis
 from flowpinn.derivatives.tape import Tape
+
+_LINEAR_SOFTPLUS = 40  # past this it is z, to rounding; torch's default of 20 leaves a step
 
 
 @dataclass(frozen=True)
@@ -67,11 +68,13 @@ class Jet:
     def multiply(self, other: "Jet") -> "Jet":
         """The product entry by entry, by Leibniz's rule."""
         left, right = self.stack.unbind(), other.stack.unbind()
-        results = [
-            sum(count * left[a] * right[b] for count, (a, b) in monomials)
-            for monomials in self.basis.product_rule
-        ]
-        return self.like(torch.stack(cast(list[Tensor], results)))
+        results = []
+        for (_, (a, b)), *others in self.basis.product_rule:  # the first monomial occurs once
+            total = left[a] * right[b]
+            for count, (a, b) in others:
+                total = torch.addcmul(total, left[a], right[b], value=count)
+            results.append(total)
+        return self.like(torch.stack(results))
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> "Jet":
         """z Wᵀ + b: one matrix product for every stream."""
@@ -122,14 +125,42 @@ class Jet:
             derivatives.append(-derivatives[-2])
         return self.compose(derivatives)
 
-    def tanh(self) -> "Jet":
-        """Uses y' = 1 - y², so y⁽ᵏ⁺¹⁾ = -Σ_j C(k, j) y⁽ʲ⁾ y⁽ᵏ⁻ʲ⁾ for k ≥ 1."""
-        y = [self.value.tanh()]
-        if self.basis.order:
-            y.append(1 - y[0] * y[0])
-        for k in range(1, self.basis.order):
-            total = -2 * y[0] * y[k]
-            for j in range(1, k):
-                total = torch.addcmul(total, y[j], y[k - j], value=-math.comb(k, j))
-            y.append(total)
+    def exp(self) -> "Jet":
+        return self.compose([self.value.exp()] * (self.basis.order + 1))
+
+    def reciprocal(self) -> "Jet":
+        y = [self.value.reciprocal()]
+        for k in range(1, self.basis.order + 1):
+            y.append(-k * y[-1] * y[0])
         return self.compose(y)
+
+    def tanh(self) -> "Jet":
+        return self.compose(_tanh_derivatives(self.value, self.basis.order))
+
+    def sigmoid(self) -> "Jet":
+        return self.compose(_sigmoid_derivatives(self.value, self.basis.order))
+
+    def softplus(self) -> "Jet":
+        """ln(1 + eᶻ), whose slope is the sigmoid."""
+        value, order = self.value, self.basis.order
+        slopes = _sigmoid_derivatives(value, order - 1) if order else []
+        return self.compose([functional.softplus(value, threshold=_LINEAR_SOFTPLUS), *slopes])
+
+
+def _tanh_derivatives(value: Tensor, order: int) -> list[Tensor]:
+    """Uses y' = 1 - y², so y⁽ᵏ⁺¹⁾ = -Σ_j C(k, j) y⁽ʲ⁾ y⁽ᵏ⁻ʲ⁾ for k ≥ 1."""
+    y = [value.tanh()]
+    if order:
+        y.append(1 - y[0] * y[0])
+    for k in range(1, order):
+        total = -2 * y[0] * y[k]
+        for j in range(1, k):
+            total = torch.addcmul(total, y[j], y[k - j], value=-math.comb(k, j))
+        y.append(total)
+    return y
+
+
+def _sigmoid_derivatives(value: Tensor, order: int) -> list[Tensor]:
+    """The sigmoid is (1 + tanh(z/2)) / 2."""
+    first, *rest = _tanh_derivatives(value / 2, order)
+    return [(1 + first) / 2, *(y / 2 ** (k + 2) for k, y in enumerate(rest))]

@@ -29,6 +29,7 @@ class Stream(IntEnum):
     VERDICT = 7
     SCORING = 8
     LEEWAY = 9
+    STEPPER = 10
 
 
 def random_stream(purpose: Stream, seed: int = 0) -> np.random.Generator:

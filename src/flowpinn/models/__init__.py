@@ -3,6 +3,7 @@
 from flowpinn.models.embeddings import Embedding, FourierEmbedding, PeriodicEmbedding, RawEmbedding
 from flowpinn.models.flows import EulerFlow, Flow, PlainFlow
 from flowpinn.models.hard import HardConstraints
+from flowpinn.models.jet_networks import JetNetwork, SequenceNetwork
 from flowpinn.models.model import Model
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import OutputMap, Rescale
@@ -18,6 +19,7 @@ __all__ = [
     "Flow",
     "FourierEmbedding",
     "HardConstraints",
+    "JetNetwork",
     "Model",
     "ODEFlow",
     "OutputMap",
@@ -26,5 +28,6 @@ __all__ = [
     "RawEmbedding",
     "ResPINN",
     "Rescale",
+    "SequenceNetwork",
     "Windowed",
 ]

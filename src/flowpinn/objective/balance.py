@@ -52,7 +52,7 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
             # The floor keeps a term that the weights can barely move from swamping the others.
             weights[term] = 1 / (max(response, 1e-3 * full_response) or 1)
             terms.setdefault(constraint, []).append(term)
-    return Objective(problem, network, terms, weights | _data_weights(problem, weights))
+    return Objective(problem, network, terms, weights | _data_weights(problem, weights), seed)
 
 
 def _data_weights(problem: Problem, balanced: Mapping[str, float]) -> dict[str, float]:

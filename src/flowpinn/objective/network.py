@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from flowpinn.derivatives import Basis, Tape, nested_derivatives, nested_rows
 from flowpinn.geometry import Sample, Sampler
-from flowpinn.models import Model, ODEFlow, Windowed
+from flowpinn.models import JetNetwork, Model, ODEFlow, SequenceNetwork, Windowed
 from flowpinn.models.sharp import Sharpened
 from flowpinn.objective.unknowns import Unknowns
 from flowpinn.problem import Break, Constraint, Problem, State
@@ -34,7 +34,8 @@ class Network:
         self.breaks = list(dict.fromkeys(each for part in sharp for each in part.breaks))
         # Windows have layers of their own, which are not those of the whole span.
         self.layers = sharp[0].layers if sharp and not isinstance(module, Windowed) else []
-        self.carrier = module if isinstance(module, Model) and module.carries_derivatives else None
+        self.carrier = _carrier(module)
+        self.sequence = module if isinstance(module, SequenceNetwork) else None
 
     @staticmethod
     def of(problem: Problem, module: nn.Module) -> "Network":
@@ -65,7 +66,7 @@ class Network:
     @property
     def is_supple(self) -> bool:
         """Whether its Jacobian is cheap, and shows the ways in which its fields could be wrong."""
-        if self.carrier is None or isinstance(self.carrier.flow, ODEFlow):
+        if not isinstance(self.carrier, Model) or isinstance(self.carrier.flow, ODEFlow):
             return False
         whole = all(parameter.requires_grad for parameter in self.module.parameters())
         return whole and self.size <= _MOST_SUPPLE_WEIGHTS
@@ -102,7 +103,7 @@ class Network:
         """
         if not self._own:
             return self.state(sample, basis), lambda cotangent: []
-        if self.carrier is None:
+        if self.carrier is None or self.sequence is not None:  # a tape has one row for each point
             return self.state(sample, basis), partial(
                 nested_rows, self.module, sample.points, basis
             )
@@ -127,3 +128,11 @@ class Network:
             scalar, self.parameters, retain_graph=retain_graph, materialize_grads=True
         )
         return torch.cat([part.reshape(-1) for part in parts])
+
+
+def _carrier(module: nn.Module) -> Model | JetNetwork | None:
+    """The module, if its `derivatives` are those of its `forward`."""
+    if isinstance(module, Model):
+        return module if module.carries_derivatives else None
+    is_whole = type(module).forward is JetNetwork.forward
+    return module if isinstance(module, JetNetwork) and is_whole else None

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
+from flowpinn.objective.sequences import member_residuals, misalignment
 from flowpinn.problem import Constraint, Problem, State
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
@@ -35,6 +36,8 @@ class Objective:
     network: Network
     terms: Mapping[Constraint, Sequence[str]]
     weights: Mapping[str, float]
+    seed: int = 0
+    """The solve's, for a stage that draws numbers of its own."""
 
     def pulled(self, factor: float) -> "Objective":
         """The same, with the weights of all data multiplied."""
@@ -67,7 +70,30 @@ class Objective:
         return torch.cat([self._factor(batch, term, r) * r for term, r in residuals.items()])
 
     def loss(self, batch: Batch) -> Tensor:
+        if self.network.sequence is not None:
+            return torch.stack([*self.losses(batch).values()]).sum()
         return self.vector(batch).square().sum()
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The loss by term. A sequence network's is the mean over members, with any alignment."""
+        model = self.network.sequence
+        if model is None:
+            residuals = self.residuals(batch.samples).items()
+            return {
+                term: (self._factor(batch, term, r) * r).square().sum() for term, r in residuals
+            }
+        losses = {
+            term: (self._factor(batch, term, r[0]) * r).square().sum() / len(r)
+            for c, sample in batch.samples.items()
+            for term, r in member_residuals(model, self.network, c, sample).items()
+            if term in self.weights
+        }
+        equation = next((c for c in batch.samples if not c.region), None)
+        if model.alignment and equation:
+            weight = model.alignment * self.weights[self.terms[equation][0]] ** 2
+            gap = misalignment(model, equation, batch.samples[equation].points)
+            losses[f"{equation.name} (alignment)"] = weight * gap
+        return losses
 
     def linearise(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """r and ∂r/∂θ, of shape `(Σ N_i, weights)`, by one backward pass for each term."""

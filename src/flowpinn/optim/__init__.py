@@ -1,6 +1,7 @@
 """Optimisers of a flat vector of weights. They know nothing of equations."""
 
+from flowpinn.optim.broyden import SelfScaledQuasiNewton
 from flowpinn.optim.lbfgs import GuardedLBFGS
 from flowpinn.optim.levenberg_marquardt import LevenbergMarquardt
 
-__all__ = ["GuardedLBFGS", "LevenbergMarquardt"]
+__all__ = ["GuardedLBFGS", "LevenbergMarquardt", "SelfScaledQuasiNewton"]

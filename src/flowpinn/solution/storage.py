@@ -70,8 +70,9 @@ def _rebuilt(
     settings, edges = description["models"], description["windows"]
     if source is None and None in settings:
         raise SolutionFileError(
-            f"{path} holds the weights of a model with code of your own, and code is never "
-            "stored. Build that model again and pass it: fp.load(path, problem, model)."
+            f"{path} holds the weights of a model from fp.methods or with code of your own, and "
+            "code is never stored. Build that model again and pass it: "
+            "fp.load(path, problem, model)."
         )
     if isinstance(source, nn.Module) and (edges is None or isinstance(source, Windowed)):
         return source

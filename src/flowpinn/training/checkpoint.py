@@ -113,8 +113,8 @@ class Checkpoint:
         if how := difference(description["problem"], self._problem):
             raise self._mismatch(how)
         for name, here in self._settings.items():
-            if description["settings"][name] != here:
-                raise self._mismatch(f"it had {name}={description['settings'][name]}, not {here}")
+            if (there := description["settings"].get(name)) != here:  # what is absent was not given
+                raise self._mismatch(f"it had {name}={there}, not {here}")
         self._fingerprint, self._ended = description["problem"], description["ended"]
         self._runs = _unpacked(description["runs"], tensors)
 

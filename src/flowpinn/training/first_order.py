@@ -46,7 +46,7 @@ class Adam(Stage):
         # The balanced loss is small, and its gradients soon sink under the usual eps of 1e-8.
         optimizer = torch.optim.Adam(objective.network.parameters, self.lr, eps=1e-15)
         decay = (self.final_lr / self.lr) ** (1 / self.steps) if self.final_lr and self.steps else 1
-        return _GradientStepper(objective, optimizer, ExponentialLR(optimizer, decay))
+        return GradientStepper(objective, optimizer, ExponentialLR(optimizer, decay))
 
 
 @dataclass(frozen=True)
@@ -75,10 +75,10 @@ class TorchOptimizer(Stage):
     def start(self, objective: Objective) -> Stepper:
         optimizer = self.optimizer(objective.network.parameters)
         schedule = self.schedule(optimizer) if self.schedule else None
-        return _GradientStepper(objective, optimizer, schedule)
+        return GradientStepper(objective, optimizer, schedule)
 
 
-class _GradientStepper(Stepper):
+class GradientStepper(Stepper):
     def __init__(
         self, objective: Objective, optimizer: Optimizer, schedule: LRScheduler | None
     ) -> None:

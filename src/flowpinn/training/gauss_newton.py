@@ -44,6 +44,10 @@ class GaussNewton(Stage):
         positive_number("max_gigabytes", self.max_gigabytes)
 
     def obstacle(self, objective: Objective) -> str | None:
+        if objective.network.sequence is not None:
+            return (
+                f"it has no Jacobian for the loss of a sequence network. Instead, {_ALTERNATIVE}."
+            )
         interior, boundary = self.point_counts(objective)
         rows, columns = objective.length(interior // self.batches, boundary), objective.network.size
         # The Jacobian and its blocks, then the Gram matrix and two Cholesky factors.

@@ -44,11 +44,7 @@ class Loss(nn.Module):
     def terms(self) -> dict[str, Tensor]:
         """w_i² mean(r_i²) for each term, on fresh points."""
         self._draws += 1
-        objective = self._objective
-        residuals = objective.residuals(objective.draw(*self._counts, self._sampler).samples)
-        return {
-            term: (objective.weights[term] * r).square().mean() for term, r in residuals.items()
-        }
+        return self._objective.losses(self._objective.draw(*self._counts, self._sampler))
 
     @property
     def unknowns(self) -> dict[str, float]:

@@ -5,11 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, ClassVar
 
-import torch
-from torch import Tensor
-
 from flowpinn.arguments import whole_number
-from flowpinn.errors import IntegrationError
 from flowpinn.objective import Batch, Objective
 from flowpinn.optim import GuardedLBFGS
 from flowpinn.training.stage import Stage, Stepper
@@ -53,7 +49,7 @@ class _LBFGSStepper(Stepper):
 
     def _begin(self, batch: Batch) -> None:
         self._batch = batch
-        evaluate = partial(self._evaluate, batch)
+        evaluate = partial(self.evaluate, batch)
         self._optimiser = GuardedLBFGS(self.network.weights(), evaluate, self._memory)
 
     def step(self, batch: Batch) -> float | None:
@@ -63,13 +59,3 @@ class _LBFGSStepper(Stepper):
         self.network.assign(self._optimiser.weights)
         loss = self._optimiser.loss
         return loss if moved or not math.isfinite(loss) else None
-
-    def _evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
-        self.evaluations += 1
-        self.network.assign(weights)
-        try:
-            with torch.enable_grad():
-                loss = self.objective.loss(batch)
-                return loss.item(), self.network.gradient(loss)
-        except IntegrationError:  # a trial too wild to integrate is just a bad trial
-            return math.inf, torch.zeros_like(weights)

@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,7 @@ from flowpinn.problem.windows import window_edges
 from flowpinn.solution import Solution, StopReason
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.escalation import Escalation
+from flowpinn.training.given_weights import weights_by_term
 from flowpinn.training.loop import despite_interrupts
 from flowpinn.training.plan import plan, suits_gauss_newton
 from flowpinn.training.stage import Stage
@@ -39,6 +40,7 @@ def solve(
     seed: int = 0,
     seconds: float | None = None,
     windows: int | Sequence[float] | None = None,
+    weights: Mapping[str, float] | None = None,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -54,6 +56,8 @@ def solve(
         seconds: a budget of wall time for all stages together.
         windows: solve in this many spans of time, or cut at these times, each with a model of its
             own and all the stages.
+        weights: λ_i by condition or term, for the loss Σ λ_i mean(r_i²). Those not named weigh 1,
+            so `{}` is the textbook loss. By default, the terms are balanced.
         device, dtype: where to move the model. By default it stays as it is.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
         progress: show a progress bar on a terminal.
@@ -67,9 +71,15 @@ def solve(
     seed = whole_number("seed", seed, least=0)
     deadline = started + (math.inf if seconds is None else positive_number("seconds", seconds))
     edges = None if windows is None else window_edges(problem, windows)
-    settings = {"seed": seed, "windows": edges, "default stages": stages is None}
+    weights = None if weights is None else weights_by_term(problem, weights)
+    settings = {
+        "seed": seed,
+        "windows": edges,
+        "default stages": stages is None,
+        "weights": weights,
+    }
     journal = None if checkpoint is None else Checkpoint(Path(checkpoint), problem, settings)
-    trainer = Trainer(seed, started, progress, device, dtype, journal)
+    trainer = Trainer(seed, started, progress, device, dtype, journal, weights)
     try:
         solution = _train(problem, model, stages, edges, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:

@@ -8,7 +8,11 @@ from dataclasses import KW_ONLY, dataclass, fields
 from itertools import combinations
 from typing import Any, ClassVar, Literal, cast
 
+import torch
+from torch import Tensor
+
 from flowpinn.arguments import one_of, positive_number, whole_number
+from flowpinn.errors import IntegrationError
 from flowpinn.geometry import SAMPLERS
 from flowpinn.objective import Batch, Objective
 from flowpinn.training.resampling import Resampling
@@ -31,6 +35,17 @@ class Stepper(ABC):
 
         Until its points or weights change, `batch` is the same object.
         """
+
+    def evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
+        """Move to trial weights, and return the loss on `batch` with its gradient."""
+        self.evaluations += 1
+        self.network.assign(weights)
+        try:
+            with torch.enable_grad():
+                loss = self.objective.loss(batch)
+                return loss.item(), self.network.gradient(loss)
+        except IntegrationError:  # a trial too wild to integrate is just a bad trial
+            return math.inf, torch.zeros_like(weights)
 
     def state(self) -> Any:
         """What a checkpoint must keep, as numbers, tensors and containers of them."""

@@ -1,6 +1,6 @@
 """What all the runs of one solve share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -30,6 +30,8 @@ class Trainer:
     device: torch.device | str | None
     dtype: torch.dtype | None
     checkpoint: Checkpoint | None
+    weights: Mapping[str, float] | None
+    """The user's λ_i by term, with 1 for any other; None to balance the terms."""
 
     def default_model(self, problem: Problem, **options: Any) -> Model:
         # float32 cannot tell the two sides of a break apart.
@@ -59,6 +61,9 @@ class Trainer:
         objective = balanced_objective(problem, network, self.seed)
         stages, checkpoint = plan(objective), self.checkpoint
         objective = objective.pulled(stages[-1].pull if pull is None else pull)
+        if self.weights is not None:
+            roots = {term: self.weights.get(term, 1) ** 0.5 for term in objective.weights}
+            objective = replace(objective, weights=roots)
         saved, over = checkpoint.next_run(network, stages) if checkpoint else (None, False)
         if checkpoint and saved:
             load_weights(checkpoint.path, network.module, saved["model"])

@@ -1,0 +1,228 @@
+"""The experiments of *Stability in Training PINNs for Stiff PDEs*.
+
+All follow its protocol: seven tanh layers on unscaled inputs, fixed Latin-hypercube points, term
+weights of 1, and Adam followed by a tenth as many steps of L-BFGS. A hard start is the printed
+ansatz e^{-Ct} u0 + t·u, and without periodic features the loss matches values alone.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import ClassVar, NamedTuple
+
+import torch
+
+import flowpinn as fp
+from experiments.cell import Cell, Config, Scale, Setup
+from experiments.printed import with_printed_losses, without_seams
+from flowpinn import methods
+from flowpinn.training import Stage
+
+IC1, IC2 = 1.0, 0.1
+MODES = 2  # the paper does not say
+MODES_TRIED = (1, 2, 4, 8, 16, 32)
+SPEEDS = (30, 40, 50, 60)
+
+
+class Switches(NamedTuple):
+    """An ablation's row: periodic features, C of a hard start, self-adaptive weights, batches."""
+
+    periodic: bool = False
+    decay: float | None = None
+    adaptive: bool = False
+    batched: bool = False
+
+
+def _rows(*rows: str) -> tuple[Switches, ...]:
+    return tuple(
+        Switches(
+            "P" in row, IC1 if "1" in row else IC2 if "2" in row else None, "S" in row, "B" in row
+        )
+        for row in rows
+    )
+
+
+# P: periodic features; 1, 2: IC1, IC2; S: self-adaptive weights; B: mini-batches.
+SCALAR_ROWS = _rows("P1S", "P2S", "P1", "P2", "P", "PS", "1", "1S", "2", "2S", "S", "")
+SYSTEM_ROWS = _rows(
+    "P1SB", "P2SB", "P1B", "P2B", "P1S", "P2S", "P1", "P2", "P", "1", "2", "S", "B", ""
+)
+ADVECTION_ROWS = _rows("P1S", "P1", "PS", "1S", "P", "1", "S", "")
+ABLATIONS = {
+    "allen_cahn_case1": SCALAR_ROWS,
+    "allen_cahn_case2": SCALAR_ROWS,
+    "kuramoto_sivashinsky": SCALAR_ROWS,
+    "cahn_hilliard": SCALAR_ROWS,
+    "gray_scott": SYSTEM_ROWS,
+    "schrodinger": SYSTEM_ROWS,
+    "advection60": ADVECTION_ROWS,
+}
+FULL_SCHEME = {
+    "allen_cahn_case1": SCALAR_ROWS[0],
+    "allen_cahn_case2": SCALAR_ROWS[0],
+    "cahn_hilliard": SCALAR_ROWS[0],
+    "kuramoto_sivashinsky": SCALAR_ROWS[1],
+    "gray_scott": SYSTEM_ROWS[1],
+    "schrodinger": SYSTEM_ROWS[0],
+    **{f"advection{speed}": ADVECTION_ROWS[0] for speed in SPEEDS},
+    "allen_cahn_2d": SCALAR_ROWS[0],
+}
+"""The row that the paper puts forward for each problem. Our results have no say in it."""
+TABLE_1_PROBLEMS = tuple(FULL_SCHEME)[:4]
+TABLE_1_METHODS = ("causal", "RBA", "HC-PINN")
+FIGURE_1 = (*tuple(FULL_SCHEME)[:6], "advection50", "advection60")
+TABLE_7_METHODS = ("HC-PINN", "CINN", "baseline")
+TABLE_7_SEEDS = {"paper": range(10), "laptop": range(3), "tiny": range(1)}
+
+_SIZES = {
+    "paper": {"width_exponent": 1.0, "points": 16_384, "steps": 50_000},
+    "laptop": {"width_exponent": 0.8, "points": 1024},
+    "tiny": {"width_exponent": 0.25, "points": 25, "steps": 2},
+}
+# Alike for all rows of a table, and such that a typical row takes the time that its table is given.
+_LAPTOP_STEPS = {
+    "allen_cahn_case1": 10_000,
+    "allen_cahn_case2": 3000,
+    "kuramoto_sivashinsky": 1500,
+    "cahn_hilliard": 1500,
+    "gray_scott": 1500,
+    "schrodinger": 1500,
+    "allen_cahn_2d": 2000,
+    **{f"advection{speed}": 4000 for speed in SPEEDS},
+}
+_LAPTOP_TABLE_1_STEPS = dict(zip(TABLE_1_PROBLEMS, (6000, 6000, 3000, 3000), strict=True))
+_BOUNDARY_POINTS = 128
+_BATCHES = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardConstraints(Config):
+    """A published width w becomes w ** `width_exponent`. `steps` counts Adam's passes over the
+    points, each of which is five updates if `batched`. `polished` adds L-BFGS."""
+
+    method: str = "PINN"
+    modes: int = 0
+    decay: float | None = None
+    adaptive: bool = False
+    batched: bool = False
+    polished: bool = True
+    width_exponent: float
+    points: int
+    steps: int
+
+    study: ClassVar[str] = "hard-constraints"
+
+    @property
+    def variant(self) -> str:
+        parts = {
+            self.method: True,
+            f"m{self.modes}": self.modes,
+            f"C{self.decay}": self.decay,
+            "adaptive": self.adaptive,
+            "batched": self.batched,
+            f"adam{self.steps}": True,
+            "lbfgs": self.polished,
+        }
+        return "-".join(part for part, is_on in parts.items() if is_on)
+
+    @property
+    def pictured(self) -> bool:
+        is_drawn = self.problem in (*FIGURE_1, "allen_cahn_2d")
+        return is_drawn and self == full_scheme(self.scale, self.problem).config
+
+    def width(self, published: int) -> int:
+        return round(published**self.width_exponent)
+
+
+def set_up(config: HardConstraints) -> Setup:
+    name, _, speed = config.problem.partition("advection")
+    problem = fp.catalog.advection(float(speed)) if speed else getattr(fp.catalog, name)()
+    if config.method in ("causal", "RBA"):
+        recipe = methods.causal_training if config.method == "causal" else methods.enhanced_rba
+        sizes = {"steps": config.steps, "width": config.width(128), "points": config.points}
+        setup = Setup(problem, **recipe(problem, seed=config.seed, **sizes))
+        return setup._replace(model=setup.model.to(torch.float32))
+    features = methods.Harmonics(problem, config.modes, constant=config.modes > 0)
+    start = partial(fp.HardConstraints, without_seams(problem), ramp="linear", scaled=False)
+    problem = without_seams(problem) if config.modes else with_printed_losses(problem)
+    sizes = {"width": config.width(32), "depth": 7, "seed": config.seed}
+    if config.method == "CINN":
+        model = methods.CINN(problem, {"x": float(speed)}, **sizes)
+    else:
+        output = None if config.decay is None else start(decay=config.decay)
+        model = methods.PINN(problem, embedding=features, output=output, **sizes)
+    return Setup(problem, model.to(torch.float32), _stages(config), weights={})
+
+
+def _stages(config: HardConstraints) -> list[Stage]:
+    shared = {
+        "points": config.points,
+        "boundary_points": _BOUNDARY_POINTS,
+        "sampler": "latin",
+        "resample_every": None,
+        "weighting": [fp.SelfAdaptive()] if config.adaptive else [],
+    }
+    batches = _BATCHES if config.batched else 1
+    adam = fp.Adam(batches * config.steps, batches=batches, **shared)
+    return [adam, fp.LBFGS(max(config.steps // 10, 1), **shared)] if config.polished else [adam]
+
+
+def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
+    options = {"steps": _LAPTOP_STEPS[problem]} | _SIZES[scale] | row._asdict()
+    options["modes"] = MODES if options.pop("periodic") else 0
+    if problem == "allen_cahn_2d" and scale == "paper":
+        options["points"] = 10_000
+    return Cell(set_up, HardConstraints(scale=scale, problem=problem, **options | changes))
+
+
+def full_scheme(scale: Scale, problem: str, **changes: object) -> Cell:
+    return cell(scale, problem, FULL_SCHEME[problem], **changes)
+
+
+def table_1_cell(scale: Scale, problem: str, method: str) -> Cell:
+    """Adam alone for all three, as the table's caption says."""
+    budget = {
+        "steps": _SIZES[scale].get("steps", _LAPTOP_TABLE_1_STEPS[problem]),
+        "polished": False,
+    }
+    if method == "HC-PINN":
+        return full_scheme(scale, problem, **budget)
+    return cell(scale, problem, method=method, **budget)
+
+
+def table_7_cell(scale: Scale, speed: int, method: str, seed: int) -> Cell:
+    if method == "HC-PINN":
+        return full_scheme(scale, f"advection{speed}", seed=seed)
+    return cell(
+        scale, f"advection{speed}", method="CINN" if method == "CINN" else "PINN", seed=seed
+    )
+
+
+def modes_cell(scale: Scale, problem: str, modes: int) -> Cell:
+    steps = cell(scale, "allen_cahn_case2").config.steps
+    return full_scheme(scale, problem, modes=modes, steps=steps)
+
+
+def table_1(scale: Scale) -> list[Cell]:
+    return [table_1_cell(scale, *choice) for choice in product(TABLE_1_PROBLEMS, TABLE_1_METHODS)]
+
+
+def ablation(problem: str, scale: Scale) -> list[Cell]:
+    return [cell(scale, problem, row) for row in ABLATIONS[problem]]
+
+
+def table_7(scale: Scale) -> list[Cell]:
+    choices = product(TABLE_7_SEEDS[scale], SPEEDS, TABLE_7_METHODS)
+    return [table_7_cell(scale, speed, method, seed) for seed, speed, method in choices]
+
+
+def sensitivity(scale: Scale) -> list[Cell]:
+    return [modes_cell(scale, *choice) for choice in product(TABLE_1_PROBLEMS[:2], MODES_TRIED)]
+
+
+def figure_1(scale: Scale) -> list[Cell]:
+    return [full_scheme(scale, problem) for problem in FIGURE_1]
+
+
+def snapshots(scale: Scale) -> list[Cell]:
+    return [full_scheme(scale, "allen_cahn_2d")]

@@ -1,0 +1,1 @@
+"""From recorded results to a document. Nothing here trains or reads a reference."""

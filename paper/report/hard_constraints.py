@@ -1,0 +1,233 @@
+"""The section on the hard-constraints paper."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import product
+from statistics import mean
+
+from experiments import hard_constraints as hc
+from experiments.cell import Scale
+from report import figures, published
+from report.claims import MARGIN, Claim, Finding, better, no_worse
+from report.document import Document, Metric, Row, number, spoken
+from report.runs import Runs
+from sweep.store import Store
+
+_L1, _L2 = Metric("L1", "l1"), Metric("L2", "l2")
+_TABLE_NUMBERS = dict(zip(hc.ABLATIONS, (2, 2, 3, 4, 5, 6, 8), strict=True))
+_FIELD_NAMES = {"gray_scott": ("u", "v"), "schrodinger": ("real", "imaginary")}
+
+
+def write(document: Document, store: Store, scale: Scale) -> None:
+    section = _Section(document, store, scale)
+    section.protocol()
+    section.table_1()
+    for problem in hc.ABLATIONS:
+        section.ablation(problem)
+    section.other_components()
+    section.table_7()
+    section.sensitivity()
+    section.figure_1()
+    section.snapshots()
+
+
+def _labels(row: hc.Switches) -> list[str]:
+    return [
+        "features" if row.periodic else "value loss",
+        "soft" if row.decay is None else f"C = {row.decay:g}",
+        "adaptive" if row.adaptive else "–",
+        "batches" if row.batched else "–",
+    ]
+
+
+def _described(problem: str, row: hc.Switches) -> str:
+    return f"{spoken(problem)} ({', '.join(label for label in _labels(row) if label != '–')})"
+
+
+@dataclass(frozen=True)
+class _Section:
+    document: Document
+    store: Store
+    scale: Scale
+
+    def runs(self, problem: str, row: hc.Switches) -> Runs:
+        return Runs.of(self.store, hc.cell(self.scale, problem, row))
+
+    def gains(self, problem: str, **switched_on: object) -> Iterator[Finding]:
+        """A comparison for each pair of rows that differ in this switch alone."""
+        ((name, _),) = switched_on.items()
+        for off in hc.ABLATIONS[problem]:
+            on = off._replace(**switched_on)
+            if not getattr(off, name) and on in hc.ABLATIONS[problem]:
+                yield better(
+                    _described(problem, on), self.runs(problem, on), self.runs(problem, off)
+                )
+
+    def protocol(self) -> None:
+        ours, theirs = (hc.cell(s, "allen_cahn_case1").config for s in (self.scale, "paper"))
+        widths = " and ".join(f"{width} → {ours.width(width)}" for width in (32, 128))
+        self.document.heading("Stability in Training PINNs for Stiff PDEs", level=1)
+        self.document.text(
+            f"The paper trains seven tanh layers on {theirs.points:,} fixed points, by "
+            f"{theirs.steps:,} steps of Adam and a tenth as many of L-BFGS. At {self.scale} scale "
+            f"we take {ours.points:,} points and the steps stated at each table, with one seed, "
+            f"and widths become {widths}. A run returns its best state on held-out points. Where "
+            f"the paper is silent we chose: float32; m = {hc.MODES} modes; a step with "
+            "mini-batches is one pass over all five; and advection ends at t = 1. "
+            "Kuramoto-Sivashinsky has the fourth derivative that the paper's text describes, not "
+            "the third that it prints."
+        )
+        self.document.text(
+            "Two things are as printed, though the library avoids them. A hard start is the "
+            "printed ansatz exp(−Ct) u₀ + t·u. On Allen-Cahn I it keeps the corner of u₀ at the "
+            "seam for ever, so that a loss of zero is not the solution. And rows marked “value "
+            "loss” match only values across the seam, which leaves these equations, other than "
+            "advection, with many solutions: those rows do not measure periodic features alone."
+        )
+
+    def table_1(self) -> None:
+        self.document.heading("Table 1: against causal training and enhanced RBA")
+        self.document.text(
+            "All three take the same steps of Adam and no L-BFGS, as the paper's caption says. Its "
+            "own HC-PINN figures are those of its ablations, which add L-BFGS; on Allen-Cahn II "
+            "and Cahn-Hilliard they are those tables' L1 errors."
+        )
+        entries = {
+            choice: Runs.of(self.store, hc.table_1_cell(self.scale, *choice))
+            for choice in product(hc.TABLE_1_PROBLEMS, hc.TABLE_1_METHODS)
+        }
+        rows = (
+            Row((spoken(p), m), [published.HC_TABLE_1[p][hc.TABLE_1_METHODS.index(m)]], runs)
+            for (p, m), runs in entries.items()
+        )
+        self.document.comparison(("problem", "method"), [_L2], rows, self.scale)
+        for method, name in (("causal", "causal training"), ("RBA", "enhanced RBA")):
+            findings = (
+                better(spoken(p), entries[p, "HC-PINN"], entries[p, method])
+                for p in hc.TABLE_1_PROBLEMS
+            )
+            self.document.claim(Claim.of(f"HC-PINN beats {name} at equal steps.", findings))
+
+    def ablation(self, problem: str) -> None:
+        steps = hc.cell(self.scale, problem).config.steps
+        self.document.heading(f"Table {_TABLE_NUMBERS[problem]}: ablation on {spoken(problem)}")
+        self.document.text(
+            f"{steps:,} steps of Adam, then L-BFGS; hard starts by the printed ansatz."
+        )
+        fields = _FIELD_NAMES.get(problem, ())
+        metrics = [Metric(f"L2, {name}", "l2", at) for at, name in enumerate(fields)] or [_L2, _L1]
+        shown = 4 if fields else 3
+        rows = (
+            Row(_labels(row)[:shown], errors, self.runs(problem, row))
+            for row, errors in zip(
+                hc.ABLATIONS[problem], published.HC_ABLATIONS[problem], strict=True
+            )
+        )
+        self.document.comparison(
+            ("seam", "start", "weights", "")[:shown], metrics, rows, self.scale
+        )
+        findings = self.gains(problem, decay=hc.FULL_SCHEME[problem].decay)
+        self.document.claim(Claim.of(f"A hard start is essential on {spoken(problem)}.", findings))
+
+    def other_components(self) -> None:
+        self.document.heading("The other components, across the ablations")
+        for switch, statement in {
+            "periodic": "Periodic features lower the error.",
+            "adaptive": "Self-adaptive weights lower the error.",
+            "batched": "Mini-batches lower the error on systems.",
+        }.items():
+            findings = (
+                f for problem in hc.ABLATIONS for f in self.gains(problem, **{switch: True})
+            )
+            self.document.claim(Claim.of(statement, findings))
+        findings = (
+            no_worse(
+                f"beside {_described(p, row)}", self.runs(p, hc.FULL_SCHEME[p]), self.runs(p, row)
+            )
+            for p, rows in hc.ABLATIONS.items()
+            for row in rows
+            if row != hc.FULL_SCHEME[p]
+        )
+        self.document.claim(Claim.of("No other row beats the full scheme.", findings))
+
+    def table_7(self) -> None:
+        seeds = hc.TABLE_7_SEEDS[self.scale]
+        self.document.heading("Table 7: advection at four speeds")
+        self.document.text(
+            f"Means over {len(seeds)} seeds; the paper has ten. Its L2 errors for CINN and the "
+            "baseline at c = 30, 40 and 50 have the same digits as those reported for CINN's own "
+            "paper (Braga-Neto, arXiv:2212.14012), so they appear to be quoted and not rerun."
+        )
+        entries = {
+            choice: Runs.of(self.store, (hc.table_7_cell(self.scale, *choice, s) for s in seeds))
+            for choice in product(hc.SPEEDS, hc.TABLE_7_METHODS)
+        }
+        rows = (
+            Row((str(c), method), published.HC_TABLE_7[method][hc.SPEEDS.index(c)], runs)
+            for (c, method), runs in entries.items()
+        )
+        self.document.comparison(("c", "method"), [_L1, _L2], rows, self.scale, mean)
+        findings = (
+            better(f"c = {c}, {method}", entries[c, "HC-PINN"], entries[c, method])
+            for c, method in product(hc.SPEEDS, hc.TABLE_7_METHODS[1:])
+        )
+        self.document.claim(Claim.of("HC-PINN beats CINN and the baseline on advection.", findings))
+
+    def sensitivity(self) -> None:
+        self.document.heading("Sensitivity to the number of modes")
+        curves = {
+            spoken(p): {
+                m: Runs.of(self.store, hc.modes_cell(self.scale, p, m)) for m in hc.MODES_TRIED
+            }
+            for p in hc.TABLE_1_PROBLEMS[:2]
+        }
+        caption = f"The full scheme at {self.scale} scale. The paper has a plot and no numbers."
+        self.document.figure(figures.error_by_modes(curves), caption)
+        most = hc.MODES_TRIED[-1]
+        findings = (
+            better(f"{name}, m = {hc.MODES} and {most}", curve[hc.MODES], curve[most])
+            for name, curve in curves.items()
+        )
+        self.document.claim(Claim.of("Many Fourier modes are worse than few.", findings))
+
+    def figure_1(self) -> None:
+        self.document.heading("Figure 1: the full scheme on each problem")
+        rows = []
+        for problem in hc.FIGURE_1:
+            maps = self.store.read_maps(hc.full_scheme(self.scale, problem).config)
+            fields = [
+                n.partition(".")[0] for n in maps or ["u.reference"] if n.endswith(".reference")
+            ]
+            rows += [(spoken(problem) + f", {f}" * (len(fields) > 1), maps, f) for f in fields]
+        half = (len(rows) + 1) // 2
+        for part, chosen in enumerate((rows[:half], rows[half:]), start=1):
+            caption = f"Reference, prediction and error at {self.scale} scale, part {part} of 2."
+            self.document.figure(figures.truth_prediction_error(chosen), caption)
+
+    def snapshots(self) -> None:
+        cell = hc.full_scheme(self.scale, "allen_cahn_2d")
+        runs, maps = Runs.of(self.store, cell), self.store.read_maps(cell.config)
+        self.document.heading("Allen-Cahn in two dimensions")
+        rows, findings = [], []
+        for time, theirs in published.HC_SNAPSHOTS.items():
+            subject = f"t = {time:g}"
+            if runs.lack:
+                rows.append([subject, number(theirs), runs.lack])
+                findings.append(Finding("not run", subject))
+                continue
+            (ours,) = runs.errors(where=f"at_t={time:g}")
+            rows.append([subject, number(theirs), number(ours)])
+            miss = (
+                "against" if self.scale == "paper" else "undecided"
+            )  # a smaller run may well miss
+            findings.append(
+                Finding("for" if ours < MARGIN * theirs else miss, subject, number(ours))
+            )
+        self.document.table(["", "published L2", f"ours, {self.scale}"], rows, labels=1)
+        self.document.claim(
+            Claim.of("HC-PINN reaches errors near 1e-4 in two dimensions.", findings)
+        )
+        times = enumerate(maps["t"]) if maps else ()
+        panels = [(f"t = {time:g}", figures.snapshot(maps, at), "u") for at, time in times]
+        caption = f"Reference, prediction and error at three times, at {self.scale} scale."
+        self.document.figure(figures.truth_prediction_error(panels), caption)

@@ -1,0 +1,51 @@
+"""The SOAP stage."""
+
+from dataclasses import KW_ONLY, dataclass
+
+from torch.optim.lr_scheduler import LambdaLR
+
+from flowpinn.arguments import whole_number
+from flowpinn.objective import Objective
+from flowpinn.training.first_order import Adam, GradientStepper
+from flowpinn.training.stage import Stepper
+
+
+@dataclass(frozen=True)
+class SOAP(Adam):
+    """Adam in the eigenbases of each gradient's second moments, from pytorch-optimizer.
+
+    The bases are renewed `every` so many steps. The rate rises linearly to `lr` over `warmup`
+    steps, and then decays exponentially to `final_lr`, if that is given. Vyas et al.,
+    arXiv:2409.11321, with the settings of jaxpi: no weight decay, and vectors rotated too.
+    """
+
+    _: KW_ONLY
+    warmup: int = 100
+    every: int = 2
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        whole_number("warmup", self.warmup, least=0)
+        whole_number("every", self.every)
+
+    def start(self, objective: Objective) -> Stepper:
+        import pytorch_optimizer  # it takes a second, which no other stage should pay
+
+        optimizer = pytorch_optimizer.SOAP(
+            objective.network.parameters,
+            self.lr,
+            betas=(0.9, 0.999),
+            weight_decay=0,
+            precondition_frequency=self.every,
+            precondition_1d=True,
+        )
+        return GradientStepper(objective, optimizer, LambdaLR(optimizer, lambda n: self._share(n)))
+
+    def _share(self, step: int) -> float:
+        if step < self.warmup:
+            return step / self.warmup
+        if self.final_lr is None or self.steps is None:
+            return 1.0
+        return (self.final_lr / self.lr) ** (
+            (step - self.warmup) / max(self.steps - self.warmup, 1)
+        )

@@ -1,0 +1,165 @@
+"""Every experiment runs, follows its protocol, and leaves a record that a sweep can resume from."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from support import objective_and_batch, points_in, relative, weights_of
+
+import flowpinn as fp
+from experiments import EXPERIMENTS, hc, ours, rf
+from experiments.cell import Cell, Setup
+from experiments.printed import with_printed_losses
+from sweep.measure import run_cell
+from sweep.scoring import score
+from sweep.store import Store
+from sweep.submit import Resources, sweep
+
+RUN = [sys.executable, Path(__file__).parent.parent / "paper" / "run.py"]
+QUICK = rf.cell("tiny", "reaction", "PINN")
+
+
+def set_up(cell):
+    return cell.set_up(cell.config)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_one_tiny_cell_of_each_experiment_runs_and_is_recorded(name, tmp_path):
+    cells, store = EXPERIMENTS[name]("tiny"), Store(tmp_path)
+    cell = cells[7 * list(EXPERIMENTS).index(name) % len(cells)]  # a different kind in each
+    run_cell(cell, store)
+    record = json.loads((tmp_path / f"{cell.config.name}.json").read_text("utf-8"))
+    assert "failure" not in record
+    assert record["config"]["seed"] == cell.config.seed
+    assert record["evaluations"] >= record["steps"] > 0
+    assert record["peak_megabytes"] >= record["idle_megabytes"] > 0
+    assert {"commit", "hardware", "seconds"} <= record.keys()
+    for where in ("on_grid", "off_grid"):
+        assert all(0 < errors["l2"] < 1e3 for errors in record["errors"][where].values())
+    assert (tmp_path / f"{cell.config.name}.npz").exists() == cell.config.pictured
+
+
+@pytest.mark.parametrize("scale", ["laptop", "paper", "tiny"])
+def test_two_configurations_never_share_a_file(scale):
+    configs = {cell.config for experiment in EXPERIMENTS.values() for cell in experiment(scale)}
+    assert len({config.name.lower() for config in configs}) == len(configs)
+
+
+@pytest.mark.parametrize("scale", ["laptop", "paper"])
+def test_our_three_models_have_equal_weights(scale):
+    cells = (ours.cell(scale, "convection", model, "soft", "L-BFGS", 0) for model in ours.MODELS)
+    counts = [len(weights_of(set_up(cell).model)) for cell in cells]
+    assert max(counts) < 1.03 * min(counts)
+
+
+def test_paper_scale_has_the_published_networks_and_grid():
+    def weights(model):
+        return len(weights_of(set_up(rf.cell("paper", "wave", model)).model))
+
+    assert [
+        weights(m) for m in ("PINN", "ResPINN-tanh", "PINNsFormer", "PINNMamba", "PirateNet")
+    ] == [
+        527_361,
+        125_057,
+        453_561,
+        285_763,
+        724_228,
+    ]
+    (stage,) = set_up(rf.cell("paper", "wave", "PINN")).stages
+    assert (stage.points, stage.sampler, stage.redraw_every) == (101**2, "grid", None)
+
+
+def test_the_printed_losses_match_values_alone_and_give_each_wall_a_term():
+    def terms(problem):
+        model = fp.methods.PINN(problem, width=3)
+        return list(objective_and_batch(problem, model)[0].weights)
+
+    flame = fp.catalog.kuramoto_sivashinsky()
+    assert len(terms(flame)) == 6
+    assert terms(with_printed_losses(flame)) == ["flame", "start", "wrap"]
+    assert terms(with_printed_losses(fp.catalog.heat()))[2:] == ["x_min", "x_max"]
+
+
+@pytest.mark.parametrize("periodic", [True, False])
+def test_a_hard_start_is_the_printed_ansatz(periodic):
+    problem, model, *_ = set_up(hc.cell("tiny", "allen_cahn_case1", hc.Switches(periodic, hc.IC2)))
+    points, model = points_in(problem, 64), model.double()
+    (t, x), network = points.T, model.head(model.flow(model.encode(points)))[:, 0]
+    printed = torch.exp(-0.1 * t) * x**2 * torch.cos(torch.pi * x) + t * network
+    assert relative(model(points)[:, 0], printed) < 1e-7
+    assert ("wrap" in objective_and_batch(problem, model)[0].weights) != periodic
+
+
+def test_errors_are_those_of_a_known_miss():
+    heat = fp.catalog.heat()
+
+    class Offset(torch.nn.Module):
+        def forward(self, points):
+            return 1.25 * heat.reference(*points.T)[:, None]
+
+    errors, maps = score(fp.solve(heat, Offset()))
+    assert errors == {
+        w: {"u": dict.fromkeys(("l2", "l1", "max"), 0.25)} for w in ("on_grid", "off_grid")
+    }
+    assert maps["u.predicted"][0, 50] == 1.25
+
+
+def test_processor_time_stops_a_run_but_a_users_interrupt_leaves_no_record(tmp_path):
+    class Impatient(fp.Adam):
+        def start(self, objective):
+            raise KeyboardInterrupt
+
+    store, heat = Store(tmp_path), fp.catalog.heat()
+    config = replace(QUICK.config, problem="heat", core_seconds=3)
+    with pytest.raises(KeyboardInterrupt):
+        run_cell(Cell(lambda _: Setup(heat, fp.MLP(heat, width=2), [Impatient(1)]), config), store)
+    assert store.read(config) is None
+    run_cell(Cell(lambda _: Setup(heat, fp.MLP(heat, width=2), [fp.Adam(10**9)]), config), store)
+    assert store.read(config)["ended"] == fp.StopReason.SECONDS
+
+
+def test_a_sweep_records_failures_goes_on_and_skips_what_is_finished(tmp_path):
+    store, resources = Store(tmp_path), Resources(logs=tmp_path / "logs")
+    raising = Cell(lambda _: 1 / 0, replace(QUICK.config, seed=1))
+    dying = Cell(lambda _: os._exit(9), replace(QUICK.config, seed=2))
+    assert len(list(sweep([raising, dying, QUICK, QUICK], store, resources))) == 3
+    assert "ZeroDivisionError" in store.read(raising.config)["failure"]
+    assert "ended without a result" in store.read(dying.config)["failure"]
+    assert [store.is_finished(cell.config) for cell in (raising, dying, QUICK)] == [0, 0, 1]
+    assert list(sweep([QUICK], store, resources)) == []
+    assert not store.is_finished(replace(QUICK.config, steps=3))
+
+
+# Runs the job's script at once, as one job of an array.
+SBATCH = """#!/bin/sh
+cp "$1" "$(dirname "$0")/submitted"
+SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=0 bash "$1" >&2
+SLURM_JOB_ID=8 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=1 bash "$1" >&2
+echo "Submitted batch job 7"
+"""
+SRUN = """#!/bin/sh
+while [ "$2" != -u ]; do shift; done
+exec "$@"
+"""
+
+
+def test_the_command_submits_one_array_to_slurm(tmp_path):
+    for name, script in {"sbatch": SBATCH, "srun": SRUN, "sacct": "#!/bin/sh\n"}.items():
+        (tmp_path / name).write_text(script)
+        (tmp_path / name).chmod(0o755)
+    options = "rf-table7 --scale tiny --match heat-ResPINN --slurm --partition long --results ."
+    path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
+    subprocess.run(
+        [*RUN, *options.split()], cwd=tmp_path, env=os.environ | path, check=True, timeout=300
+    )
+    submitted = (tmp_path / "submitted").read_text()
+    assert "--array=0-1%2" in submitted
+    assert "--partition=long" in submitted
+    assert all(
+        Store(tmp_path).is_finished(rf.cell("tiny", "heat", "ResPINN", b).config) for b in (32, 64)
+    )
