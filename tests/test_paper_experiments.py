@@ -135,11 +135,13 @@ def test_a_sweep_records_failures_goes_on_and_skips_what_is_finished(tmp_path):
     assert not store.is_finished(replace(QUICK.config, steps=3))
 
 
-# Runs the job's script at once, as one job of an array.
+# Stand-ins for Slurm, which start the two jobs of an array on this machine.
 SBATCH = """#!/bin/sh
 cp "$1" "$(dirname "$0")/submitted"
-SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=0 bash "$1" >&2
-SLURM_JOB_ID=8 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=1 bash "$1" >&2
+for task in 0 1; do
+    SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task \\
+        bash "$(dirname "$0")/submitted" >"$(dirname "$0")/$task.log" 2>&1 &
+done
 echo "Submitted batch job 7"
 """
 SRUN = """#!/bin/sh
@@ -155,7 +157,7 @@ def test_the_command_submits_one_array_to_slurm(tmp_path):
     options = "rf-table7 --scale tiny --match heat-ResPINN --slurm --partition long --results ."
     path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(
-        [*RUN, *options.split()], cwd=tmp_path, env=os.environ | path, check=True, timeout=300
+        [*RUN, *options.split()], cwd=tmp_path, env=os.environ | path, check=True, timeout=120
     )
     submitted = (tmp_path / "submitted").read_text()
     assert "--array=0-1%2" in submitted

@@ -98,7 +98,7 @@ def test_a_hard_start_is_judged_on_the_rows_that_differ_in_it_alone(tmp_path, mo
             Store(tmp_path).write(hc.cell("laptop", problem, row).config, record(error))
     tallies = {c["text"]: c["tally"] for c in blocks(hard_constraints, tmp_path, "claim")}
     assert tallies["A hard start is essential on Allen-Cahn I."] == "4 for"
-    assert tallies["A hard start is essential on Kuramoto-Sivashinsky."] == "3 for, 1 undecided"
+    assert tallies["A hard start is essential on Kuramoto-Sivashinsky."] == "3 for, 1 against"
 
 
 def fill(store):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from report.runs import Runs
+from report.runs import Runs, number
 
 MARGIN = 3
 """Smaller ratios decide nothing: two published tables differ by more on one and the same model."""
@@ -14,10 +14,12 @@ UNSOLVED = 0.2
 RULES = (
     "A claim is a list of comparisons of the L2 error off the grid. One side wins if its error is "
     f"{MARGIN} times smaller; with several seeds, if its median is and the seeds' ranges do not "
-    f"overlap. A comparison is undecided if both errors are over {UNSOLVED}, or if equal steps "
-    "were meant and the worse side was stopped by the clock at under half of the other's "
-    "evaluations. One comparison against a claim contradicts it. It is supported if all its cells "
-    "were run, none is against it and over half are for it. Otherwise our runs cannot tell."
+    "overlap. “As good as” needs only that the other side is not that much better, and “essential” "
+    "fails if a run does as well without. A comparison is undecided if both errors are over "
+    f"{UNSOLVED}, or if equal steps were meant and the clock stopped the worse side at under half "
+    "of the other's evaluations. One comparison against a claim contradicts it. It is supported "
+    "if all its cells were run, none is against it and over half are for it. Otherwise our runs "
+    "cannot tell."
 )
 
 
@@ -56,6 +58,14 @@ def better(subject: str, first: Runs, second: Runs, equal_time: bool = False) ->
     return Finding(outcome, subject, _errors(first, second))
 
 
+def essential(subject: str, with_it: Runs, without: Runs) -> Finding:
+    """As `better`, but it is against the claim if a run without it merely does as well."""
+    if unclear := _unclear(subject, with_it, without, equal_time=False):
+        return unclear
+    finding = better(subject, with_it, without)
+    return finding._replace(outcome="against") if without.error <= with_it.error else finding
+
+
 def no_worse(subject: str, first: Runs, second: Runs, equal_time: bool = False) -> Finding:
     """The first is about as accurate as the second, or more so."""
     if unclear := _unclear(subject, first, second, equal_time):
@@ -80,4 +90,4 @@ def _unclear(subject: str, first: Runs, second: Runs, equal_time: bool) -> Findi
 
 
 def _errors(first: Runs, second: Runs) -> str:
-    return f"{first.error:.1e} against {second.error:.1e}"
+    return f"{number(first.error, 2)} against {number(second.error, 2)}"

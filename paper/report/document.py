@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from matplotlib.figure import Figure
 
 from report.claims import Claim
-from report.runs import Runs
+from report.runs import Runs, number
 
 _NAMES = {
     "allen_cahn_case1": "Allen-Cahn I",
@@ -41,10 +41,6 @@ class Row(NamedTuple):
 
 def spoken(problem: str) -> str:
     return _NAMES.get(problem, problem)
-
-
-def number(value: float) -> str:
-    return f"{value:.2e}".replace("e-0", "e-").replace("e+00", "").replace("e+0", "e")
 
 
 @dataclass

@@ -55,7 +55,7 @@ def models_side_by_side(models: Mapping[str, Maps | None]) -> Figure | None:
     drawn = [maps for maps in models.values() if maps]
     if not drawn:
         return None
-    figure, (top, bottom) = _grid(2, len(models) + 1, 2.5)
+    figure, (top, bottom) = _grid(2, len(models) + 1, 2.0)
     values = _draw_values(top[0], drawn[0], "u", "reference", "reference")
     bottom[0].set_axis_off()
     peak = max(maps["u.log_error"].max() for maps in drawn)
@@ -68,7 +68,7 @@ def models_side_by_side(models: Mapping[str, Maps | None]) -> Figure | None:
             errors = _draw_errors(below, maps, "u", "", peak)
     for axes in (*top[1:], *bottom[1:]):
         axes.set(yticks=[], ylabel="")
-    for axes in top[1:]:
+    for axes in top:
         axes.set(xticks=[], xlabel="")
     _colour_bar(values, list(top))
     _colour_bar(errors, list(bottom), "log₁₀ |error|")

@@ -1,6 +1,6 @@
 """The section on the hard-constraints paper."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import product
 from statistics import mean
@@ -8,14 +8,14 @@ from statistics import mean
 from experiments import hard_constraints as hc
 from experiments.cell import Scale
 from report import figures, published
-from report.claims import MARGIN, Claim, Finding, better, no_worse
-from report.document import Document, Metric, Row, number, spoken
-from report.runs import Runs
+from report.claims import MARGIN, Claim, Finding, better, essential, no_worse
+from report.document import Document, Metric, Row, spoken
+from report.runs import Runs, number
 from sweep.store import Store
 
 _L1, _L2 = Metric("L1", "l1"), Metric("L2", "l2")
 _TABLE_NUMBERS = dict(zip(hc.ABLATIONS, (2, 2, 3, 4, 5, 6, 8), strict=True))
-_FIELD_NAMES = {"gray_scott": ("u", "v"), "schrodinger": ("real", "imaginary")}
+_FIELD_NAMES = {"gray_scott": ("u", "v"), "schrodinger": ("real", "imag.")}
 
 
 def write(document: Document, store: Store, scale: Scale) -> None:
@@ -53,13 +53,15 @@ class _Section:
     def runs(self, problem: str, row: hc.Switches) -> Runs:
         return Runs.of(self.store, hc.cell(self.scale, problem, row))
 
-    def gains(self, problem: str, **switched_on: object) -> Iterator[Finding]:
+    def gains(
+        self, problem: str, compare: Callable[..., Finding], **switched_on: object
+    ) -> Iterator[Finding]:
         """A comparison for each pair of rows that differ in this switch alone."""
         ((name, _),) = switched_on.items()
         for off in hc.ABLATIONS[problem]:
             on = off._replace(**switched_on)
             if not getattr(off, name) and on in hc.ABLATIONS[problem]:
-                yield better(
+                yield compare(
                     _described(problem, on), self.runs(problem, on), self.runs(problem, off)
                 )
 
@@ -126,7 +128,7 @@ class _Section:
         self.document.comparison(
             ("seam", "start", "weights", "")[:shown], metrics, rows, self.scale
         )
-        findings = self.gains(problem, decay=hc.FULL_SCHEME[problem].decay)
+        findings = self.gains(problem, essential, decay=hc.FULL_SCHEME[problem].decay)
         self.document.claim(Claim.of(f"A hard start is essential on {spoken(problem)}.", findings))
 
     def other_components(self) -> None:
@@ -137,7 +139,7 @@ class _Section:
             "batched": "Mini-batches lower the error on systems.",
         }.items():
             findings = (
-                f for problem in hc.ABLATIONS for f in self.gains(problem, **{switch: True})
+                f for problem in hc.ABLATIONS for f in self.gains(problem, better, **{switch: True})
             )
             self.document.claim(Claim.of(statement, findings))
         findings = (

@@ -7,8 +7,8 @@ from experiments import ours
 from experiments.cell import Scale
 from report import figures
 from report.claims import Claim, better, no_worse
-from report.document import Document, number, spoken
-from report.runs import Runs
+from report.document import Document, spoken
+from report.runs import Runs, number
 from sweep.store import Store
 
 Entries = dict[tuple[str, str, str, str], Runs]
@@ -51,7 +51,7 @@ def _table(document: Document, entries: Entries) -> None:
     def cells(runs: Runs) -> list[str]:
         if runs.lack:
             return [runs.lack, "", ""]
-        span = f"{min(runs.errors()):.0e} – {max(runs.errors()):.0e}".replace("e-0", "e-")
+        span = " – ".join(number(end(runs.errors()), 1) for end in (min, max))
         return [number(runs.error), span, f"{runs.evaluations:,.0f}"]
 
     rows = []
@@ -75,8 +75,9 @@ def _effects(entries: Entries) -> str:
 
     sentences = [
         f"Under {optimiser}, going from the MLP to ResPINN divides it by "
-        f"{gain(1, 'MLP', 'ResPINN', optimiser)}, to O-PINN by {gain(1, 'MLP', 'O-PINN', optimiser)}, "
-        f"and from soft to hard conditions by {gain(2, 'soft', 'hard', optimiser)}."
+        f"{gain(1, 'MLP', 'ResPINN', optimiser)}, to O-PINN by "
+        f"{gain(1, 'MLP', 'O-PINN', optimiser)}, and from soft to hard conditions by "
+        f"{gain(2, 'soft', 'hard', optimiser)}."
         for optimiser in ours.OPTIMISERS
     ]
     return (

@@ -1,5 +1,7 @@
 """The section on the residual-flows paper."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -80,7 +82,7 @@ class _Section:
             f"The paper trains on a grid of {theirs.grid} × {theirs.grid} points with L-BFGS; its "
             f"sources take up to {theirs.steps:,} updates. At {self.scale} scale we take "
             f"{ours.grid} × {ours.grid} points and {ours.steps:,} updates{cap}, with one seed, and "
-            f"widths become {widths}. As there, inputs are not scaled, weights start from Glorot's "
+            f"widths become {widths}. As in those sources, inputs are not scaled, weights start from Glorot's "
             "rule, terms weigh 1, the precision is float32, and the periodic loss matches values "
             "only, which is enough for these equations of first order."
         )
@@ -213,7 +215,9 @@ class _Section:
         if not flow.lack:
             ours = flow.finished[0]["weights"]
             size = Finding(
-                "for" if ours < _COST_MARGIN * count else "against", "weights", f"{ours:,}"
+                "for" if math.isclose(ours, count, rel_tol=0.1) else "against",
+                "weights",
+                f"{ours:,}",
             )
         self.document.claim(Claim.of(f"The ResPINN described has {count:,} weights.", [size]))
         costs = [
@@ -265,9 +269,9 @@ def _cost(
     subject: str,
     runs: Runs,
     plain: Runs,
-    measure: Any,
+    measure: Callable[[dict[str, Any]], float],
     least: float = 0,
-    most: float = float("inf"),
+    most: float = math.inf,
 ) -> Finding:
     if runs.lack or plain.lack:
         return Finding("not run", subject)

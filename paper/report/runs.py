@@ -13,6 +13,10 @@ from sweep.store import Store
 _MARKS = {StopReason.SECONDS: "†", StopReason.NO_DESCENT: "§", StopReason.DIVERGED: "‡"}
 
 
+def number(value: float, digits: int = 3) -> str:
+    return f"{value:.{digits - 1}e}".replace("e-0", "e-").replace("e+00", "").replace("e+0", "e")
+
+
 @dataclass(frozen=True)
 class Runs:
     """One record for each seed, or None where that was not run."""

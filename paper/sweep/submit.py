@@ -85,7 +85,7 @@ def _executor(resources: Resources) -> submitit.Executor:
         executor.update_parameters(
             name="flowpinn",
             cpus_per_task=resources.threads,
-            gpus_per_node=int(resources.device != "cpu"),
+            gpus_per_node=1 if resources.device == "cuda" else None,
             mem_gb=resources.gigabytes,
             slurm_partition=resources.partition,
             slurm_array_parallelism=resources.workers,
