@@ -63,4 +63,7 @@ def _chosen(names: tuple[str, ...], scale: Scale, match: str) -> dict[str, list[
 
 
 if __name__ == "__main__":
-    tyro.cli(run)
+    try:
+        tyro.cli(run)
+    except KeyboardInterrupt:
+        raise SystemExit("Interrupted. The same command resumes.") from None

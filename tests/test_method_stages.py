@@ -162,6 +162,18 @@ def test_stated_weights_reach_every_window_and_problems_with_data(heat):
     assert solution.history.weights == {"decay": 1, "seen": 2}
 
 
+def test_under_stated_weights_a_noisy_table_still_counts_for_less():
+    table = {"t": [0, 0.5, 1], "u": [1, 0.6, 0.4]}
+    conditions = {
+        "decay": fp.Equation(lambda u, u_t: u_t + u),
+        "fine": fp.Data(table, noise=0.01),
+        "rough": fp.Data(table, noise=1),
+    }
+    problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
+    history = fp.solve(problem, stages=fp.Adam(1), weights={"decay": 4}).history
+    assert history.weights == pytest.approx({"decay": 2, "fine": 1, "rough": 0.01})
+
+
 @pytest.mark.parametrize(
     ("weights", "message"),
     [({"end": 1}, "Did you mean 'ends'"), ({"ends": 0}, "positive"), ([1, 2], "must be a dict")],

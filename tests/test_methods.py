@@ -296,6 +296,13 @@ def test_a_recipe_is_exactly_periodic_with_a_heavy_soft_start(recipe):
     assert recipe(CONVECTION, width=2)["stages"][0].final_lr == pytest.approx(1e-3 * 0.9**60)
 
 
+@pytest.mark.parametrize("recipe", [methods.causal_training, methods.enhanced_rba])
+def test_rounding_in_high_harmonics_is_not_taken_for_a_broken_seam(recipe):
+    flame = fp.catalog.kuramoto_sivashinsky()
+    model = recipe(flame, width=48)["model"].float()
+    assert list(objective_and_batch(flame, model)[0].weights) == ["flame", "start"]
+
+
 STEADY = fp.Problem(
     fp.Box(x=(0, 1)),
     ["u"],

@@ -15,6 +15,7 @@ import flowpinn as fp
 from experiments import EXPERIMENTS, hc, ours, rf
 from experiments.cell import Cell, Setup
 from experiments.printed import with_printed_losses
+from flowpinn.objective import Objective
 from sweep.measure import run_cell
 from sweep.scoring import score
 from sweep.store import Store
@@ -93,6 +94,28 @@ def test_a_hard_start_is_the_printed_ansatz(periodic):
     printed = torch.exp(-0.1 * t) * x**2 * torch.cos(torch.pi * x) + t * network
     assert relative(model(points)[:, 0], printed) < 1e-7
     assert ("wrap" in objective_and_batch(problem, model)[0].weights) != periodic
+
+
+@pytest.mark.parametrize("adaptive", [True, False])
+def test_adam_and_lbfgs_share_their_points_and_adaptive_weights_reach_the_seam(
+    adaptive, monkeypatch
+):
+    seen, loss = [], Objective.loss
+    monkeypatch.setattr(Objective, "loss", lambda self, b: seen.append(b) or loss(self, b))
+    fp.solve(**set_up(hc.cell("tiny", "advection60", hc.Switches(adaptive=adaptive)))._asdict())
+    assert len(seen) > 2
+    assert all(
+        batch.samples[c] is sample for batch in seen for c, sample in seen[0].samples.items()
+    )
+    assert set(seen[-1].emphasis) == ({"transport", "start", "wrap"} if adaptive else set())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_tiny_cell_trains(name):
+    for cell in EXPERIMENTS[name]("tiny"):
+        if cell.config.seed == 0:
+            assert fp.solve(**set_up(cell)._asdict()).history.stages[0].steps > 0
 
 
 def test_errors_are_those_of_a_known_miss():

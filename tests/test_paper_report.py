@@ -46,9 +46,10 @@ STARVED = {"evaluations": 10, "ended": "ran out of time"}
         (runs(math.nan), runs(1e-3), "against", "against"),
         (runs(1e-3), runs(1e-2, **STARVED), "undecided", "undecided"),
         (runs(1e-3, **STARVED), runs(1e-2), "for", "for"),
-        (runs(1e-3, 1e-3, 0.1), runs(1e-2, 1e-2, 1e-2), "undecided", "for"),
+        (runs(1e-3), runs(2e-3), "leaning for", "for"),
+        (runs(1e-3, 1e-3, 0.1), runs(1e-2, 1e-2, 1e-2), "leaning for", "for"),
         (runs(1e-3, None), runs(1e-2, 1e-2), "not run", "not run"),
-        (Runs(({"failure": "no"},)), runs(1e-2), "not run", "not run"),
+        (Runs(({"failure": "no"},)), runs(1e-2), "failed", "failed"),
     ],
 )
 def test_what_decides_a_comparison(first, second, is_better, is_no_worse):
@@ -63,8 +64,9 @@ def test_at_equal_time_a_slow_method_has_no_excuse():
 @pytest.mark.parametrize(
     ("outcomes", "verdict"),
     [
-        (["for", "for", "undecided"], "supported"),
-        (["for", "undecided"], "cannot tell"),
+        (["for", "for", "leaning for"], "supported"),
+        (["for", "leaning for"], "cannot tell"),
+        (["for", "for", "undecided"], "cannot tell"),
         (["for", "for", "not run"], "cannot tell"),
         (["for", "for", "against", "not run"], "contradicted"),
         ([], "cannot tell"),
@@ -91,8 +93,7 @@ def test_a_record_lands_beside_its_published_figure_and_the_rest_is_not_run(tmp_
     }
 
 
-def test_a_hard_start_is_judged_on_the_rows_that_differ_in_it_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr(Store, "read_maps", lambda *_: None)
+def test_a_hard_start_is_judged_on_the_rows_that_differ_in_it_alone(tmp_path):
     for problem in ("allen_cahn_case1", "kuramoto_sivashinsky"):
         for row, (error, _) in zip(hc.SCALAR_ROWS, published.HC_ABLATIONS[problem], strict=True):
             Store(tmp_path).write(hc.cell("laptop", problem, row).config, record(error))
@@ -105,7 +106,7 @@ def fill(store):
     """Made-up records for every cell."""
     cells = [cell for experiment in EXPERIMENTS.values() for cell in experiment("laptop")]
     rng = np.random.default_rng(0)
-    for config in dict.fromkeys(cell.config for cell in cells + rf.twenty_minutes("paper")):
+    for config in dict.fromkeys(cell.config for cell in cells):
         fields = "uv" if config.problem in ("gray_scott", "schrodinger") else "u"
         store.write(config, record(10 ** rng.uniform(-4, 0), fields=fields))
         if config.pictured:

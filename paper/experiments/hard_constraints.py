@@ -5,7 +5,7 @@ weights of 1, and Adam followed by a tenth as many steps of L-BFGS. A hard start
 ansatz e^{-Ct} u0 + t·u, and without periodic features the loss matches values alone.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import ClassVar, NamedTuple
@@ -14,7 +14,12 @@ import torch
 
 import flowpinn as fp
 from experiments.cell import Cell, Config, Scale, Setup
-from experiments.printed import with_printed_losses, without_seams
+from experiments.printed import (
+    EqualPoints,
+    SelfAdaptiveEverywhere,
+    with_printed_losses,
+    without_seams,
+)
 from flowpinn import methods
 from flowpinn.training import Stage
 
@@ -140,8 +145,10 @@ def set_up(config: HardConstraints) -> Setup:
     if config.method in ("causal", "RBA"):
         recipe = methods.causal_training if config.method == "causal" else methods.enhanced_rba
         sizes = {"steps": config.steps, "width": config.width(128), "points": config.points}
-        setup = Setup(problem, **recipe(problem, seed=config.seed, **sizes))
-        return setup._replace(model=setup.model.to(torch.float32))
+        model, (adam,), weights = recipe(problem, seed=config.seed, **sizes).values()
+        # The paper gives its rivals "the same data".
+        adam = replace(adam, sampler="latin", boundary_points=_BOUNDARY_POINTS)
+        return Setup(without_seams(problem), model.to(torch.float32), [adam], weights)
     features = methods.Harmonics(problem, config.modes, constant=config.modes > 0)
     start = partial(fp.HardConstraints, without_seams(problem), ramp="linear", scaled=False)
     problem = without_seams(problem) if config.modes else with_printed_losses(problem)
@@ -160,7 +167,7 @@ def _stages(config: HardConstraints) -> list[Stage]:
         "boundary_points": _BOUNDARY_POINTS,
         "sampler": "latin",
         "resample_every": None,
-        "weighting": [fp.SelfAdaptive()] if config.adaptive else [],
+        "weighting": SelfAdaptiveEverywhere() if config.adaptive else EqualPoints(),
     }
     batches = _BATCHES if config.batched else 1
     adam = fp.Adam(batches * config.steps, batches=batches, **shared)

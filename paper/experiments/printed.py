@@ -1,11 +1,15 @@
-"""The catalogue's problems with their conditions as the papers print them."""
+"""Conditions and weights as the papers print them, where the library's own differ."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from torch import Tensor
 
 import flowpinn as fp
 from flowpinn.problem.conditions import Context
-from flowpinn.problem.constraints import Seam
+from flowpinn.problem.constraints import Constraint, Seam
 from flowpinn.problem.symbols import Derivative
+from flowpinn.training.weighting import Memory, StepView, Weighting
 
 
 class PeriodicInValue(fp.Periodic):
@@ -15,6 +19,23 @@ class PeriodicInValue(fp.Periodic):
         value = (0,) * len(context.domain.axes)
         matched = {f: Derivative(at, (value,)) for at, f in enumerate(context.vocabulary.fields)}
         return Seam(name, context.domain, self.axis, matched)
+
+
+class SelfAdaptiveEverywhere(fp.SelfAdaptive):
+    """The hard-constraints paper gives the seam's points weights too."""
+
+    def applies_to(self, constraint: Constraint) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class EqualPoints(Weighting):
+    """Weighs all points alike. As a rule for points, it makes a stage keep those of the last."""
+
+    weighs: ClassVar[str] = "points"
+
+    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+        return {}
 
 
 def with_printed_losses(problem: fp.Problem) -> fp.Problem:

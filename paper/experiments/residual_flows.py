@@ -164,8 +164,8 @@ def maps(scale: Scale) -> list[Cell]:
 
 
 def twenty_minutes(scale: Scale) -> list[Cell]:
-    """The paper's headline pair at its published size, for as long as a processor can be spared."""
-    cells = [cell(scale, *c) for c in product(("reaction", "convection"), ("PINN", "ResPINN"))]
-    if scale != "paper":
-        return cells
-    return [each._replace(config=replace(each.config, core_seconds=1200)) for each in cells]
+    """The paper's headline pair at its published size, for as long as a laptop can be spared."""
+    choices = product(("reaction", "convection"), ("PINN", "ResPINN"))
+    if scale == "tiny":
+        return [cell(scale, *choice) for choice in choices]
+    return [Cell(set_up, replace(cell("paper", *c).config, core_seconds=1200)) for c in choices]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from report.runs import Runs, number
 
@@ -12,19 +12,22 @@ MARGIN = 3
 UNSOLVED = 0.2
 """Two runs with larger errors have both failed, and tell nothing apart."""
 RULES = (
-    "A claim is a list of comparisons of the L2 error off the grid. One side wins if its error is "
-    f"{MARGIN} times smaller; with several seeds, if its median is and the seeds' ranges do not "
-    "overlap. “As good as” needs only that the other side is not that much better, and “essential” "
-    "fails if a run does as well without. A comparison is undecided if both errors are over "
-    f"{UNSOLVED}, or if equal steps were meant and the clock stopped the worse side at under half "
-    "of the other's evaluations. One comparison against a claim contradicts it. It is supported "
-    "if all its cells were run, none is against it and over half are for it. Otherwise our runs "
-    "cannot tell."
+    "A claim is a list of comparisons of the L2 error off the grid. A comparison is for it if the "
+    f"claimed side's error is {MARGIN} times smaller, against it if the other's is, and leans for "
+    "it if the claimed side is ahead by less. With several seeds that holds of medians, and the "
+    "seeds' ranges must not overlap. “As good as” needs only that the other side is not that much "
+    "better, and “essential” fails if a run does as well without. A comparison is undecided if "
+    f"both errors are over {UNSOLVED}, or if equal steps were meant and the clock stopped the "
+    "worse side at under half of the other's evaluations. One comparison against a claim "
+    "contradicts it. It is supported if over half are for it and all the rest lean for it. "
+    "Otherwise our runs cannot tell."
 )
+
+Outcome: TypeAlias = Literal["for", "leaning for", "against", "undecided", "failed", "not run"]
 
 
 class Finding(NamedTuple):
-    outcome: Literal["for", "against", "undecided", "not run"]
+    outcome: Outcome
     subject: str
     detail: str = ""
 
@@ -46,15 +49,25 @@ class Claim:
     def verdict(self) -> str:
         if self.counts["against"]:
             return "contradicted"
-        is_shown = not self.counts["not run"] and 2 * self.counts["for"] > len(self.findings)
+        clear, leaning = self.counts["for"], self.counts["leaning for"]
+        is_shown = clear + leaning == len(self.findings) and clear > leaning
         return "supported" if is_shown else "cannot tell"
+
+
+def lacking(subject: str, *entries: Runs) -> Finding | None:
+    """The finding if any of these has no figure."""
+    lacks = {runs.lack for runs in entries if runs.lack}
+    return Finding("failed" if "failed" in lacks else "not run", subject) if lacks else None
 
 
 def better(subject: str, first: Runs, second: Runs, equal_time: bool = False) -> Finding:
     """The first has the smaller error."""
     if unclear := _unclear(subject, first, second, equal_time):
         return unclear
-    outcome = "for" if _wins(first, second) else "against" if _wins(second, first) else "undecided"
+    if first.error < second.error:
+        outcome = "for" if _wins(first, second) else "leaning for"
+    else:
+        outcome = "against" if _wins(second, first) else "undecided"
     return Finding(outcome, subject, _errors(first, second))
 
 
@@ -80,8 +93,8 @@ def _wins(winner: Runs, loser: Runs) -> bool:
 
 
 def _unclear(subject: str, first: Runs, second: Runs, equal_time: bool) -> Finding | None:
-    if first.lack or second.lack:
-        return Finding("not run", subject)
+    if lack := lacking(subject, first, second):
+        return lack
     best, worst = sorted([first, second], key=lambda runs: runs.error)
     is_starved = worst.ran_out_of_time and 2 * worst.evaluations < best.evaluations
     if best.error > UNSOLVED or (is_starved and not equal_time):

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from matplotlib.figure import Figure
 
-from report.claims import Claim
+from report.claims import Claim, Outcome
 from report.runs import Runs, number
 
 _NAMES = {
@@ -95,14 +95,14 @@ class Document:
 
     def figure(self, figure: Figure | None, caption: str) -> None:
         if figure is None:
-            self.text(f"{caption} Not run.")
+            self.text(f"{caption} There is no finished run to draw.")
             return
         name = f"figure-{len(self.blocks)}.png"
         figure.savefig(self.folder / name, dpi=170)
         self.blocks.append({"kind": "figure", "file": name, "text": caption})
 
     def claim(self, claim: Claim) -> None:
-        outcomes = ("for", "against", "undecided", "not run")
+        outcomes = get_args(Outcome)
         tally = ", ".join(f"{claim.counts[each]} {each}" for each in outcomes if claim.counts[each])
         telling = [f for f in claim.findings if f.outcome == "against"]
         if not telling and len(claim.findings) <= _EXAMPLES_SHOWN:

@@ -128,7 +128,9 @@ def _draw_errors(axes: Axes, maps: Maps, field: str, title: str, peak: float) ->
 def _draw_absence(axes: Axes, title: str) -> None:
     axes.set_axis_off()
     axes.set_title(title, fontsize=8)
-    axes.text(0.5, 0.5, "not run", ha="center", color="grey", fontsize=8, transform=axes.transAxes)
+    axes.text(
+        0.5, 0.5, "no result", ha="center", color="grey", fontsize=8, transform=axes.transAxes
+    )
 
 
 def _colour_bar(image: object, beside: list[Axes], label: str = "") -> None:

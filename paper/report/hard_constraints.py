@@ -8,7 +8,7 @@ from statistics import mean
 from experiments import hard_constraints as hc
 from experiments.cell import Scale
 from report import figures, published
-from report.claims import MARGIN, Claim, Finding, better, essential, no_worse
+from report.claims import MARGIN, Claim, Finding, better, essential, lacking, no_worse
 from report.document import Document, Metric, Row, spoken
 from report.runs import Runs, number
 from sweep.store import Store
@@ -65,6 +65,9 @@ class _Section:
                     _described(problem, on), self.runs(problem, on), self.runs(problem, off)
                 )
 
+    def steps(self, problem: str) -> str:
+        return f"{hc.cell(self.scale, problem).config.steps:,} steps of Adam, then L-BFGS."
+
     def protocol(self) -> None:
         ours, theirs = (hc.cell(s, "allen_cahn_case1").config for s in (self.scale, "paper"))
         widths = " and ".join(f"{width} → {ours.width(width)}" for width in (32, 128))
@@ -75,7 +78,7 @@ class _Section:
             f"we take {ours.points:,} points and the steps stated at each table, with one seed, "
             f"and widths become {widths}. A run returns its best state on held-out points. Where "
             f"the paper is silent we chose: float32; m = {hc.MODES} modes; a step with "
-            "mini-batches is one pass over all five; and advection ends at t = 1. "
+            "mini-batches is one pass over all five; and advection ends at t = 1, with C = 1. "
             "Kuramoto-Sivashinsky has the fourth derivative that the paper's text describes, not "
             "the third that it prints."
         )
@@ -89,8 +92,13 @@ class _Section:
 
     def table_1(self) -> None:
         self.document.heading("Table 1: against causal training and enhanced RBA")
+        steps = ", ".join(
+            f"{hc.table_1_cell(self.scale, problem, 'RBA').config.steps:,}"
+            for problem in hc.TABLE_1_PROBLEMS
+        )
         self.document.text(
-            "All three take the same steps of Adam and no L-BFGS, as the paper's caption says. Its "
+            f"All three take the same points and steps of Adam ({steps}, by problem) and no "
+            "L-BFGS, as the paper's caption says. The rivals were designed for 300,000 steps. Its "
             "own HC-PINN figures are those of its ablations, which add L-BFGS; on Allen-Cahn II "
             "and Cahn-Hilliard they are those tables' L1 errors."
         )
@@ -111,11 +119,8 @@ class _Section:
             self.document.claim(Claim.of(f"HC-PINN beats {name} at equal steps.", findings))
 
     def ablation(self, problem: str) -> None:
-        steps = hc.cell(self.scale, problem).config.steps
         self.document.heading(f"Table {_TABLE_NUMBERS[problem]}: ablation on {spoken(problem)}")
-        self.document.text(
-            f"{steps:,} steps of Adam, then L-BFGS; hard starts by the printed ansatz."
-        )
+        self.document.text(f"{self.steps(problem)} Hard starts are the printed ansatz.")
         fields = _FIELD_NAMES.get(problem, ())
         metrics = [Metric(f"L2, {name}", "l2", at) for at, name in enumerate(fields)] or [_L2, _L1]
         shown = 4 if fields else 3
@@ -156,7 +161,8 @@ class _Section:
         seeds = hc.TABLE_7_SEEDS[self.scale]
         self.document.heading("Table 7: advection at four speeds")
         self.document.text(
-            f"Means over {len(seeds)} seeds; the paper has ten. Its L2 errors for CINN and the "
+            f"{self.steps('advection30')} Means over {len(seeds)} seeds; the paper has ten. "
+            "Its L2 errors for CINN and the "
             "baseline at c = 30, 40 and 50 have the same digits as those reported for CINN's own "
             "paper (Braga-Neto, arXiv:2212.14012), so they appear to be quoted and not rerun."
         )
@@ -183,7 +189,7 @@ class _Section:
             }
             for p in hc.TABLE_1_PROBLEMS[:2]
         }
-        caption = f"The full scheme at {self.scale} scale. The paper has a plot and no numbers."
+        caption = f"The full scheme at {self.scale} scale. {self.steps('allen_cahn_case2')}"
         self.document.figure(figures.error_by_modes(curves), caption)
         most = hc.MODES_TRIED[-1]
         findings = (
@@ -210,12 +216,13 @@ class _Section:
         cell = hc.full_scheme(self.scale, "allen_cahn_2d")
         runs, maps = Runs.of(self.store, cell), self.store.read_maps(cell.config)
         self.document.heading("Allen-Cahn in two dimensions")
+        self.document.text(self.steps("allen_cahn_2d"))
         rows, findings = [], []
         for time, theirs in published.HC_SNAPSHOTS.items():
             subject = f"t = {time:g}"
             if runs.lack:
                 rows.append([subject, number(theirs), runs.lack])
-                findings.append(Finding("not run", subject))
+                findings.append(lacking(subject, runs))
                 continue
             (ours,) = runs.errors(where=f"at_t={time:g}")
             rows.append([subject, number(theirs), number(ours)])

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from experiments import EXPERIMENTS
-from experiments import residual_flows as rf
 from experiments.cell import Scale
 from report.claims import RULES
 from report.document import Document
@@ -42,7 +41,7 @@ def write_provenance(document: Document, store: Store, scale: Scale) -> None:
     document.heading("The runs", level=1)
     rows = []
     for name, experiment in EXPERIMENTS.items():
-        runs = Runs.of(store, experiment("paper" if experiment is rf.twenty_minutes else scale))
+        runs = Runs.of(store, experiment(scale))
         failed = sum("failure" in record for record in runs.records if record)
         minutes = sum(record["core_seconds"] for record in runs.finished) / 60
         rows.append(
@@ -63,4 +62,4 @@ def write_provenance(document: Document, store: Store, scale: Scale) -> None:
 
 def _all_runs(store: Store, scale: Scale) -> Runs:
     cells = [cell for experiment in EXPERIMENTS.values() for cell in experiment(scale)]
-    return Runs.of(store, {c.config: c for c in cells + rf.twenty_minutes("paper")}.values())
+    return Runs.of(store, {c.config: c for c in cells}.values())

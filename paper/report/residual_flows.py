@@ -9,7 +9,7 @@ from typing import Any
 from experiments import residual_flows as rf
 from experiments.cell import Scale
 from report import figures, published
-from report.claims import Claim, Finding, better, no_worse
+from report.claims import Claim, Finding, Outcome, better, lacking, no_worse
 from report.document import Document, Metric, Row
 from report.runs import Runs
 from sweep.store import Store
@@ -82,17 +82,19 @@ class _Section:
             f"The paper trains on a grid of {theirs.grid} × {theirs.grid} points with L-BFGS; its "
             f"sources take up to {theirs.steps:,} updates. At {self.scale} scale we take "
             f"{ours.grid} × {ours.grid} points and {ours.steps:,} updates{cap}, with one seed, and "
-            f"widths become {widths}. As in those sources, inputs are not scaled, weights start from Glorot's "
-            "rule, terms weigh 1, the precision is float32, and the periodic loss matches values "
-            "only, which is enough for these equations of first order."
+            f"widths become {widths}; only KAN is too small to shrink. As in those sources, inputs "
+            "are not scaled, weights start from Glorot's rule, the precision is float32, and the "
+            "periodic loss matches values only, which is enough for these equations of first "
+            "order. Terms weigh 1, except that PINNMamba keeps its authors' weights."
         )
         self.document.text(
-            "We depart from the sources in four ways. L-BFGS has no absolute tolerances, which can "
-            "freeze it in float32. A run returns its best state on held-out points, not its last. "
-            "The sequence networks use exact derivatives, and only their first member meets the "
-            "initial velocity. Where the paper is silent we chose: ResPINN's step is α = 0.1; "
-            "O-PINN takes two RK4 steps; RoPINN and SOAP train the plain PINN; and PirateNet is "
-            "the bare network under L-BFGS, without its authors' recipe."
+            "We depart from the sources in three ways. L-BFGS has no absolute tolerances, which "
+            "can freeze it in float32. A run returns its best state on held-out points, not its "
+            "last. The sequence networks use exact derivatives, and only their first member meets "
+            "the initial velocity. Where the paper is silent we chose: ResPINN's step is α = 0.1; "
+            "O-PINN takes two RK4 steps; RoPINN and SOAP train the plain PINN, SOAP at a rate "
+            "that rises to 1e-3 and falls to 1e-4; and PirateNet is the bare network under "
+            "L-BFGS, without its authors' recipe."
         )
 
     def table_2(self) -> None:
@@ -146,7 +148,7 @@ class _Section:
                 self.runs(problem, model.partition("-")[0]),
             )
             for problem, model in product(rf.PROBLEMS[:3], rf.TABLE_1)
-            if "-" in model
+            if "-" in model and model != "PINNsFormer-encoder"  # which still has attention
         )
         statement = "PINNsFormer and PINNMamba lose nothing without attention or a state space."
         self.document.claim(Claim.of(statement, findings))
@@ -190,7 +192,9 @@ class _Section:
             "On wave, with the errors of Table 2; the last two rows are on convection at the "
             "published size. Time and memory are relative to the PINN's. Ours are for one "
             "evaluation, and for the growth of the whole process; both include scoring on held-out "
-            "points. The published ones are from a GPU."
+            "points. The published ones are from a GPU. “About as much” allows "
+            f"{_COST_MARGIN} times the published ratio, and a shrunken run cannot contradict a "
+            "cost."
         )
         large = self.at_published_size()
         entries = [
@@ -211,8 +215,7 @@ class _Section:
             published.RF_TABLE_8["ResPINN"],
             published.RF_TABLE_8["PINN"],
         )
-        size = Finding("not run", "weights")
-        if not flow.lack:
+        if not (size := lacking("weights", flow)):
             ours = flow.finished[0]["weights"]
             size = Finding(
                 "for" if math.isclose(ours, count, rel_tol=0.1) else "against",
@@ -220,25 +223,23 @@ class _Section:
                 f"{ours:,}",
             )
         self.document.claim(Claim.of(f"The ResPINN described has {count:,} weights.", [size]))
-        costs = [
-            _cost("time", flow, plain, _seconds, most=seconds / base[1]),
-            _cost("memory", flow, plain, _megabytes, most=memory / base[2]),
-        ]
+        costs = []
+        for subject, measure, theirs in (
+            ("time", _seconds, seconds / base[1]),
+            ("memory", _megabytes, memory / base[2]),
+        ):
+            costs.append(
+                _cost(subject, flow, plain, measure, (0, _COST_MARGIN * theirs), "against")
+            )
         statement = "At the published size, ResPINN costs about as much as a plain PINN."
         self.document.claim(Claim.of(statement, costs))
+        plain, miss = self.runs("wave", "PINN"), "against" if self.scale == "paper" else "undecided"
         dear = (
-            _cost(
-                model,
-                self.runs("wave", model),
-                self.runs("wave", "PINN"),
-                _seconds,
-                least=published.RF_TABLE_8[model][1] / base[1],
-            )
+            _cost(model, self.runs("wave", model), plain, _seconds, (6, math.inf), miss)
             for model in ("PINNsFormer", "PINNMamba")
         )
-        self.document.claim(
-            Claim.of("A sequence network's step costs six times a PINN's or more.", dear)
-        )
+        statement = "A sequence network's step costs six times a PINN's or more."
+        self.document.claim(Claim.of(statement, dear))
 
     def maps(self) -> None:
         self.document.heading("Solution maps")
@@ -270,11 +271,11 @@ def _cost(
     runs: Runs,
     plain: Runs,
     measure: Callable[[dict[str, Any]], float],
-    least: float = 0,
-    most: float = math.inf,
+    claimed: tuple[float, float],
+    miss: Outcome,
 ) -> Finding:
-    if runs.lack or plain.lack:
-        return Finding("not run", subject)
+    if lack := lacking(subject, runs, plain):
+        return lack
     ratio = runs.typical(measure) / plain.typical(measure)
-    holds = least / _COST_MARGIN <= ratio <= most * _COST_MARGIN
-    return Finding("for" if holds else "against", subject, f"{ratio:.2f} times the PINN's")
+    outcome = "for" if claimed[0] <= ratio <= claimed[1] else miss
+    return Finding(outcome, subject, f"{ratio:.2f} times the PINN's")

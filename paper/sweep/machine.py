@@ -12,17 +12,22 @@ from typing import Any
 
 import torch
 
+import flowpinn
+
 
 def commit() -> str:
-    """The checkout's commit, marked if the code differs from it."""
+    """The checkout's commit, marked if the code that runs differs from it."""
+    checkout = Path(__file__).resolve().parents[2]
 
     def git(*arguments: str) -> str:
-        folder = Path(__file__).resolve().parents[2]
-        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(["git", *arguments], cwd=checkout, capture_output=True, text=True)
         return done.stdout.strip()
 
     changed = git("status", "--porcelain", "src", "paper/experiments", "paper/sweep")
-    return (git("rev-parse", "--short=10", "HEAD") or "unknown") + "+changes" * bool(changed)
+    is_foreign = checkout not in Path(flowpinn.__file__).resolve().parents
+    return (git("rev-parse", "--short=10", "HEAD") or "unknown") + "+changes" * bool(
+        changed or is_foreign
+    )
 
 
 def hardware(device: str) -> dict[str, Any]:

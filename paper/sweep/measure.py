@@ -5,6 +5,7 @@ import traceback
 import warnings
 from typing import Any
 
+import numpy as np
 import torch
 
 import flowpinn as fp
@@ -49,6 +50,7 @@ def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
     return solution, {
         "weights": sum(p.numel() for p in setup.model.parameters() if p.requires_grad),
         "steps": sum(stage.steps for stage in summaries),
+        "best_step": int(solution.history.steps[np.nanargmin(solution.history.loss)]),
         "evaluations": sum(stage.evaluations for stage in summaries),
         "seconds": round(time.perf_counter() - wall, 1),
         "core_seconds": round(time.process_time() - core, 1),

@@ -33,7 +33,8 @@ class Store:
 
     def is_finished(self, config: Config) -> bool:
         record = self.read(config)
-        return record is not None and "failure" not in record
+        has_maps = not config.pictured or self._path(config, "npz").exists()
+        return record is not None and "failure" not in record and has_maps
 
     def write(self, config: Config, facts: Mapping[str, Any]) -> None:
         entries = {"config": config.to_data(), **facts}

@@ -11,7 +11,7 @@ from torch import nn
 from flowpinn.arguments import positive_number
 from flowpinn.derivatives import Jet
 from flowpinn.geometry import START, TIME, Stream, random_stream
-from flowpinn.methods.parts import Harmonics, affine, check_size, glorot
+from flowpinn.methods.parts import Harmonics, affine, check_size, fan_in_uniform, glorot
 from flowpinn.models import JetNetwork
 from flowpinn.models.layers import JetModule, Linear
 from flowpinn.problem import Problem
@@ -53,7 +53,10 @@ class ModifiedMLP(JetNetwork):
         widths = [features] + [width] * (depth - 1)
         self.layers = nn.ModuleList(affine(inputs, width, rng) for inputs in widths)
         self.head = affine(width, len(problem.fields), rng)
-        glorot(self, rng, normal=True, bias=0)
+        glorot(self, rng, normal=True)
+        for layer in self.modules():
+            if isinstance(layer, Linear):
+                fan_in_uniform(layer.bias, layer.weight.shape[1], rng)
 
     def carry(self, jet: Jet) -> Jet:
         state = self.inputs.carry(jet)

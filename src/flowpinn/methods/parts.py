@@ -89,6 +89,12 @@ def glorot(
             layer.bias.fill_(bias)
 
 
+@torch.no_grad()
+def fan_in_uniform(weights: Tensor, inputs: int, rng: np.random.Generator) -> None:
+    """Redraw within ±1/√inputs, as torch's own layers start."""
+    weights.copy_(torch.from_numpy(rng.uniform(-1, 1, weights.shape)) / math.sqrt(inputs))
+
+
 def affine(inputs: int, outputs: int, rng: np.random.Generator, bias: float = BIAS) -> Linear:
     """A linear layer with Glorot-uniform weights."""
     layer = Linear(inputs, outputs, rng, 0.0)

@@ -9,7 +9,7 @@ from torch import nn
 from flowpinn.arguments import one_of, whole_number
 from flowpinn.derivatives import Jet
 from flowpinn.geometry import Stream, random_stream
-from flowpinn.methods.parts import affine, check_size, wavelet_layers
+from flowpinn.methods.parts import affine, check_size, fan_in_uniform, wavelet_layers
 from flowpinn.models import SequenceNetwork
 from flowpinn.models.jet_networks import Derivatives
 from flowpinn.models.layers import Chain, JetModule, Wavelet
@@ -59,9 +59,8 @@ class PINNMamba(SequenceNetwork):
         self.embedding = affine(len(problem.axes), width, rng)
         self.gate = Chain([affine(width, width, rng), Wavelet()])
         convolution = affine(width, width, rng)  # its kernel has size 1
-        with torch.no_grad():
-            for weights in convolution.parameters():
-                weights.copy_(torch.from_numpy(rng.uniform(-1, 1, weights.shape)) / width**0.5)
+        for weights in convolution.parameters():
+            fan_in_uniform(weights, width, rng)
         self.inlet, self.bend = Chain([affine(width, width, rng), convolution]), Wavelet()
         self.mixer: JetModule = StateSpace(width, states, members, rng)
         if variant != "full":

@@ -47,7 +47,8 @@ def enhanced_rba(
 ) -> Recipe:
     """A `ModifiedMLP` on ten harmonics, with `fp.ResidualAttention` on fixed points.
 
-    The Allen-Cahn set-up of Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805.
+    The Allen-Cahn set-up of Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805, with
+    their optional start, in which the first step sets the weights in full.
     """
     model = ModifiedMLP(problem, width=width, modes=_MODES, seed=seed)
     return _recipe(problem, model, ResidualAttention(), "latin", steps, points)

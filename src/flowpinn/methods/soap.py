@@ -27,6 +27,11 @@ class SOAP(Adam):
         super().__post_init__()
         whole_number("warmup", self.warmup, least=0)
         whole_number("every", self.every)
+        if self.final_lr and self.steps and self.steps <= self.warmup:
+            raise ValueError(
+                f"The rate cannot decay to final_lr within its warmup of {self.warmup} steps. "
+                "Take more steps, or a shorter warmup."
+            )
 
     def start(self, objective: Objective) -> Stepper:
         import pytorch_optimizer  # it takes a second, which no other stage should pay
@@ -46,6 +51,4 @@ class SOAP(Adam):
             return step / self.warmup
         if self.final_lr is None or self.steps is None:
             return 1.0
-        return (self.final_lr / self.lr) ** (
-            (step - self.warmup) / max(self.steps - self.warmup, 1)
-        )
+        return (self.final_lr / self.lr) ** ((step - self.warmup) / (self.steps - self.warmup))

@@ -1,6 +1,6 @@
 """A model's residuals on a problem: as a loss, as a Jacobian, and as a verdict."""
 
-from flowpinn.objective.balance import balanced_objective
+from flowpinn.objective.balance import balanced_objective, with_stated_weights
 from flowpinn.objective.fit import check_fit
 from flowpinn.objective.leeway import Leeway
 from flowpinn.objective.network import Network
@@ -23,4 +23,5 @@ __all__ = [
     "check_fit",
     "judge",
     "judge_after",
+    "with_stated_weights",
 ]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -47,12 +48,22 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
                 constraint.basis.powers(scales.frequencies).to(partials) @ rms(partials, dim=1)
             ) @ sizes
             if response < rounding * full_response and not isinstance(constraint, Observed):
-                _require_met(term, residual, (_NEAR_ENOUGH + rounding) * full_size)
+                # The model's own derivatives may be far larger than the solution's, and so may
+                # their rounding errors.
+                noise = rounding * (full_size + ingredients.detach().abs().sum(dim=(1, 2)).mean())
+                _require_met(term, residual, _NEAR_ENOUGH * full_size + noise)
                 continue
             # The floor keeps a term that the weights can barely move from swamping the others.
             weights[term] = 1 / (max(response, 1e-3 * full_response) or 1)
             terms.setdefault(constraint, []).append(term)
     return Objective(problem, network, terms, weights | _data_weights(problem, weights), seed)
+
+
+def with_stated_weights(objective: Objective, stated: Mapping[str, float]) -> Objective:
+    """The loss Σ λ_i mean(r_i²), with λ_i = 1 unless stated. Data keep their relative worth."""
+    ones = dict.fromkeys(objective.weights, 1.0)
+    shares = ones | _data_weights(objective.problem, ones)
+    return replace(objective, weights={t: s * stated.get(t, 1) ** 0.5 for t, s in shares.items()})
 
 
 def _data_weights(problem: Problem, balanced: Mapping[str, float]) -> dict[str, float]:

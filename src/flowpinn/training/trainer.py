@@ -8,7 +8,13 @@ import torch
 from torch import nn
 
 from flowpinn.models import Model
-from flowpinn.objective import Network, Objective, balanced_objective, check_fit
+from flowpinn.objective import (
+    Network,
+    Objective,
+    balanced_objective,
+    check_fit,
+    with_stated_weights,
+)
 from flowpinn.problem import Problem
 from flowpinn.solution import History
 from flowpinn.solution.weights import load_weights
@@ -62,8 +68,7 @@ class Trainer:
         stages, checkpoint = plan(objective), self.checkpoint
         objective = objective.pulled(stages[-1].pull if pull is None else pull)
         if self.weights is not None:
-            roots = {term: self.weights.get(term, 1) ** 0.5 for term in objective.weights}
-            objective = replace(objective, weights=roots)
+            objective = with_stated_weights(objective, self.weights)
         saved, over = checkpoint.next_run(network, stages) if checkpoint else (None, False)
         if checkpoint and saved:
             load_weights(checkpoint.path, network.module, saved["model"])

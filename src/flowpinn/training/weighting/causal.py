@@ -19,7 +19,7 @@ class Causal(Weighting):
     ℓ_j is chunk j's mean square residual, in the problem's own units. A system uses the smallest
     w_i of its equations. Wang, Sankaran and Perdikaris, arXiv:2203.07404. Its authors state that
     the method is patented by the University of Pennsylvania and is not for commercial use; no
-    default and no recipe uses it.
+    default and no catalogue entry uses it.
     """
 
     epsilon: float = 1.0

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowpinn.arguments import positive_number
 from flowpinn.geometry import START
+from flowpinn.problem import Constraint
 from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 _BETAS = (0.9, 0.999)
@@ -28,16 +29,19 @@ class SelfAdaptive(Weighting):
     def __post_init__(self) -> None:
         positive_number("lr", self.lr)
 
+    def applies_to(self, constraint: Constraint) -> bool:
+        return constraint.region in ((), (START,))
+
     def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         factors = {}
         for constraint, terms in view.objective.terms.items():
-            if constraint.region not in ((), (START,)):
+            if not self.applies_to(constraint):
                 continue
-            points, rows = view.pool[constraint].points, view.rows.get(constraint, slice(None))
+            pool, rows = view.pool[constraint], view.rows.get(constraint, slice(None))
             for term in terms:
                 if term not in memory:  # rows of λ, Adam's two moments, and its count of steps
-                    memory[term] = points.new_zeros(4, len(points))
-                    memory[term][0] = torch.from_numpy(view.rng.random(len(points)))
+                    memory[term] = pool.points.new_zeros(4, constraint.rows(pool))
+                    memory[term][0] = torch.from_numpy(view.rng.random(constraint.rows(pool)))
                 factors[term] = memory[term][0, rows].clone()
                 if not view.frozen:
                     residual = view.objective.weights[term] * view.residuals[term]
