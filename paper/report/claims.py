@@ -14,12 +14,12 @@ UNSOLVED = 0.2
 RULES = (
     "A claim is a list of comparisons of the L2 error off the grid. A comparison is for it if the "
     f"claimed side's error is {MARGIN} times smaller, against it if the other's is, and leans for "
-    "it if the claimed side is ahead by less. With several seeds that holds of medians, and the "
-    "seeds' ranges must not overlap. “As good as” needs only that the other side is not that much "
-    "better, and “essential” fails if a run does as well without. A comparison is undecided if "
-    f"both errors are over {UNSOLVED}, or if equal steps were meant and the clock stopped the "
-    "worse side at under half of the other's evaluations. One comparison against a claim "
-    "contradicts it. It is supported if over half are for it and all the rest lean for it. "
+    "it if the claimed side is ahead by less. With several seeds that holds of medians, and a "
+    "win with overlapping ranges only leans. “As good as” needs only that the other side is not "
+    "that much better, and “essential” fails if a run does as well without. A comparison is "
+    f"undecided if both errors are over {UNSOLVED}, or if equal steps were meant and the clock "
+    "stopped the worse side at under half of the other's evaluations. One comparison against a "
+    "claim contradicts it. It is supported if over half are for it and all the rest lean for it. "
     "Otherwise our runs cannot tell."
 )
 
