@@ -98,7 +98,8 @@ class _Section:
         )
         self.document.text(
             f"All three take the same points and steps of Adam ({steps}, by problem) and no "
-            "L-BFGS, as the paper's caption says. The rivals were designed for 300,000 steps. Its "
+            "L-BFGS, as the paper's caption says. The rivals were designed for 300,000 steps. "
+            "The paper's "
             "own HC-PINN figures are those of its ablations, which add L-BFGS; on Allen-Cahn II "
             "and Cahn-Hilliard they are those tables' L1 errors."
         )
