@@ -11,6 +11,8 @@ import torch
 from scipy.optimize import line_search
 from torch import Tensor
 
+from flowpinn.optim.trials import tamed
+
 Update: TypeAlias = Literal["broyden", "bfgs"]
 Evaluate: TypeAlias = Callable[[Tensor], tuple[float, Tensor]]
 
@@ -79,10 +81,7 @@ class SelfScaledQuasiNewton:
 
         @cache
         def trial(length: float) -> tuple[float, Tensor]:
-            loss, gradient = self._evaluate(self.weights + length * direction)
-            if not loss < 1e8 * self.loss or not gradient.isfinite().all():
-                return 1e3 * self.loss, torch.zeros_like(gradient)  # a plateau to back off from
-            return loss, gradient
+            return tamed(*self._evaluate(self.weights + length * direction), self.loss)
 
         def height(at: np.ndarray) -> float:
             return trial(at.item())[0]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from flowpinn.optim.trials import tamed
+
 # torch's thresholds are absolute: it drops curvature pairs with y·s ≤ 1e-10, for one. So it is
 # shown a scaled loss, which starts at the upper value here and is scaled anew at the lower.
 _SCALED_LOSS = {torch.float64: (1e-2, 1e14), torch.float32: (1e-4, 1e4)}
@@ -90,9 +92,7 @@ class GuardedLBFGS:
 
     def _closure(self) -> float:
         _, loss, gradient = self._at_variable()
-        if not loss < 1e8 * self.loss or not gradient.isfinite().all():
-            # The line search would accept NaN; from a high plateau it backs off.
-            loss, gradient = 1e3 * self.loss, torch.zeros_like(gradient)
+        loss, gradient = tamed(loss, gradient, self.loss)
         self._variable.grad = self._scale * self._unit * gradient
         return self._scale * loss
 
