@@ -202,3 +202,9 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     (tmp_path / "run").write_bytes((DATA / "decay-checkpoint-1.safetensors").read_bytes())
     resumed = fp.solve(inverse(), small, adaptive(12), checkpoint=tmp_path / "run", seconds=1e-9)
     assert resumed.history.stages[0].steps == 10
+
+
+def test_lbfgs_keeps_its_memory_from_a_checkpoint_of_format_1(tmp_path):
+    (tmp_path / "run").write_bytes((DATA / "decay-lbfgs-checkpoint-1.safetensors").read_bytes())
+    run = partial(fp.solve, inverse(), small, fp.LBFGS(9, points=16, memory=4))
+    assert run(checkpoint=tmp_path / "run").history.loss == pytest.approx(run().history.loss, 1e-6)

@@ -6,6 +6,7 @@ from support import relative
 
 from flowpinn.optim import GuardedLBFGS, LevenbergMarquardt
 from flowpinn.optim.gram import gram
+from flowpinn.optim.lbfgs import Curvature
 
 
 def random(*shape):
@@ -77,6 +78,27 @@ def test_lbfgs_does_not_depend_on_the_size_of_the_loss(scale):
     found, taken, calls = minimise(lambda x: scale * (curvatures * x**2).sum(), random(20), 200)
     assert found.norm() < 1e-12
     assert calls < 1.3 * taken
+
+
+@pytest.mark.parametrize("memory", [1, 3, 50])
+def test_the_triangular_solves_give_the_inverse_of_the_bfgs_updates(memory):
+    steps, eye = random(8, 6), torch.eye(6, dtype=torch.float64)
+    changes = steps * torch.arange(1, 7) + steps.flip(1).sin() / 5  # no quadratic has these
+    curvature = Curvature(steps[:0], changes[:0], steps.new_empty(0, 0))
+    for step, change in zip(steps, changes, strict=True):
+        curvature.add(step, change, memory)
+    inverse = (steps[-1] @ changes[-1]) / (changes[-1] @ changes[-1]) * eye
+    for s, y in zip(steps[-memory:], changes[-memory:], strict=True):
+        projection = eye - s.outer(y) / (s @ y)
+        inverse = projection @ inverse @ projection.T + s.outer(s) / (s @ y)
+    assert relative(curvature.inverse_times(eye.sum(0)), inverse.sum(1)) < 1e-12
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1e25])
+def test_lbfgs_neither_underflows_nor_overflows_in_float32(scale):
+    curvatures = torch.logspace(0, 2, 10)
+    found, _, _ = minimise(lambda x: scale * (curvatures * x**2).sum(), random(10).float(), 40)
+    assert found.norm() < 1e-3
 
 
 def test_lbfgs_searches_along_its_direction():

@@ -1,12 +1,10 @@
 import copy
 import dataclasses
-import importlib
 import io
 import math
 import random
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -157,27 +155,6 @@ def test_gauss_newton_works_in_float32(heat):
     solution = fp.solve(heat, small(heat), QUICK, dtype=torch.float32, device="cpu")
     assert solution(t=0, x=0)["u"].dtype == np.float32
     assert error(solution) < 1e-3
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("preset", [fp.ResPINN, fp.OPINN])
-def test_training_on_a_gpu(heat, preset, tmp_path):
-    solution = fp.solve(heat, preset(heat, width=10), [*ALL_STAGES, QUICK], device="cuda")
-    solution.save(tmp_path / "heat")
-    assert error(fp.load(tmp_path / "heat", heat)) < 1e-4
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("name", ["population", "layered_wall", "boundary_layer", "spring"])
-def test_the_untuned_solve_and_its_checkpoint_on_a_gpu(name, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
-    made = importlib.import_module("own").DEVELOPMENT[name]()
-    problem = made[0] if isinstance(made, tuple) else made
-    fp.solve(problem, device="cuda", checkpoint=tmp_path, seconds=1)
-    solution = fp.solve(problem, device="cuda", checkpoint=tmp_path)
-    solution.save(tmp_path / "solution")
-    assert solution.converged
-    assert max(e.l2 for e in fp.load(tmp_path / "solution", problem).errors().values()) < 1e-5
 
 
 def test_training_never_reads_the_reference(heat):

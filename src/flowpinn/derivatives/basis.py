@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
 
+from flowpinn.transfer import sent
+
 MultiIndex: TypeAlias = tuple[int, ...]
 """The order of a derivative along each axis: over (t, x), u_txx is (1, 2)."""
 
@@ -50,7 +52,7 @@ class Basis:
 
     def powers(self, factors: Tensor) -> Tensor:
         """Π_i factors_i^α_i for each stream α: `(axes,)` to `(streams,)`."""
-        return (factors ** factors.new_tensor(self.indices)).prod(dim=1)
+        return (factors ** sent(self.indices, factors)).prod(dim=1)
 
     @cached_property
     def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:

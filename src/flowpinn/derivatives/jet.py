@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from flowpinn.derivatives.basis import Basis
 from flowpinn.derivatives.tape import Tape
+from flowpinn.transfer import sent
 
 _LINEAR_SOFTPLUS = 40  # past this it is z, to rounding; torch's default of 20 leaves a step
 
@@ -33,9 +34,7 @@ class Jet:
     @staticmethod
     def of_points(points: Tensor, basis: Basis, units: Tensor, tape: Tape | None = None) -> "Jet":
         """The coordinates x, `(N, axes)`, with their derivatives by x / units."""
-        slopes = points.new_tensor(
-            [[i * (sum(index) == 1) for i in index] for index in basis.indices]
-        )
+        slopes = sent([[i * (sum(index) == 1) for i in index] for index in basis.indices], points)
         return Jet((slopes * units)[:, None].expand(-1, *points.shape), basis, tape).shift(points)
 
     @staticmethod
@@ -51,7 +50,7 @@ class Jet:
         return Jet(stack, self.basis, self.tape)
 
     def features(self, columns: Sequence[int]) -> "Jet":
-        return self.like(self.stack[..., list(columns)])
+        return self.like(self.stack.index_select(-1, sent(columns, self.stack, torch.int64)))
 
     def scale(self, factor: Tensor | float) -> "Jet":
         """Multiply by a constant."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from flowpinn.arguments import suggestion
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.sampling import Sampler, Stream, random_stream
+from flowpinn.transfer import sent
 
 TIME = "t"
 START, END = "t_min", "t_max"
@@ -53,7 +54,7 @@ class Sample:
         return Sample(points, torch.zeros_like(points))
 
     def to(self, like: Tensor) -> "Sample":
-        return Sample(self.points.to(like), self.normals.to(like))
+        return Sample(sent(self.points, like), sent(self.normals, like))
 
     @staticmethod
     def join(samples: Sequence["Sample"]) -> "Sample":

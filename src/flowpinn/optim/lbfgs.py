@@ -1,106 +1,121 @@
-"""`torch.optim.LBFGS`, one iteration at a time and without its silent failures."""
+"""L-BFGS, one iteration at a time, with no absolute threshold."""
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from flowpinn.optim.trials import tamed
-
-# torch's thresholds are absolute: it drops curvature pairs with y·s ≤ 1e-10, for one. So it is
-# shown a scaled loss, which starts at the upper value here and is scaled anew at the lower.
-_SCALED_LOSS = {torch.float64: (1e-2, 1e14), torch.float32: (1e-4, 1e4)}
-_LINE_SEARCH_EVALUATIONS = 25
+from flowpinn.optim.trials import tamed, wolfe_length
 
 
-class _Point(NamedTuple):
-    weights: Tensor
-    loss: float
-    gradient: Tensor
+@dataclass
+class Curvature:
+    """The latest steps s_i and changes of gradient y_i, as the rows of a ring of `(pairs, n)`.
+
+    `products[i, j]` is s_i · y_j wherever pair i is not the younger.
+    """
+
+    steps: Tensor
+    changes: Tensor
+    products: Tensor
+    oldest: int = 0
+
+    def add(self, step: Tensor, change: Tensor, capacity: int) -> None:
+        if len(self.steps) < capacity:
+            at = len(self.steps)
+            self.steps = torch.cat([self.steps, step[None]])
+            self.changes = torch.cat([self.changes, change[None]])
+            self.products = torch.nn.functional.pad(self.products, (0, 1, 0, 1))
+        else:
+            at, self.oldest = self.oldest, (self.oldest + 1) % capacity
+            self.steps[at], self.changes[at] = step, change
+        self.products[:, at] = self.steps @ change
+
+    def inverse_times(self, vector: Tensor) -> Tensor:
+        """H v, with each loop of the two-loop recursion as one triangular solve.
+
+        With R the upper triangle of S Yᵀ in order of age, and D its diagonal: R a = S v,
+        r = γ (v - Yᵀa), Rᵀc = D a - Y r, and H v = r + Sᵀc. A GPU never waits for the host.
+        """
+        turn, newest = self.oldest, self.changes[self.oldest - 1]
+        upper = self.products.roll((-turn, -turn), (0, 1))
+
+        def solved(matrix: Tensor, right: Tensor) -> Tensor:
+            column = right.roll(-turn)[:, None]
+            found = torch.linalg.solve_triangular(matrix, column, upper=matrix is upper)
+            return found[:, 0].roll(turn)
+
+        a = solved(upper, self.steps @ vector)
+        r = upper[-1, -1] / (newest @ newest) * (vector - a @ self.changes)
+        return r + solved(upper.T, self.products.diagonal() * a - self.changes @ r) @ self.steps
 
 
 class GuardedLBFGS:
-    """Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient)."""
+    """Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient).
+
+    `torch.optim.LBFGS` takes the same steps, but drops pairs with y·s ≤ 1e-10, accepts NaN, and
+    reads two numbers back from a GPU for each pair at each step.
+    """
 
     def __init__(
         self, start: Tensor, evaluate: Callable[[Tensor], tuple[float, Tensor]], memory: int = 50
     ) -> None:
-        self._evaluate, self._memory = evaluate, memory
-        self._lowest, self._highest = _SCALED_LOSS[start.dtype]
-        self._current = _Point(start, *evaluate(start))
-        self._scale = 0.0
-
-    @property
-    def weights(self) -> Tensor:
-        return self._current.weights
-
-    @property
-    def loss(self) -> float:
-        """The unscaled loss at `weights`."""
-        return self._current.loss
+        self._evaluate, self._capacity = evaluate, memory
+        self.weights = start
+        self.loss, self._gradient = evaluate(start)
+        self._forget()
 
     def step(self) -> bool:
         """Take one iteration. False if not even steepest descent lowers the loss."""
-        if not 0 < self.loss < torch.inf or not self._current.gradient.norm() > 0:
+        if not 0 < self.loss < math.inf:
             return False
-        if self._scale * self.loss > self._lowest and self._search():
+        gradient = self._gradient / self._unit
+        if self._last is not None:
+            step, before = self._last
+            if step @ (gradient - before) > 0:
+                self._curvature.add(step, gradient - before, self._capacity)
+        if len(self._curvature.steps) and self._search(-self._curvature.inverse_times(gradient)):
             return True
-        self._restart()
-        return self._search()
+        self._forget()
+        gradient = self._gradient / self._unit
+        return self._search(-gradient / gradient.norm() / gradient.norm(1))
 
-    def state(self) -> Any:
-        """The memory, with the frame that it was gathered in; None if there is none."""
-        if not self._scale:
-            return None
-        return self._origin, self._variable, self._unit, self._scale, self._optimiser.state_dict()
+    def state(self) -> dict[str, Any]:
+        return {"unit": self._unit, "last": self._last, "curvature": vars(self._curvature)}
 
-    def restore(self, state: Any) -> None:
+    def restore(self, state: dict[str, Any]) -> None:
         """Take up a `state`, having been made at the weights where it was taken."""
-        if state is not None:
-            self._restart()
-            origin, variable, self._unit, self._scale, memory = state
-            self._origin = origin.to(self.weights)
-            self._variable.copy_(variable)
-            self._optimiser.load_state_dict(memory)
 
-    def _restart(self) -> None:
-        """Clear the memory, and let torch move v in θ = origin + unit·v from zero."""
-        self._origin, self._variable = self.weights, torch.zeros_like(self.weights)
-        self._unit = self.loss / self._current.gradient.norm().item()
-        self._scale = self._highest / self.loss
-        self._optimiser = torch.optim.LBFGS(
-            [self._variable],
-            max_iter=1,
-            max_eval=_LINE_SEARCH_EVALUATIONS,  # the default would leave the search no retries
-            tolerance_grad=0,
-            tolerance_change=0,
-            history_size=self._memory,
-            line_search_fn="strong_wolfe",
-        )
+        def moved(value: Any) -> Any:
+            return value.to(self.weights, copy=True) if isinstance(value, Tensor) else value
 
-    def _search(self) -> bool:
-        self._trials = [self._current]
-        self._optimiser.step(self._closure)
-        # torch returns the loss from before the step, and its last trial may be a rejected one.
-        reached = self._at_variable()
-        if not reached.loss < self.loss or not reached.gradient.isfinite().all():
-            self._scale = 0.0
+        self._unit, self._last = state["unit"], state["last"] and tuple(map(moved, state["last"]))
+        self._curvature = Curvature(**{k: moved(v) for k, v in state["curvature"].items()})
+
+    def _forget(self) -> None:
+        none = self.weights.new_empty(0, len(self.weights))
+        self._curvature = Curvature(none, none, none.new_empty(0, 0))
+        self._last: tuple[Tensor, ...] | None = None
+        self._unit = self.loss  # of gradients, whose squares would otherwise underflow in float32
+
+    def _search(self, direction: Tensor) -> bool:
+        slope = (direction @ self._gradient).item()
+        if not -math.inf < slope < 0:
             return False
-        self._current = reached
+
+        @cache
+        def trial(length: float) -> tuple[float, float, Tensor]:
+            loss, gradient = self._evaluate(self.weights + length * direction)
+            return *tamed(loss, (direction @ gradient).item(), self.loss), gradient
+
+        length = wolfe_length(lambda length: trial(length)[:2], self.loss, slope)
+        if not length or not trial(length)[0] < self.loss:
+            return False
+        self._last = length * direction, self._gradient / self._unit
+        self.loss, _, self._gradient = trial(length)
+        self.weights = self.weights + self._last[0]
         return True
-
-    def _closure(self) -> float:
-        _, loss, gradient = self._at_variable()
-        loss, gradient = tamed(loss, gradient, self.loss)
-        self._variable.grad = self._scale * self._unit * gradient
-        return self._scale * loss
-
-    def _at_variable(self) -> _Point:
-        """torch asks again for the points where a search starts and ends; they are remembered."""
-        weights = self._origin + self._unit * self._variable
-        for trial in self._trials:
-            if torch.equal(trial.weights, weights):
-                return trial
-        self._trials.append(_Point(weights, *self._evaluate(weights)))
-        return self._trials[-1]

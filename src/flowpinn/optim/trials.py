@@ -1,14 +1,46 @@
-"""What a line search is shown of a trial that went wrong."""
+"""Line searches, and what they are shown of a trial that went wrong."""
+
+from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+_Slope = TypeVar("_Slope", float, Tensor)
 
-def tamed(loss: float, gradient: Tensor, usual: float) -> tuple[float, Tensor]:
-    """The trial's loss and gradient, or a high plateau if they are not finite or far over `usual`.
+_EVALUATIONS = 25
+
+
+def tamed(loss: float, slope: _Slope, usual: float) -> tuple[float, _Slope]:
+    """The trial's loss and slope, or a high plateau if they are not finite or far over `usual`.
 
     A line search would accept NaN; from a plateau it backs off.
     """
-    if loss < 1e8 * usual and gradient.isfinite().all():
-        return loss, gradient
-    return 1e3 * usual, torch.zeros_like(gradient)
+    if loss < 1e8 * usual and torch.as_tensor(slope, dtype=torch.float64).isfinite().all():
+        return loss, slope
+    return 1e3 * usual, torch.zeros_like(slope) if isinstance(slope, Tensor) else 0.0
+
+
+def wolfe_length(trial: Callable[[float], tuple[float, float]], loss: float, slope: float) -> float:
+    """A length near 1 that meets the strong Wolfe conditions, or else the best that was tried.
+
+    `trial(length)` is the loss there and its slope; at 0 they are `loss` and `slope` < 0.
+    """
+    # torch offers its search only as part of L-BFGS, whose first trial on a slope of -1 is 1.
+    length = torch.zeros(1, dtype=torch.float64)
+    search = torch.optim.LBFGS(
+        [length],
+        max_iter=1,
+        max_eval=_EVALUATIONS,  # the default would leave the search no retries
+        tolerance_grad=0,
+        tolerance_change=0,
+        line_search_fn="strong_wolfe",
+    )
+
+    def closure() -> float:
+        height, incline = trial(length.item()) if length else (loss, slope)
+        length.grad = torch.full_like(length, incline / -slope)
+        return (height - loss) / -slope
+
+    search.step(closure)
+    return length.item()

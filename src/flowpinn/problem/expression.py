@@ -12,6 +12,7 @@ from torch import Tensor
 from flowpinn.errors import ProblemError
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
+from flowpinn.transfer import sent
 
 Value: TypeAlias = float | Tensor | Callable[..., Any]
 
@@ -135,7 +136,7 @@ def as_column(result: Any, state: State) -> Tensor:
             f"{tuple(result.shape)}. Arguments have shape (N,): do not reshape them to (N, 1), "
             "and return a system as a tuple or a dict."
         )
-    return result.as_subclass(Tensor).to(points).expand(len(points))
+    return sent(result.as_subclass(Tensor), points).expand(len(points))
 
 
 def _parameter_names(function: Callable[..., Any], vocabulary: Vocabulary) -> list[str]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from flowpinn.geometry import Domain, Sample, Sampler
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.symbols import Derivative, State
+from flowpinn.transfer import sent
 
 ROWS_PER_DRAW = 8192
 
@@ -25,7 +26,7 @@ class Observations(Sample):
         return Observations(*(part[rows] for part in vars(self).values()))
 
     def to(self, like: Tensor) -> "Observations":
-        return Observations(*(part.to(like) for part in vars(self).values()))
+        return Observations(*(sent(part, like) for part in vars(self).values()))
 
 
 class Series(NamedTuple):

@@ -24,7 +24,7 @@ class Format(NamedTuple):
 
 
 SOLUTION = Format("solution", "flowpinn_format", 2)
-CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 1)
+CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 2)
 
 
 def write_archive(

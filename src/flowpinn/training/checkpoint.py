@@ -13,6 +13,7 @@ from flowpinn.objective import Network
 from flowpinn.problem import Problem
 from flowpinn.solution.archive import CHECKPOINT, read_archive, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
+from flowpinn.training.migration import migrate
 from flowpinn.training.stage import Stage
 
 _INTERVAL = 2.0  # seconds between writes
@@ -109,7 +110,7 @@ class Checkpoint:
         )
 
     def _read(self) -> None:
-        _, description, tensors = read_archive(self.path, CHECKPOINT)
+        version, description, tensors = read_archive(self.path, CHECKPOINT)
         if how := difference(description["problem"], self._problem):
             raise self._mismatch(how)
         for name, here in self._settings.items():
@@ -117,6 +118,7 @@ class Checkpoint:
                 raise self._mismatch(f"it had {name}={there}, not {here}")
         self._fingerprint, self._ended = description["problem"], description["ended"]
         self._runs = _unpacked(description["runs"], tensors)
+        migrate(version, self._runs)
 
 
 def _ran_out_of_time(saved: Mapping[str, Any]) -> bool:

@@ -11,6 +11,7 @@ from flowpinn.objective import Batch, Objective, Samples
 from flowpinn.problem import Constraint, Observations, Observed
 from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import Memory, StepView
+from flowpinn.transfer import sent
 
 
 def shares_points(earlier: Stage, later: Stage, objective: Objective) -> bool:
@@ -72,7 +73,7 @@ class Feed:
             c: (Observations if isinstance(c, Observed) else Sample)(**moved(state["pool"][name]))
             for name, c in named.items()
         }
-        self._deals = [{named[name]: rows for name, rows in d.items()} for d in state["deals"]]
+        self._deals = [{named[n]: rows for n, rows in moved(d).items()} for d in state["deals"]]
         self._memories = {rule: moved(memory) for rule, memory in state["memories"].items()}
         self._batch = Batch(self._pool, moved(state["emphasis"]))
         return self._batch
@@ -92,7 +93,7 @@ class Feed:
         count = self._stage.batches
         if count > 1 and not self._deals:
             shuffled = {
-                c: torch.from_numpy(self._rng.permutation(len(sample.points)))
+                c: sent(self._rng.permutation(len(sample.points)), sample.points, torch.int64)
                 for c, sample in self._pool.items()
                 if not c.region
             }
