@@ -8,43 +8,33 @@ Each run is a process of its own, so its time and memory include start-up. Run n
 
 import json
 import os
-import re
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
 from cases import CASES, Case
+from pages import markdown, replace_table, short
+from process import commit, cost_of
 
-HERE = Path(__file__).parent
-RESULTS = HERE / "results"
-PAGE = HERE.parent / "docs" / "benchmarks.md"
+RESULTS = Path(__file__).parent / "results"
 
 
 def measure(case: Case, seed: int) -> dict:
     with tempfile.TemporaryDirectory() as folder:
-        began = time.perf_counter()
-        process = subprocess.Popen(case.command(seed, folder), stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - began
-        if status:
-            sys.exit(f"{case.name} failed with seed {seed}.")
+        cost = cost_of(case.command(seed, folder))
         metrics = json.loads(Path(folder, "metrics.json").read_text())
     return {
         "seed": seed,
         "error": max(errors["l2"] for errors in metrics["errors"].values()),
         "converged": metrics["converged"],
-        "seconds": round(seconds, 1),
-        "gigabytes": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+        **cost,
     }
 
 
 def record(case: Case) -> None:
-    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=HERE, text=True)
     runs = [measure(case, seed) for seed in case.seeds]
-    result = {"commit": commit.strip(), "cores": os.cpu_count(), "runs": runs}
+    result = {"commit": commit(), "cores": os.cpu_count(), "runs": runs}
     (RESULTS / f"{case.name}.json").write_text(json.dumps(result, indent=1) + "\n")
 
 
@@ -63,11 +53,7 @@ def is_met(case: Case) -> bool:
     )
 
 
-def short(number: float) -> str:
-    return f"{number:.1e}".replace("e-0", "e-")
-
-
-def row(case: Case) -> str:
+def row(case: Case) -> list[str]:
     runs = recorded_runs(case)
     cells = [f"`{case.name}`", short(case.target).replace(".0e", "e"), f"{case.seconds} s"]
     if runs:
@@ -81,12 +67,12 @@ def row(case: Case) -> str:
         ]
     else:
         cells += ["", "", "", "", "not run"]
-    return f"| {' | '.join(cells)} |"
+    return cells
 
 
 def table() -> str:
-    header = "| Case | Target | Budget | Median | By seed | Slowest | Memory | Result |"
-    return "\n".join([header, "|---" * 8 + "|", *map(row, CASES.values())])
+    header = ["Case", "Target", "Budget", "Median", "By seed", "Slowest", "Memory", "Result"]
+    return markdown(header, map(row, CASES.values()))
 
 
 def main(names: list[str]) -> None:
@@ -94,9 +80,8 @@ def main(names: list[str]) -> None:
         sys.exit(f"Unknown cases {sorted(unknown)}. Choose from {', '.join(CASES)}.")
     for case in [CASES[n] for n in names] or [c for c in CASES.values() if not recorded_runs(c)]:
         record(case)
-        print(row(case), flush=True)
-    page = PAGE.read_text(encoding="utf-8")
-    PAGE.write_text(re.sub(r"\| Case \|.*(\n\|.*)*", table(), page), encoding="utf-8")
+        print(*row(case), flush=True)
+    replace_table("benchmarks.md", table())
     if missed := [name for name in names or CASES if not is_met(CASES[name])]:
         sys.exit(f"Missed: {', '.join(missed)}")
 

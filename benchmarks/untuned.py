@@ -16,11 +16,11 @@ import warnings
 from functools import partial
 
 import numpy as np
+
+import flowpinn as fp
 from accuracy import HERE, PAGE, short
 from own import DEVELOPMENT, HELD_OUT
 from own.restated import FAMILIES, UNITS
-
-import flowpinn as fp
 
 RESULTS = HERE / "results" / "untuned"
 TARGET, UNKNOWN_TARGET, WRONG = 1e-4, 1e-3, 1e-2

@@ -1,6 +1,7 @@
 import os
 
 import matplotlib
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
@@ -31,3 +32,13 @@ def heat():
 def solved_heat(heat):
     """Shared between tests, so never to be trained further."""
     return fp.solve(heat, fp.ResPINN(heat, width=12), [fp.GaussNewton(30, points=512)])
+
+
+@pytest.fixture(scope="session")
+def needs(tmp_path_factory):
+    """The parameters that an entry cannot do without: made-up tables, in PINNacle's layout."""
+    folder, rng = tmp_path_factory.mktemp("pinnacle"), np.random.default_rng(0)
+    (folder / "ref").mkdir()
+    np.savetxt(folder / "ref" / "poisson_a_coef.dat", rng.uniform(1, 9, (5, 5)), newline="\r\n")
+    np.savetxt(folder / "ref" / "poisson_f_coef.dat", rng.normal(size=100), newline="\r\n")
+    return lambda name: {"folder": folder} if name == "poisson_2d_ms" else {}

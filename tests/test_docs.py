@@ -50,9 +50,9 @@ def test_each_example_runs_and_draws_its_picture(script, monkeypatch):
     assert Path(f"{script.stem}.png").stat().st_size > 10_000
 
 
-def test_the_benchmark_page_shows_the_recorded_results(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
-    table = runpy.run_path(str(ROOT / "benchmarks" / "accuracy.py"))["table"]()
+@pytest.mark.parametrize("script", ["accuracy.py", "tasks.py"])
+def test_the_benchmark_page_shows_the_recorded_results(script):
+    table = runpy.run_path(str(ROOT / "benchmarks" / script))["table"]()
     assert table in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
 
 
@@ -64,8 +64,7 @@ def test_the_readme_repeats_the_benchmark_page():
         assert re.search(rf"\| {name} \|.*\*\*{error}\*\*.*\| {seconds} \|", page)
 
 
-def test_the_benchmark_page_shows_the_recorded_untuned_results(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+def test_the_benchmark_page_shows_the_recorded_untuned_results():
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
     for table in runpy.run_path(str(ROOT / "benchmarks" / "untuned.py"))["tables"]().values():
         assert table in page

@@ -1,10 +1,8 @@
 """A GPU gives what the CPU does, and a step seldom waits for it. All skip without one."""
 
 import copy
-import importlib
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ import torch
 from support import FIXED_STEP_MODELS, mixed_system, objective_and_batch, own_module, relative
 
 import flowpinn as fp
+import own
 from experiments import hc, rf
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.training.feed import Feed
@@ -70,9 +69,8 @@ def test_every_stage_trains_and_the_result_is_saved(heat, preset, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["population", "layered_wall", "boundary_layer", "spring"])
-def test_the_untuned_solve_and_its_checkpoint(name, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
-    made = importlib.import_module("own").DEVELOPMENT[name]()
+def test_the_untuned_solve_and_its_checkpoint(name, tmp_path):
+    made = own.DEVELOPMENT[name]()
     problem = made[0] if isinstance(made, tuple) else made
     fp.solve(problem, device="cuda", checkpoint=tmp_path, seconds=1)
     solution = fp.solve(problem, device="cuda", checkpoint=tmp_path)

@@ -318,7 +318,7 @@ STEADY = fp.Problem(
         (lambda: methods.PINNsFormer(WAVE, width=5), "must be even"),
         (lambda: methods.PINNMamba(WAVE, derivatives="sum"), "Did you mean 'summed'"),
         (lambda: methods.PINNMamba(WAVE, members=1), "members must be"),
-        (lambda: methods.PirateNet(WAVE, width=10**6), "the limit is"),
+        (lambda: methods.PirateNet(WAVE, width=10**6), "over the limit"),
         (lambda: methods.CINN(WAVE, 50), r"dict such as \{'x': 50\}"),
         (lambda: methods.CINN(WAVE, {"y": 1}), "one of 'x'"),
         (lambda: methods.KAN(WAVE, widths=5), r"as in \(5, 5\)"),

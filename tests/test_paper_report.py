@@ -22,11 +22,18 @@ def record(error, evaluations=100, ended="took all its steps", fields="u"):
         "weights": 10,
         "evaluations": evaluations,
         "core_seconds": 1,
+        "step_seconds": 0.1,
         "idle_megabytes": 1,
         "peak_megabytes": 2,
         "ended": ended,
         "errors": dict.fromkeys(("on_grid", "off_grid", "at_t=0.5", "at_t=1"), errors),
     }
+
+
+def made_up_maps(config, fields):
+    nodes = dict.fromkeys("txy" if "2d" in config.problem else "tx", np.linspace(0, 1, 3))
+    kinds = [f"{f}.{k}" for f in fields for k in ("reference", "predicted", "log_error")]
+    return nodes | {kind: np.random.default_rng(0).random([3] * len(nodes)) for kind in kinds}
 
 
 def runs(*errors, **options):
@@ -96,7 +103,9 @@ def test_a_record_lands_beside_its_published_figure_and_the_rest_is_not_run(tmp_
 def test_a_hard_start_is_judged_on_the_rows_that_differ_in_it_alone(tmp_path):
     for problem in ("allen_cahn_case1", "kuramoto_sivashinsky"):
         for row, (error, _) in zip(hc.SCALAR_ROWS, published.HC_ABLATIONS[problem], strict=True):
-            Store(tmp_path).write(hc.cell("laptop", problem, row).config, record(error))
+            config = hc.cell("laptop", problem, row).config
+            Store(tmp_path).write(config, record(error))
+            Store(tmp_path).write_maps(config, made_up_maps(config, "u"))
     tallies = {c["text"]: c["tally"] for c in blocks(hard_constraints, tmp_path, "claim")}
     assert tallies["A hard start is essential on Allen-Cahn I."] == "4 for"
     assert tallies["A hard start is essential on Kuramoto-Sivashinsky."] == "3 for, 1 against"
@@ -110,9 +119,7 @@ def fill(store):
         fields = "uv" if config.problem in ("gray_scott", "schrodinger") else "u"
         store.write(config, record(10 ** rng.uniform(-4, 0), fields=fields))
         if config.pictured:
-            nodes = dict.fromkeys("txy" if "2d" in config.problem else "tx", np.linspace(0, 1, 3))
-            kinds = [f"{f}.{k}" for f in fields for k in ("reference", "predicted", "log_error")]
-            store.write_maps(config, nodes | {kind: rng.random([3] * len(nodes)) for kind in kinds})
+            store.write_maps(config, made_up_maps(config, fields))
 
 
 @pytest.mark.parametrize(

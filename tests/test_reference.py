@@ -1,5 +1,4 @@
 import dataclasses
-import inspect
 import math
 
 import numpy as np
@@ -32,7 +31,7 @@ def breather_error(solver):
 
 
 def solver_of(problem):
-    return inspect.getclosurevars(problem.reference).nonlocals["spectral"]
+    return problem.reference.solver
 
 
 def distance(first, second):
@@ -83,6 +82,7 @@ def test_a_system_on_an_oblong_matches_its_closed_form(points):
 
 
 SPECTRAL = [
+    "kdv",
     "allen_cahn_case1",
     "allen_cahn_case2",
     "allen_cahn_2d",
@@ -129,7 +129,7 @@ def test_each_reference_satisfies_its_problem_by_finite_differences(name):
 
 
 def test_the_check_values_of_allen_cahn():
-    benchmark = solver_of(fp.catalog.allen_cahn_case1(gamma1=1e-4))
+    benchmark = solver_of(fp.catalog.allen_cahn())
     np.testing.assert_allclose(
         benchmark(1, [0, 0.25, 0.5])[0], [0.02958, 0.98847, -0.06408], atol=2e-5
     )

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import flowpinn as fp
+from flowpinn.solution.solution import Errors
 
 _NODES = 101
 _SNAPSHOTS = 3  # with two axes of space: the start, the middle and the end
@@ -29,7 +30,7 @@ def score(solution: fp.Solution) -> tuple[dict[str, Any], dict[str, np.ndarray]]
     }
     errors: dict[str, Any] = {
         "on_grid": {field: _relative(predicted[field], exact[field]) for field in exact},
-        "off_grid": {field: _rounded(asdict(e)) for field, e in solution.errors().items()},
+        "off_grid": {field: _rounded(e) for field, e in solution.errors().items()},
     }
     if in_snapshots:
         for at, time in enumerate(nodes["t"]):
@@ -44,12 +45,8 @@ def score(solution: fp.Solution) -> tuple[dict[str, Any], dict[str, np.ndarray]]
 
 
 def _relative(predicted: np.ndarray, exact: np.ndarray) -> dict[str, float]:
-    miss, exact = (predicted - exact).ravel(), exact.ravel()
-    norms = {"l2": 2, "l1": 1, "max": np.inf}
-    return _rounded(
-        {n: np.linalg.norm(miss, p) / np.linalg.norm(exact, p) for n, p in norms.items()}
-    )
+    return _rounded(Errors.between(*(torch.tensor(each).ravel() for each in (predicted, exact))))
 
 
-def _rounded(errors: dict[str, Any]) -> dict[str, float]:
-    return {norm: float(f"{error:.4g}") for norm, error in errors.items()}
+def _rounded(errors: Errors) -> dict[str, float]:
+    return {norm: float(f"{error:.4g}") for norm, error in asdict(errors).items()}

@@ -19,13 +19,15 @@ class Store:
     folder: Path = RECORDED
 
     def read(self, config: Config) -> dict[str, Any] | None:
-        """The run's record; None if there is none, or only one of another configuration."""
+        """The run's record; None if it is absent, lacks its maps, or has another configuration."""
         path = self._path(config, "json")
         if not path.exists():
             return None
         try:
             record = json.loads(path.read_bytes())
-            return record if record["config"] == config.to_data() else None
+            has_maps = not config.pictured or self._path(config, "npz").exists()
+            is_whole = has_maps or "failure" in record
+            return record if record["config"] == config.to_data() and is_whole else None
         except (ValueError, KeyError, TypeError) as error:
             raise SystemExit(
                 f"{path} is not a record ({error}). Restore it or delete it."
@@ -33,8 +35,7 @@ class Store:
 
     def is_finished(self, config: Config) -> bool:
         record = self.read(config)
-        has_maps = not config.pictured or self._path(config, "npz").exists()
-        return record is not None and "failure" not in record and has_maps
+        return record is not None and "failure" not in record
 
     def write(self, config: Config, facts: Mapping[str, Any]) -> None:
         entries = {"config": config.to_data(), **facts}

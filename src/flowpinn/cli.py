@@ -1,5 +1,6 @@
 """The `flowpinn` command."""
 
+import inspect
 import json
 import math
 import sys
@@ -8,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import tyro
 from matplotlib.figure import Figure
@@ -16,7 +17,9 @@ from matplotlib.figure import Figure
 from flowpinn import plot
 from flowpinn.arguments import one_of, positive_number, whole_number
 from flowpinn.catalog import ENTRIES
+from flowpinn.catalog.entry import Entry
 from flowpinn.errors import ConvergenceWarning
+from flowpinn.geometry import Stream
 from flowpinn.plot.canvas import PANEL_INCHES
 from flowpinn.solution import Solution
 
@@ -29,7 +32,12 @@ def list_entries() -> None:
 
 
 def solve_entry(
-    name: str, /, out: Path | None = None, seconds: float | None = None, seed: int = 0
+    name: str,
+    /,
+    out: Path | None = None,
+    seconds: float | None = None,
+    seed: int = 0,
+    settings: Annotated[tuple[str, ...], tyro.conf.arg(name="set", metavar="KEY=VALUE ...")] = (),
 ) -> None:
     """Train a problem of the catalogue with its own recipe.
 
@@ -39,26 +47,46 @@ def solve_entry(
             one under runs/.
         seconds: a budget of wall time for training, in place of the recipe's.
         seed: decides the first weights and the points.
+        settings: parameters of the problem, as in `--set reynolds=400`.
     """
     try:
         entry = ENTRIES[one_of("NAME", name, ENTRIES)]
         whole_number("--seed", seed, least=0)
         if seconds is not None:
             positive_number("--seconds", seconds)
+        parameters = dict(_parameter(entry, setting) for setting in settings)
+        problem = entry.problem(**parameters)
+        # A reference that cannot be computed must fail before the training.
+        problem.reference_values(problem.domain.fixed_points(1, Stream.PROBE))
         out = out or _unused_folder(name)
         out.mkdir(parents=True, exist_ok=True)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError) as error:
         sys.exit(f"flowpinn: {error}")
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # printed below
-        solution = entry.solve(seed, seconds)
+        solution = entry.solve(seed, seconds, **parameters)
     solution.save(out / "solution.safetensors")
-    metrics: dict[str, Any] = {"name": name, "seed": seed} | _metrics(solution)
+    metrics = dict(name=name, settings=settings, seed=seed, **_metrics(solution))
     (out / "metrics.json").write_text(json.dumps(metrics, indent=2) + "\n", encoding="utf-8")
     _picture(solution).savefig(out / "solution.png", dpi=130)
     print(solution)
     for field, errors in metrics["errors"].items():
         print(f"Relative L2 error of {field}: {errors['l2']:.2e}")
     print(f"Files are in {out}")
+
+
+def _parameter(entry: Entry, setting: str) -> tuple[str, float | str]:
+    known = inspect.signature(entry.problem).parameters
+    key, equals, text = setting.partition("=")
+    if not known:
+        raise ValueError(f"{entry.name} has no parameters. Leave out --set.")
+    if not equals:
+        raise ValueError(f"--set takes KEY=VALUE, as in {next(iter(known))}=…, not {setting!r}.")
+    if known[one_of(f"A parameter of {entry.name}", key, known)].annotation not in (int, float):
+        return key, text
+    try:
+        return key, float(text)
+    except ValueError:
+        raise ValueError(f"{key} must be a number, not {text!r}.") from None
 
 
 def _unused_folder(name: str) -> Path:

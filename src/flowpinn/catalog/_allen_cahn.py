@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from flowpinn.catalog.entry import Entry, on_arrays
+from flowpinn.catalog.computed import Computed, on_arrays
+from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
 from flowpinn.models import HCPINN, ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
@@ -13,11 +14,16 @@ from flowpinn.reference import SpectralSolution
 from flowpinn.training import RAD, GaussNewton
 
 
+def allen_cahn() -> Problem:
+    """u_t = 10⁻⁴ u_xx + 5 (u - u³), periodic on [-1, 1], from x² cos πx: the common benchmark."""
+    return allen_cahn_case1(gamma1=1e-4)
+
+
 def allen_cahn_case1(gamma1: float = 1e-3, gamma2: float = 5.0) -> Problem:
     """u_t = γ₁ u_xx + γ₂ (u - u³), periodic on [-1, 1], from x² cos πx.
 
-    The start has a corner at the seam, which diffusion removes at once. Another common benchmark
-    has γ₁ = 1e-4; its solution differs by 5%, so errors on the two do not compare.
+    The start has a corner at the seam, which diffusion removes at once. The solution of
+    `allen_cahn` differs by 5%, so errors on the two do not compare.
     """
     return _on_a_line(gamma1, gamma2, lambda x: x**2 * torch.cos(math.pi * x))
 
@@ -54,7 +60,7 @@ def allen_cahn_2d(gamma1: float = 1e-4, gamma2: float = 1.0) -> Problem:
             "wrap_x": Periodic("x"),
             "wrap_y": Periodic("y"),
         },
-        reference=lambda t, x, y: tuple(spectral(t, x, y)),
+        reference=Computed(spectral, "txy"),
     )
 
 
@@ -77,11 +83,17 @@ def _on_a_line(gamma1: float, gamma2: float, start: Callable[[Tensor], Tensor]) 
             "start": Initial(u=start),
             "wrap": Periodic("x"),
         },
-        reference=lambda t, x: tuple(spectral(t, x)),
+        reference=Computed(spectral, "tx"),
     )
 
 
 ENTRIES = [
+    Entry(
+        allen_cahn,
+        partial(HCPINN, width=16, depth=5, activation="tanh"),
+        [GaussNewton(300, points=3072, resampling=RAD())],
+        seconds=280,
+    ),
     Entry(allen_cahn_case1, partial(HCPINN, width=18, depth=4), [GaussNewton(120)], seconds=280),
     # A soft start: the front on the seam needs points by residual more than it needs ψ.
     Entry(

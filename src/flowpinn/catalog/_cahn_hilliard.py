@@ -4,7 +4,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from flowpinn.catalog.entry import Entry, on_arrays
+from flowpinn.catalog.computed import Computed, on_arrays
+from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
 from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
@@ -42,7 +43,7 @@ def cahn_hilliard(epsilon1: float = 1e-2, epsilon2: float = 1e-4) -> Problem:
             "start": Initial(u=start),
             "wrap": Periodic("x"),
         },
-        reference=lambda t, x: tuple(spectral(t, x)),
+        reference=Computed(spectral, "tx"),
     )
 
 

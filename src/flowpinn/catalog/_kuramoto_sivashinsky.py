@@ -3,7 +3,8 @@ import math
 import torch
 from torch import Tensor
 
-from flowpinn.catalog.entry import Entry, on_arrays
+from flowpinn.catalog.computed import Computed, on_arrays
+from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
 from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
@@ -39,7 +40,7 @@ def kuramoto_sivashinsky() -> Problem:
             "start": Initial(u=start),
             "wrap": Periodic("x"),
         },
-        reference=lambda t, x: tuple(spectral(t, x)),
+        reference=Computed(spectral, "tx"),
     )
 
 

@@ -1,14 +1,19 @@
 import math
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.catalog._random_medium import two_materials
+from flowpinn.catalog.computed import Computed, on_array
 from flowpinn.catalog.entry import Entry
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Box
 from flowpinn.models import ResPINN
-from flowpinn.problem import Dirichlet, Equation, Initial, Problem
+from flowpinn.problem import Dirichlet, Equation, Initial, Neumann, Problem
+from flowpinn.reference.elements import Hyperbolic
+from flowpinn.reference.meshes import lattice
 from flowpinn.training import GaussNewton
 
 
@@ -38,4 +43,49 @@ def wave(beta: int = 3) -> Problem:
     )
 
 
-ENTRIES = [Entry(wave, partial(ResPINN, width=32, blocks=1), [GaussNewton(70)], seconds=50)]
+def wave_1d_c() -> Problem:
+    """u_tt = 4 u_xx on [0, 1] with fixed ends, from sin πx + ½ sin 4πx at rest."""
+    return wave(4)
+
+
+def wave_2d_cg() -> Problem:
+    """u_tt = c Δu in a closed square of a random medium, where c is 1 or 12, from a hump at rest.
+
+    This is the pointwise form, which PINNacle trains on; its data solve u_tt = ∇·(c∇u). The two
+    values of c are stand-ins, taken from its generator, since its table was not available.
+    """
+    c = two_materials(12, (-1, 1))
+
+    def start(x: Tensor, y: Tensor) -> Tensor:
+        return torch.exp(-((x + 0.5) ** 2 + y**2) / (2 * 0.3**2))
+
+    elements = Hyperbolic(
+        mesh=lambda refinement: lattice(*[np.linspace(-1, 1, round(96 * refinement) + 1)] * 2),
+        density=on_array(lambda x, y: 1 / c(x, y)),
+        start=on_array(start),
+        end=5,
+        steps=2000,
+    )
+    return Problem(
+        Box(t=(0, 5), x=(-1, 1), y=(-1, 1)),
+        fields=["u"],
+        conditions={
+            "wave": Equation(lambda x, y, u_tt, lap_u: u_tt / c(x, y) - lap_u),
+            "start": Initial(u=start, u_t=0),
+            "sides": Neumann("boundary", u=0),
+        },
+        reference=Computed(elements, "txy"),
+    )
+
+
+ENTRIES = [
+    Entry(wave, partial(ResPINN, width=32, blocks=1), [GaussNewton(70)], seconds=50),
+    Entry(wave_1d_c, partial(ResPINN, width=32, blocks=1), [GaussNewton(100)], seconds=280),
+    Entry(
+        wave_2d_cg,
+        partial(ResPINN, width=28, blocks=2),
+        [GaussNewton(100)],
+        seconds=1150,
+        windows=10,
+    ),
+]

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from flowpinn.problem import Problem
 from flowpinn.solution import Solution
@@ -18,13 +17,15 @@ class Entry:
     """A recipe chooses sizes, points and stages. It never encodes the solution.
 
     `model(problem, seed=…)` builds the network, and `seconds` caps the training on a slow machine.
+    `through` takes the parameters of `problem`, and gives easier problems to learn first.
     """
 
-    problem: Callable[[], Problem]
+    problem: Callable[..., Problem]
     model: Callable[..., nn.Module]
     stages: Sequence[Stage]
     seconds: float
     windows: int | Sequence[float] | None = None
+    through: Callable[..., Sequence[Problem]] = lambda **_: ()
 
     @property
     def name(self) -> str:
@@ -34,14 +35,13 @@ class Entry:
     def summary(self) -> str:
         return (self.problem.__doc__ or "").partition("\n")[0]
 
-    def solve(self, seed: int = 0, seconds: float | None = None) -> Solution:
-        budget = self.seconds if seconds is None else seconds
-        model = partial(self.model, seed=seed)
+    def solve(self, seed: int = 0, seconds: float | None = None, **parameters: Any) -> Solution:
         return solve(
-            self.problem(), model, self.stages, seed=seed, seconds=budget, windows=self.windows
+            self.problem(**parameters),
+            partial(self.model, seed=seed),
+            self.stages,
+            seed=seed,
+            seconds=self.seconds if seconds is None else seconds,
+            windows=self.windows,
+            through=self.through(**parameters),
         )
-
-
-def on_arrays(*fields: Callable[..., Tensor]) -> Callable[..., list[np.ndarray]]:
-    """A problem's initial values, as the function of NumPy arrays that a reference solver takes."""
-    return lambda *x: [field(*map(torch.tensor, x)).numpy() for field in fields]

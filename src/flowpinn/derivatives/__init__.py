@@ -2,7 +2,17 @@
 
 from flowpinn.derivatives.basis import Basis, MultiIndex, unit_index
 from flowpinn.derivatives.jet import Jet
+from flowpinn.derivatives.laplacian import PooledBasis
 from flowpinn.derivatives.nested import nested_derivatives, nested_rows
 from flowpinn.derivatives.tape import Tape
 
-__all__ = ["Basis", "Jet", "MultiIndex", "Tape", "nested_derivatives", "nested_rows", "unit_index"]
+__all__ = [
+    "Basis",
+    "Jet",
+    "MultiIndex",
+    "PooledBasis",
+    "Tape",
+    "nested_derivatives",
+    "nested_rows",
+    "unit_index",
+]

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple, TypeAlias
@@ -50,9 +50,17 @@ class Basis:
     def __len__(self) -> int:
         return len(self.indices)
 
+    def streams_of(self, indices: Sequence[MultiIndex]) -> list[int]:
+        """The streams whose sum is that of these derivatives."""
+        return [self.stream[index] for index in indices]
+
+    def evened(self, units: Tensor) -> Tensor:
+        """The units of the axes, as near to these as the streams allow."""
+        return units
+
     def powers(self, factors: Tensor) -> Tensor:
         """Π_i factors_i^α_i for each stream α: `(axes,)` to `(streams,)`."""
-        return (factors ** sent(self.indices, factors)).prod(dim=1)
+        return (self.evened(factors) ** sent(self.indices, factors)).prod(dim=1)
 
     @cached_property
     def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:

@@ -35,7 +35,8 @@ class Jet:
     def of_points(points: Tensor, basis: Basis, units: Tensor, tape: Tape | None = None) -> "Jet":
         """The coordinates x, `(N, axes)`, with their derivatives by x / units."""
         slopes = sent([[i * (sum(index) == 1) for i in index] for index in basis.indices], points)
-        return Jet((slopes * units)[:, None].expand(-1, *points.shape), basis, tape).shift(points)
+        stack = (slopes * basis.evened(units))[:, None].expand(-1, *points.shape)
+        return Jet(stack, basis, tape).shift(points)
 
     @staticmethod
     def join(jets: Sequence["Jet"]) -> "Jet":

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, func, nn
 
 from flowpinn.derivatives.basis import Basis, MultiIndex, step_down
+from flowpinn.derivatives.laplacian import PooledBasis
 
 _POINTS_PER_CHUNK = 512
 
@@ -14,6 +15,8 @@ def nested_derivatives(
     function: Callable[[Tensor], Tensor], points: Tensor, basis: Basis
 ) -> Tensor:
     """The stack `(streams, N, F)` of a function from `(N, axes)` to `(N, F)`, by autograd."""
+    if isinstance(basis, PooledBasis):
+        return basis.pool(nested_derivatives(function, points, basis.full))
     if basis.order == 0:
         return function(points)[None]
     with torch.inference_mode(False), torch.enable_grad():

@@ -116,7 +116,7 @@ class _Rows:
     def chunks(self) -> Iterator[tuple[Tensor, Batch]]:
         """Row numbers, and a batch whose vector is those rows of √W r."""
         for constraint, rows, batch in self.objective.chunks(
-            self._samples, _JACOBIAN_ENTRIES, _MOST_ROWS
+            Batch(self._samples), _JACOBIAN_ENTRIES, _MOST_ROWS
         ):
             terms = self.objective.terms[constraint]
             yield torch.cat([rows + self.rows[term].start for term in terms]), batch

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from flowpinn.arguments import one_of, whole_number
 from flowpinn.derivatives import Jet
 from flowpinn.models import Embedding, OutputMap
-from flowpinn.models.flows import MAX_DEPTH, MAX_WEIGHTS
+from flowpinn.models.flows import MAX_DEPTH, allowed_width
 from flowpinn.models.layers import Chain, JetModule, Linear, Wavelet
 from flowpinn.problem import Problem
 
@@ -68,12 +68,7 @@ class Unscaled(OutputMap):
 
 
 def check_size(width: int, depth: int) -> None:
-    weights = whole_number("width", width) ** 2 * whole_number("depth", depth, most=MAX_DEPTH)
-    if weights > MAX_WEIGHTS:
-        raise ValueError(
-            f"This model would have over {weights:,} weights; the limit is {MAX_WEIGHTS:,}. "
-            "Use a smaller width or fewer layers."
-        )
+    allowed_width(width, whole_number("depth", depth, most=MAX_DEPTH))
 
 
 @torch.no_grad()

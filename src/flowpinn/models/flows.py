@@ -21,6 +21,17 @@ MAX_DEPTH = 4096
 MAX_WEIGHTS = 200_000_000
 
 
+def allowed_width(width: int, layers: int) -> int:
+    """The width, if this many square layers of it are within the limit of weights."""
+    width = whole_number("width", width)
+    if (weights := max(layers, 1) * width**2) > MAX_WEIGHTS:
+        raise ValueError(
+            f"This model would have {weights:,} weights or more, over the limit of "
+            f"{MAX_WEIGHTS:,}. Use a smaller width or fewer layers."
+        )
+    return width
+
+
 class Flow(JetModule):
     """A sequence of maps of the latent state `(N, width)`. `settings` rebuilds it."""
 
@@ -28,12 +39,7 @@ class Flow(JetModule):
 
     def __init__(self, width: int, total_layers: int, activation: str) -> None:
         super().__init__()
-        self.width = whole_number("width", width)
-        if (weights := max(total_layers, 1) * self.width**2) > MAX_WEIGHTS:
-            raise ValueError(
-                f"This flow would have {weights:,} weights, over the limit of {MAX_WEIGHTS:,}. "
-                "Use a smaller width or fewer layers."
-            )
+        self.width = allowed_width(width, total_layers)
         self.activation = one_of("activation", activation, ACTIVATIONS)
         self.settings: dict[str, Any] = {"width": self.width, "activation": activation}
 

@@ -78,6 +78,10 @@ class Network:
         floats = (tensor for tensor in tensors if tensor.is_floating_point())
         return next(floats, torch.empty(0, dtype=torch.float64)).detach()
 
+    def basis_for(self, constraint: Constraint) -> Basis:
+        """The fewest streams from which this module gives a constraint's residuals."""
+        return constraint.lean_basis if isinstance(self.carrier, Model) else constraint.basis
+
     def state(self, sample: Sample, basis: Basis) -> State:
         """The fields and the derivatives in `basis` at a sample."""
         if isinstance(self.module, Windowed):
@@ -89,9 +93,10 @@ class Network:
             stack = self.carrier.derivatives(sample.points, basis)
         else:
             stack = nested_derivatives(self.module, sample.points, basis)
-        return self._state(sample, basis, stack)
+        return self.state_of(sample, basis, stack)
 
-    def _state(self, sample: Sample, basis: Basis, stack: Tensor) -> State:
+    def state_of(self, sample: Sample, basis: Basis, stack: Tensor) -> State:
+        """A stack that is already known, with the present values of the unknowns."""
         return State(sample, basis, stack, None if self.unknowns is None else self.unknowns())
 
     def linearise(
@@ -110,7 +115,7 @@ class Network:
         tape = Tape()
         with torch.enable_grad():
             stack = self.carrier.derivatives(sample.points, basis, tape)
-        return self._state(sample, basis, stack), partial(tape.rows, stack, parameters=self._own)
+        return self.state_of(sample, basis, stack), partial(tape.rows, stack, parameters=self._own)
 
     def weights(self) -> Tensor:
         """A copy of the trained weights as one vector."""

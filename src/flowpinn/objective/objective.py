@@ -57,10 +57,11 @@ class Objective:
 
     def residuals(self, samples: Samples) -> Residuals:
         """The unweighted `(N_i,)` residual of each term."""
+        network = self.network
         return {
             term: residual
             for c, sample in samples.items()
-            for term, residual in c.residuals(self.network.state(sample, c.basis)).items()
+            for term, residual in c.residuals(network.state(sample, network.basis_for(c))).items()
             if term in self.weights
         }
 
@@ -99,7 +100,7 @@ class Objective:
         """r and ∂r/∂θ, of shape `(Σ N_i, weights)`, by one backward pass for each term."""
         parts, pending = [], []
         for constraint, sample in batch.samples.items():
-            state, gradients = self.network.linearise(sample, constraint.basis)
+            state, gradients = self.network.linearise(sample, self.network.basis_for(constraint))
             slopes = self._unknown_slopes(constraint, state)
             for term, (residual, partials) in constraint.linearise(state).items():
                 if term in self.weights:
@@ -120,20 +121,23 @@ class Objective:
         return vector, matrix
 
     def chunks(
-        self, samples: Samples, entries: int, most_rows: float = math.inf
+        self, batch: Batch, entries: int, most_rows: float = math.inf
     ) -> Iterator[tuple[Constraint, Tensor, Batch]]:
         """Cut each constraint's rows into batches whose Jacobians have about `entries` numbers.
 
-        A batch's vector has the values that its rows have in the vector of all the samples.
+        A chunk's vector has the values that its rows have in the vector of the whole batch.
         """
         for constraint, terms in self.terms.items():
-            sample = samples[constraint]
+            sample = batch.samples[constraint]
             count = constraint.rows(sample)
             size = min(most_rows, entries // (len(terms) * self.network.size))
+            ones = sample.points.new_ones(count)
+            factors = {term: ones * batch.emphasis.get(term, 1) for term in terms}
             for rows in torch.arange(count).split(max(int(size), 1)):
-                share = sample.points.new_tensor(len(rows) / count).sqrt()
+                share = math.sqrt(len(rows) / count)
+                emphasis = {term: share * factor[rows] for term, factor in factors.items()}
                 part = {constraint: constraint.select(sample, rows)}
-                yield constraint, rows, Batch(part, dict.fromkeys(terms, share))
+                yield constraint, rows, Batch(part, emphasis)
 
     def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:
         """The derivative of each term by the unknowns' weights, if there are any."""

@@ -7,7 +7,7 @@ from flowpinn.derivatives import Basis
 from flowpinn.geometry import END, START, TIME, Sample
 from flowpinn.models import SequenceNetwork
 from flowpinn.objective.network import Network
-from flowpinn.problem import Constraint, Observed, State
+from flowpinn.problem import Constraint, Observed
 
 
 def member_residuals(
@@ -21,9 +21,8 @@ def member_residuals(
     stacks = model.member_derivatives(sample.points, constraint.basis).unbind(dim=1)
     later = [Sample(points, sample.normals) for points in model.member_points(sample.points)[1:]]
     samples = [sample] if at_one_time else [sample, *later]
-    unknowns = None if network.unknowns is None else network.unknowns()
     members = [
-        constraint.residuals(State(each, constraint.basis, stack, unknowns))
+        constraint.residuals(network.state_of(each, constraint.basis, stack))
         for each, stack in zip(samples, stacks, strict=False)
     ]
     return {term: torch.stack([member[term] for member in members]) for term in members[0]}

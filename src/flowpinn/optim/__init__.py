@@ -2,6 +2,6 @@
 
 from flowpinn.optim.broyden import SelfScaledQuasiNewton
 from flowpinn.optim.lbfgs import GuardedLBFGS
-from flowpinn.optim.levenberg_marquardt import LevenbergMarquardt
+from flowpinn.optim.levenberg_marquardt import LevenbergMarquardt, NormalEquations
 
-__all__ = ["GuardedLBFGS", "LevenbergMarquardt", "SelfScaledQuasiNewton"]
+__all__ = ["GuardedLBFGS", "LevenbergMarquardt", "NormalEquations", "SelfScaledQuasiNewton"]

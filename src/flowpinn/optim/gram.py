@@ -1,19 +1,20 @@
 """The symmetric product A Aᵀ, which is most of a Gauss-Newton step."""
 
-import torch
 from torch import Tensor
 
 _BLOCK = 128
 
 
 def gram(matrix: Tensor) -> Tensor:
-    """A Aᵀ. torch has no symmetric product, so form one triangle in strips, for half the work."""
-    size = len(matrix)
+    return add_gram(matrix.new_zeros(len(matrix), len(matrix)), matrix)
+
+
+def add_gram(total: Tensor, matrix: Tensor) -> Tensor:
+    """total += A Aᵀ. torch has no symmetric product, so form one triangle, for half the work."""
     if matrix.device.type != "cpu":
-        return matrix @ matrix.T
-    result = matrix.new_empty(size, size)
-    for start in range(0, size, _BLOCK):
+        return total.addmm_(matrix, matrix.T)
+    for start in range(0, len(matrix), _BLOCK):
         stop = start + _BLOCK
-        torch.mm(matrix[start:stop], matrix[:stop].T, out=result[start:stop, :stop])
-        result[:start, start:stop] = result[start:stop, :start].T
-    return result
+        total[start:stop, :stop].addmm_(matrix[start:stop], matrix[:stop].T)
+        total[:start, start:stop] = total[start:stop, :start].T
+    return total

@@ -61,6 +61,9 @@ class GuardedLBFGS:
     reads two numbers back from a GPU for each pair at each step.
     """
 
+    _last: tuple[Tensor, ...] | None
+    """The last step, and the gradient before it."""
+
     def __init__(
         self, start: Tensor, evaluate: Callable[[Tensor], tuple[float, Tensor]], memory: int = 50
     ) -> None:
@@ -99,7 +102,7 @@ class GuardedLBFGS:
     def _forget(self) -> None:
         none = self.weights.new_empty(0, len(self.weights))
         self._curvature = Curvature(none, none, none.new_empty(0, 0))
-        self._last: tuple[Tensor, ...] | None = None
+        self._last = None
         self._unit = self.loss  # of gradients, whose squares would otherwise underflow in float32
 
     def _search(self, direction: Tensor) -> bool:

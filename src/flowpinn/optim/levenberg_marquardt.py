@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,26 +13,43 @@ _RELAX, _TIGHTEN = 4.0, 3.0
 _WORTHWHILE = 0.9  # a correction that keeps more of the loss than this is the last
 
 
+class NormalEquations(NamedTuple):
+    """What a step needs of a Jacobian J that is not kept: JᵀJ, and v ↦ Jᵀv."""
+
+    gram: Tensor
+    transposed: Callable[[Tensor], Tensor]
+
+
 class DampedInverse:
     """y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y, through the smaller of the two matrices."""
 
-    def __init__(self, jacobian: Tensor) -> None:
-        self.jacobian = jacobian
-        self._tall = jacobian.shape[0] >= jacobian.shape[1]
-        self._gram = gram(jacobian.T if self._tall else jacobian)
+    def __init__(self, jacobian: Tensor | NormalEquations) -> None:
+        self._jacobian = jacobian
+        if isinstance(jacobian, NormalEquations):
+            self._gram = jacobian.gram
+        else:
+            self._tall = jacobian.shape[0] >= jacobian.shape[1]
+            self._gram = gram(jacobian.T if self._tall else jacobian)
         self._diagonal = self._gram.diagonal().clone()
         self.trace = self._diagonal.sum().item()
 
     def factorise(self, damping: float) -> bool:
         """Set λ. False if it is too small to keep the rounded matrix positive definite."""
+        self._damping = damping
         self._gram.diagonal().copy_(self._diagonal + damping)
         self._factor, failed = torch.linalg.cholesky_ex(self._gram)
         return not failed
 
-    def __call__(self, vector: Tensor) -> Tensor:
-        if self._tall:
-            return self._solve(self.jacobian.T @ vector)
-        return self.jacobian.T @ self._solve(vector)
+    def __call__(self, vector: Tensor, step: Tensor | None = None) -> Tensor:
+        """The map at y = `vector` - J `step`."""
+        jacobian = self._jacobian
+        if isinstance(jacobian, NormalEquations):
+            # (JᵀJ + λ)⁻¹ JᵀJ δ = δ - λ (JᵀJ + λ)⁻¹ δ
+            delta = 0 if step is None else step
+            return self._solve(jacobian.transposed(vector) + self._damping * delta) - delta
+        if step is not None:
+            vector = vector - jacobian @ step
+        return self._solve(jacobian.T @ vector) if self._tall else jacobian.T @ self._solve(vector)
 
     def _solve(self, vector: Tensor) -> Tensor:
         # torch.cholesky_solve copies the factor first, which takes longer than the solve.
@@ -53,7 +71,10 @@ class LevenbergMarquardt:
         self.damping, self.corrections = damping, corrections
 
     def step(
-        self, residual: Tensor, jacobian: Tensor, residual_after: Callable[[Tensor], Tensor]
+        self,
+        residual: Tensor,
+        jacobian: Tensor | NormalEquations,
+        residual_after: Callable[[Tensor], Tensor],
     ) -> tuple[Tensor, float] | None:
         """Return a step δ that lowers the loss, and that loss; or None if there is none.
 
@@ -79,7 +100,7 @@ class LevenbergMarquardt:
         residual = residual_after(step)
         loss = _square(residual)
         for _ in range(self.corrections if math.isfinite(loss) else 0):
-            trial = -inverse(residual - inverse.jacobian @ step)
+            trial = -inverse(residual, step)
             residual = residual_after(trial)
             previous, trial_loss = loss, _square(residual)
             if trial_loss < loss:

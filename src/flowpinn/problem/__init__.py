@@ -19,6 +19,7 @@ from flowpinn.problem.expression import Expression
 from flowpinn.problem.frequencies import rms
 from flowpinn.problem.joints import Interface
 from flowpinn.problem.observed import Observations, Observed
+from flowpinn.problem.pins import Pin
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.scales import Scales, estimate_scales
 from flowpinn.problem.symbols import State
@@ -40,6 +41,7 @@ __all__ = [
     "Observations",
     "Observed",
     "Periodic",
+    "Pin",
     "Problem",
     "Robin",
     "Scales",

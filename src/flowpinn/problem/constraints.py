@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import Basis, PooledBasis
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Region, Sample, Sampler
 from flowpinn.problem.expression import Expression, as_column, blame, components
@@ -35,6 +36,16 @@ class Constraint(ABC):
         self.symbols = tuple(symbol for symbol in symbols if isinstance(symbol, FieldSymbol))
         self.has_unknowns = any(isinstance(symbol, Coefficient) for symbol in symbols)
         self.basis = Basis(len(domain.axes), (i for s in self.symbols for i in s.indices))
+
+    @cached_property
+    def lean_basis(self) -> Basis:
+        """`basis`, with one stream for a Laplacian whose parts are needed for nothing else."""
+        sums = [s for s in self.symbols if isinstance(s, Derivative) and len(s.indices) > 1]
+        others = (index for s in self.symbols if s not in sums for index in s.indices)
+        needed = Basis(len(self.domain.axes), others).stream
+        if not sums or any(index in needed for index in sums[0].indices):
+            return self.basis
+        return PooledBasis(self.basis, sums[0].indices)
 
     @abstractmethod
     def _components(self, state: State) -> dict[str, Tensor]:

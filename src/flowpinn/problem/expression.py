@@ -80,6 +80,8 @@ class Expression:
                 arguments[name] = arguments[name].as_subclass(_Scalar)
         try:
             return self._value(**arguments)
+        except ImportError:  # no fault of the function
+            raise
         except Exception as error:
             raise ProblemError(
                 f"the function raised {type(error).__name__}: {error}\nIts arguments are tensors "

@@ -63,7 +63,7 @@ class Derivative:
     indices: tuple[MultiIndex, ...]
 
     def read(self, state: State) -> Tensor:
-        first, *rest = (state.derivative(self.field, index) for index in self.indices)
+        first, *rest = (state.stack[s, :, self.field] for s in state.basis.streams_of(self.indices))
         return sum(rest, first)
 
 

@@ -6,11 +6,14 @@ import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 import platformdirs
 
 from flowpinn.atomic import replacing
+
+Arrays: TypeAlias = dict[str, Any]
 
 
 def cache_folder() -> Path:
@@ -20,9 +23,9 @@ def cache_folder() -> Path:
 def cached(
     name: str,
     inputs: Iterable[np.ndarray],
-    compute: Callable[[], np.ndarray],
-    confirm: Callable[[np.ndarray], bool],
-) -> np.ndarray:
+    compute: Callable[[], Arrays],
+    confirm: Callable[[Arrays], bool] = lambda _: True,
+) -> Arrays:
     """`compute()`, or the stored result if `confirm` accepts it: a function cannot be hashed.
 
     A damaged or unwritable cache only costs time.
@@ -33,9 +36,15 @@ def cached(
     path = cache_folder() / f"{name}-{digest.hexdigest()[:24]}.npz"
     damage = (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile)
     with suppress(*damage), path.open("rb") as file, np.load(file) as archive:
-        if confirm(stored := archive["result"]):
+        if confirm(stored := dict(archive)):
             return stored
     result = compute()
     with suppress(OSError), replacing(path) as draft:
-        np.savez(draft, result=result)
+        np.savez(draft, **result)
     return result
+
+
+def source_of(*modules: str) -> np.ndarray:
+    """The text of these files of this package, as an input: a mended solver then runs anew."""
+    texts = (Path(__file__).with_name(f"{module}.py").read_bytes() for module in modules)
+    return np.frombuffer(b"".join(texts), np.uint8)

@@ -1,8 +1,8 @@
 """Fourier collocation with ETDRK4, for semilinear equations on periodic boxes."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import cached_property, partial
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy import fft
 from flowpinn.arguments import whole_number
 from flowpinn.reference.cache import cached
 from flowpinn.reference.etdrk4 import ETDRK4
+from flowpinn.reference.frames import stencils
 
 _FINE_POINTS = 2**20  # in all, for the Fourier coefficients of the initial data
 _STEPS_PER_HALVING = 16
@@ -63,22 +64,22 @@ class SpectralSolution:
                 "Use fewer points or steps."
             )
 
+    def refined(self, factor: float) -> "SpectralSolution":
+        """The same with `factor` times the points and steps."""
+        return replace(self, points=round(self.points * factor), steps=round(self.steps * factor))
+
     def __call__(self, t: ArrayLike, *x: ArrayLike) -> np.ndarray:
         if len(x) != len(self.space):
             raise ValueError(f"Give a time and {len(self.space)} coordinate(s), not {len(x)}.")
         arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in (t, *x)))
         times, *places = (array.ravel() for array in arrays)
-        slack = 1e-3 * (self.time[1] - self.time[0])
-        if ((times < self.time[0] - slack) | (times > self.time[1] + slack)).any():
-            raise ValueError(f"The solution is known only for times in {self.time}.")
+        firsts, weights = stencils(self._times, times, _STENCIL)
         values = np.empty((self._frames.shape[1], len(times)), dtype=complex)
-        firsts = np.searchsorted(self._times, times) - _STENCIL // 2
-        firsts = firsts.clip(0, len(self._times) - _STENCIL)
         for first in np.unique(firsts):
             (rows,) = np.nonzero(firsts == first)
             for chunk in np.split(rows, range(_CHUNK, len(rows), _CHUNK)):
                 values[:, chunk] = self._interpolate(
-                    first, times[chunk], [p[chunk] for p in places]
+                    first, weights[:, chunk], [p[chunk] for p in places]
                 )
         # At the very start, a truncated series would round off any corner of the data.
         start = times == self.time[0]
@@ -88,12 +89,9 @@ class SpectralSolution:
         values[:, start] = _stacked(self.initial(*wrapped), wrapped[0].shape)
         return self._as_fields(values).reshape(len(values), *arrays[0].shape)
 
-    def _interpolate(self, first: int, times: np.ndarray, places: list[np.ndarray]) -> np.ndarray:
+    def _interpolate(self, first: int, weights: np.ndarray, places: list[np.ndarray]) -> np.ndarray:
         """Sum the Fourier series of a few frames at each place, then interpolate them in time."""
-        nodes, frames = (
-            self._times[first : first + _STENCIL],
-            self._frames[first : first + _STENCIL],
-        )
+        frames = self._frames[first : first + _STENCIL]
         waves = [
             _waves((p - a) / (b - a), self.points)
             for p, (a, b) in zip(places, self.space, strict=True)
@@ -101,11 +99,7 @@ class SpectralSolution:
         sums = np.tensordot(frames, waves[-1], axes=(-1, 0))
         if len(waves) == 2:
             sums = np.einsum("tfkn,kn->tfn", sums, waves[0])
-        lagrange = [
-            np.prod([(times - other) / (node - other) for other in nodes if other != node], axis=0)
-            for node in nodes
-        ]
-        return np.einsum("tfn,tn->fn", sums, lagrange)
+        return np.einsum("tfn,tn->fn", sums, weights)
 
     @cached_property
     def _step_sizes(self) -> np.ndarray:
@@ -147,7 +141,12 @@ class SpectralSolution:
         steppers = {h: ETDRK4(linear, nonlinear, h) for h in np.unique(self._step_sizes)}
         steps = [steppers[size] for size in self._step_sizes]
         key = [start, linear, nonlinear(start), self._step_sizes]
-        return cached("etdrk4", key, partial(_march, steps, start), partial(_follows, steps))
+        return cached(
+            "etdrk4",
+            key,
+            lambda: {"result": _march(steps, start)},
+            lambda stored: _follows(steps, stored["result"]),
+        )["result"]
 
     def _initial_coefficients(self, modes: np.ndarray) -> np.ndarray:
         """From a far finer grid: on the solver's own, a corner would cut the order to two."""

@@ -13,6 +13,7 @@ from flowpinn.objective import Network
 from flowpinn.problem import Constraint, Observed, Problem, State
 from flowpinn.problem.checks import trial_state
 from flowpinn.problem.joints import Joint
+from flowpinn.problem.pins import Pinned
 
 _POINTS, _SHAPE_POINTS, _WAVES = 32, 1024, 12
 _tensor = partial(torch.tensor, dtype=torch.float64)
@@ -115,9 +116,12 @@ def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:
 
 
 def _same_place(sample: Sample, constraint: Constraint) -> bool:
-    """Whether saved points still lie on the interface, or on the boundary."""
+    """Whether saved points still lie on the interface, the pinned place or the boundary."""
     if isinstance(constraint, Joint):
         return bool(torch.mul(*constraint.level.at(sample.points).chunk(2)).lt(0).all())
+    if isinstance(constraint, Pinned):
+        at = dict(zip(constraint.domain.axes, sample.points.T, strict=True))
+        return all(bool((at[axis] == place).all()) for axis, place in constraint.place.items())
     on_walls = constraint.region and not {START, END} & set(constraint.region)
     if isinstance(constraint.domain, Box) or not on_walls:
         return True

@@ -38,6 +38,11 @@ class Errors:
     l1: float
     max: float
 
+    @staticmethod
+    def between(predicted: Tensor, exact: Tensor) -> "Errors":
+        miss, scale = predicted - exact, exact if exact.any() else torch.ones_like(exact)
+        return Errors(*((miss.norm(p) / scale.norm(p)).item() for p in (2, 1, float("inf"))))
+
 
 class Solution:
     """What `solve` returns. It evaluates `model` as it stands, so it follows further training."""
@@ -112,10 +117,7 @@ class Solution:
         for field, exact in self.problem.reference_values(points).items():
             if found := first_non_finite(exact, points, domain):
                 raise ProblemError(f"The reference for {field} must be finite, but it is {found}.")
-            miss = predicted[field].cpu() - exact
-            scale = exact if exact.any() else torch.ones_like(exact)
-            ratios = ((miss.norm(p) / scale.norm(p)).item() for p in (2, 1, float("inf")))
-            errors[field] = Errors(*ratios)
+            errors[field] = Errors.between(predicted[field].cpu(), exact)
         return errors
 
     def grid(self, /, **nodes: Any) -> dict[str, Any]:

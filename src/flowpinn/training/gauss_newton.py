@@ -11,9 +11,11 @@ from flowpinn.arguments import positive_number, whole_number
 from flowpinn.errors import IntegrationError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Batch, Objective
+from flowpinn.objective.chunked import CHUNK_ENTRIES, Chunked
 from flowpinn.optim import LevenbergMarquardt
 from flowpinn.training.stage import Stage, Stepper
 
+KEPT_ENTRIES = 2**26
 _ALTERNATIVE = "train with [fp.Adam(…), fp.LBFGS(…)]"
 
 
@@ -48,15 +50,13 @@ class GaussNewton(Stage):
             return (
                 f"it has no Jacobian for the loss of a sequence network. Instead, {_ALTERNATIVE}."
             )
-        interior, boundary = self.point_counts(objective)
-        rows, columns = objective.length(interior // self.batches, boundary), objective.network.size
-        # The Jacobian and its blocks, then the Gram matrix and two Cholesky factors.
-        entries = 2 * rows * columns + 3 * min(rows, columns) ** 2
-        gigabytes = entries * objective.network.like.element_size() / 1e9
+        rows, columns = self.shape(objective)
+        gigabytes = self.gigabytes(objective, whole=not _is_chunked(rows, columns))
         if gigabytes > self.max_gigabytes:
+            fewer = "fewer points or " * (rows < columns)
             return (
                 f"{rows:,} residuals by {columns:,} weights need {gigabytes:.3g} GB, over "
-                f"max_gigabytes={self.max_gigabytes:g}. Use fewer points or a smaller model, "
+                f"max_gigabytes={self.max_gigabytes:g}. Use {fewer}a smaller model, "
                 f"raise the limit, or {_ALTERNATIVE}."
             )
         try:
@@ -66,14 +66,31 @@ class GaussNewton(Stage):
             return f"torch.func cannot differentiate this model ({cause}). Instead, {_ALTERNATIVE}."
         return None
 
+    def shape(self, objective: Objective) -> tuple[int, int]:
+        """That of the Jacobian."""
+        interior, boundary = self.point_counts(objective)
+        return objective.length(interior // self.batches, boundary), objective.network.size
+
+    def gigabytes(self, objective: Objective, whole: bool) -> float:
+        """For the Jacobian or a chunk of it, its blocks, the Gram matrix and two factors."""
+        rows, columns = self.shape(objective)
+        entries = 2 * (rows * columns if whole else CHUNK_ENTRIES) + 3 * min(rows, columns) ** 2
+        return entries * objective.network.like.element_size() / 1e9
+
     def start(self, objective: Objective) -> Stepper:
-        return _GaussNewtonStepper(objective, LevenbergMarquardt(self.damping, self.corrections))
+        optimiser = LevenbergMarquardt(self.damping, self.corrections)
+        return _GaussNewtonStepper(objective, optimiser, _is_chunked(*self.shape(objective)))
+
+
+def _is_chunked(rows: int, columns: int) -> bool:
+    """A small Jacobian is kept, which makes corrections cheaper. JJᵀ needs a wide one whole."""
+    return rows >= columns and rows * columns > KEPT_ENTRIES
 
 
 class _GaussNewtonStepper(Stepper):
-    def __init__(self, objective: Objective, optimiser: LevenbergMarquardt) -> None:
+    def __init__(self, objective: Objective, optimiser: LevenbergMarquardt, chunked: bool) -> None:
         super().__init__(objective)
-        self._optimiser = optimiser
+        self._optimiser, self._chunked = optimiser, chunked
 
     def state(self) -> Any:
         return self._optimiser.damping
@@ -84,7 +101,8 @@ class _GaussNewtonStepper(Stepper):
     def step(self, batch: Batch) -> float | None:
         self.evaluations += 1
         start = self.network.weights()
-        residual, jacobian = self.objective.linearise(batch)
+        chunks = Chunked(self.objective, batch) if self._chunked else None
+        residual, jacobian = chunks.linearise() if chunks else self.objective.linearise(batch)
         if not residual.isfinite().all():
             return math.nan
 
@@ -93,7 +111,7 @@ class _GaussNewtonStepper(Stepper):
             self.evaluations += 1
             self.network.assign(start + step)
             try:
-                return self.objective.vector(batch)
+                return chunks.vector() if chunks else self.objective.vector(batch)
             except IntegrationError:  # a trial too wild to integrate is just a bad trial
                 return torch.full_like(residual, math.inf)
 

@@ -13,8 +13,7 @@ def migrate(version: int, runs: dict[int, dict[str, Any]]) -> None:
 
 def _lbfgs_memory(state: Any, size: int) -> dict[str, Any]:
     """Format 1 has the state of `torch.optim.LBFGS` on scale · loss(origin + unit · v), or None."""
-    _, _, unit, scale, optimiser = state or (None, None, 1.0, 1.0, {"state": {}})
-    kept = optimiser["state"].get(0, {})
+    unit, scale, kept = (*state[2:4], state[4]["state"].get(0, {})) if state else (1.0, 1.0, {})
     steps, changes = (
         torch.stack(kept[key]) if kept.get(key) else torch.empty(0, size)
         for key in ("old_stps", "old_dirs")

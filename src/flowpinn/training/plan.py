@@ -15,7 +15,10 @@ _GAUSS_NEWTON_WEIGHTS = 5000  # past this, one step takes many seconds on a lapt
 
 def suits_gauss_newton(objective: Objective) -> bool:
     small = 0 < objective.network.size <= _GAUSS_NEWTON_WEIGHTS and bool(objective.terms)
-    return small and not GaussNewton().obstacle(objective)
+    stage = GaussNewton()
+    # Chunks would make a larger Jacobian fit, but not quick.
+    quick = small and stage.gigabytes(objective, whole=True) <= stage.max_gigabytes
+    return quick and not stage.obstacle(objective)
 
 
 def plan(stages: Stage | Sequence[Stage] | None, objective: Objective) -> list[Stage]:

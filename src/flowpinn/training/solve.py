@@ -19,8 +19,9 @@ from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.breaks import jumping_coefficient
 from flowpinn.problem.windows import window_edges
-from flowpinn.solution import Solution, StopReason
+from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.checkpoint import Checkpoint
+from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.escalation import Escalation
 from flowpinn.training.given_weights import weights_by_term
 from flowpinn.training.loop import despite_interrupts
@@ -40,6 +41,7 @@ def solve(
     seed: int = 0,
     seconds: float | None = None,
     windows: int | Sequence[float] | None = None,
+    through: Sequence[Problem] = (),
     weights: Mapping[str, float] | None = None,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
@@ -56,6 +58,7 @@ def solve(
         seconds: a budget of wall time for all stages together.
         windows: solve in this many spans of time, or cut at these times, each with a model of its
             own and all the stages.
+        through: easier problems, such as lower Reynolds numbers, that the model learns first.
         weights: λ_i by condition or term, for the loss Σ λ_i mean(r_i²). Those not named weigh 1,
             so `{}` is the textbook loss. By default, the terms are balanced.
         device, dtype: where to move the model. By default it stays as it is.
@@ -71,17 +74,24 @@ def solve(
     seed = whole_number("seed", seed, least=0)
     deadline = started + (math.inf if seconds is None else positive_number("seconds", seconds))
     edges = None if windows is None else window_edges(problem, windows)
+    through = easier_problems(problem, through)
+    if through and edges:
+        raise ValueError("Each window has a model of its own, so choose windows or through.")
     weights = None if weights is None else weights_by_term(problem, weights)
     settings = {
         "seed": seed,
         "windows": edges,
         "default stages": stages is None,
         "weights": weights,
+        "easier problems": len(through) or None,
     }
     journal = None if checkpoint is None else Checkpoint(Path(checkpoint), problem, settings)
     trainer = Trainer(seed, started, progress, device, dtype, journal, weights)
     try:
-        solution = _train(problem, model, stages, edges, trainer, deadline)
+        if through:
+            solution = _continue(problem, model, stages, through, trainer, deadline)
+        else:
+            solution = _train(problem, model, stages, edges, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
             journal.end()
     finally:
@@ -90,6 +100,26 @@ def solve(
     if not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return solution
+
+
+def _continue(
+    problem: Problem,
+    model: ModelSource | None,
+    stages: Stage | Sequence[Stage] | None,
+    through: Sequence[Problem],
+    trainer: Trainer,
+    deadline: float,
+) -> Solution:
+    source = partial(trainer.default_model, width=_WIDTH) if model is None else model
+    module = source if isinstance(source, nn.Module) else source(problem)
+    # Whatever would be refused at the last problem is refused before the first.
+    plan(stages, balanced_objective(problem, trainer.network(problem, module), trainer.seed))
+    histories = lead(module, through, partial(plan, stages), trainer, deadline)
+    if histories[-1].stop_reason is StopReason.INTERRUPTED:
+        deadline = -math.inf
+    solution = _train(problem, module, stages, None, trainer, deadline)
+    solution.history = History.joined([*histories, solution.history])
     return solution
 
 

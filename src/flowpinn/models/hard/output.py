@@ -178,7 +178,7 @@ class HardConstraints(OutputMap):
         """ψ and φ have no weights, so their derivatives are kept for as long as the points live."""
         if points.requires_grad or points.is_inference():
             return nested_derivatives(self._factors, points, basis)
-        key = (basis.indices, points._version)
+        key = (type(basis), basis.indices, points._version)
         if self._stacks.get(points, (None,))[0] != key:
             self._stacks[points] = key, nested_derivatives(self._factors, points, basis).detach()
         return self._stacks[points][1]

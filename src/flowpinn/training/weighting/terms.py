@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import whole_number
+from flowpinn.objective import Batch
 from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 _KEEP = 0.9
@@ -64,7 +65,7 @@ class NTKBalance(_Balance):
     def sizes(self, view: StepView) -> dict[str, Tensor]:
         objective = view.objective
         sizes: dict[str, Tensor] = {}
-        for constraint, _, batch in objective.chunks(view.samples, _JACOBIAN_ENTRIES):
+        for constraint, _, batch in objective.chunks(Batch(view.samples), _JACOBIAN_ENTRIES):
             terms = objective.terms[constraint]
             totals = objective.linearise(batch)[1].square().view(len(terms), -1).sum(dim=1)
             for term, total in zip(terms, totals, strict=True):

@@ -1,0 +1,26 @@
+"""What a command costs, start-up included."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def cost_of(command: Sequence[str]) -> dict[str, float]:
+    """Its wall time and peak memory. That peak is never under the calling process's own size."""
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed: {' '.join(command)}")
+    return {
+        "seconds": round(time.perf_counter() - began, 1),
+        "gigabytes": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+    }
+
+
+def commit() -> str:
+    command = ["git", "rev-parse", "--short", "HEAD"]
+    return subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()

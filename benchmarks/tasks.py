@@ -1,0 +1,188 @@
+"""Run PINNacle's tasks and the five harder problems, and write the table of docs/benchmarks.md.
+
+    python benchmarks/tasks.py FOLDER             run the tasks that have no recorded result
+    python benchmarks/tasks.py FOLDER kdv cavity  run these again
+
+FOLDER has PINNacle's two coefficient files. Each run is `flowpinn solve`, with its reference
+already in the cache. Run nothing else beside.
+"""
+
+import json
+import math
+import multiprocessing
+import os
+import sys
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import flowpinn as fp
+import ghia
+from flowpinn.geometry import Stream
+from pages import markdown, replace_table, short
+from process import commit, cost_of
+
+RESULTS = Path(__file__).parent / "results" / "tasks"
+GIGABYTES = 4
+
+
+@dataclass(frozen=True)
+class Task:
+    """`measure` must be under `target`; and that of `halved`, under half the best constant's."""
+
+    entry: str
+    minutes: int
+    target: float
+    measure: str = "pooled"
+    halved: str | None = None
+    parameters: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def name(self):
+        return "-".join([self.entry, *map(str, self.parameters.values())])
+
+    def settings(self, folder):
+        return self.parameters | ({"folder": folder} if self.entry == "poisson_2d_ms" else {})
+
+
+TASKS = {
+    task.name: task
+    for task in [
+        *(Task(name, 5, 1e-5) for name in ("burgers_1d", "wave_1d_c", "poisson_nd", "heat_nd")),
+        *(Task(name, 5, 1e-3) for name in ("poisson_2d_c", "poisson_2d_cg", "ns_2d_c")),
+        # Where there is `halved`, the target is the best figure of the paper's Table 5.
+        Task("poisson_2d_ms", 5, 0.6, halved="pooled"),
+        Task("ns_2d_cg", 5, 7.8e-3, halved="pooled"),
+        Task("allen_cahn", 5, 2e-5),
+        Task("kdv", 5, 1e-4),
+        Task("heat_2d_ms", 20, 1e-3),
+        Task("burgers_2d", 20, 0.52, halved="pooled"),
+        Task("poisson_3d_cg", 20, 0.5, halved="pooled"),
+        Task("heat_2d_vc", 20, 0.98, halved="pooled"),
+        Task("heat_2d_cg", 20, 2.3e-2, halved="pooled"),
+        Task("wave_2d_cg", 20, 1.6, halved="pooled"),
+        Task("gray_scott_2d", 20, 9.4e-2, halved="v"),
+        Task("cavity", 20, 0.02, "gap to Ghia", parameters={"reynolds": 1000}),
+        Task("cavity", 20, 0.32, "speed", parameters={"reynolds": 5000}),
+        Task("ginzburg_landau", 20, 4e-3, "worst field"),
+        Task("rayleigh_taylor", 20, 7e-2, "worst field"),
+    ]
+}
+
+
+def measures(problem, fields, parameters):
+    """Each kind of error of `fields`, a function of named coordinates to values by field."""
+    points = problem.domain.fixed_points(2**14, Stream.SCORING)
+    found = fields(**dict(zip(problem.axes, points.numpy().T, strict=True)))
+    exact = {name: u.numpy() for name, u in problem.reference_values(points).items()}
+    errors = {name: _relative(found[name], u) for name, u in exact.items()}
+    errors["worst field"] = max(errors.values())
+    errors["pooled"] = _relative(np.array([found[n] for n in exact]), np.array([*exact.values()]))
+    if reynolds := parameters.get("reynolds"):  # as published: against the uniform lid
+
+        def velocity(x, y):
+            return [fields(x=x, y=y)[name] for name in "uv"]
+
+        grid = np.meshgrid(*[np.linspace(0, 1, 256)] * 2)
+        uniform = fp.catalog.cavity(reynolds, math.inf).reference(*grid)[:2]
+        errors["speed"] = _relative(np.hypot(*velocity(*grid)), np.hypot(*uniform))
+        errors["gap to Ghia"] = ghia.largest_gap(velocity, reynolds)
+    return errors
+
+
+def _relative(found, exact):
+    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+
+
+def best_constant(task, folder):
+    problem = getattr(fp.catalog, task.entry)(**task.settings(folder))
+    exact = problem.reference_values(problem.domain.fixed_points(2**14, Stream.SCORING))
+
+    def constants(**coordinates):
+        shape = np.broadcast(*coordinates.values()).shape
+        return {name: np.full(shape, u.mean().item()) for name, u in exact.items()}
+
+    return measures(problem, constants, task.parameters)
+
+
+def scored(task, folder, path):
+    problem = getattr(fp.catalog, task.entry)(**task.settings(folder))
+    solution = fp.load(path, problem)
+    return {
+        "errors": measures(problem, solution, task.parameters),
+        "converged": solution.converged,
+        "steps": sum(stage.steps for stage in solution.history.stages),
+    }
+
+
+def apart(function, *arguments):
+    """In another process, since a run's peak memory would otherwise include this one's."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
+
+
+def record(task, folder):
+    result = {"commit": commit(), "processor": torch.cpu.get_capabilities()["cpu_name"]}
+    result |= {"cores": os.cpu_count(), "best constant": apart(best_constant, task, folder)}
+    settings = [f"{key}={value}" for key, value in task.settings(folder).items()]
+    with tempfile.TemporaryDirectory() as out:
+        command = ["-m", "flowpinn", "solve", task.entry, "--out", out, "--set", *settings]
+        result |= cost_of([sys.executable, *command])
+        result |= apart(scored, task, folder, Path(out, "solution.safetensors"))
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{task.name}.json").write_text(json.dumps(result, indent=1) + "\n")
+
+
+def recorded(task):
+    path = RESULTS / f"{task.name}.json"
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def is_met(task, result):
+    errors, constant = result["errors"], result["best constant"]
+    halves = not task.halved or errors[task.halved] <= constant[task.halved] / 2
+    within = result["seconds"] <= 60 * task.minutes and result["gigabytes"] < GIGABYTES
+    return errors[task.measure] <= task.target and halves and within
+
+
+def row(task):
+    shown = list(dict.fromkeys([task.measure, task.halved or task.measure]))
+    target = short(task.target).replace(".0e", "e") + (", ½" if task.halved else "")
+    cells = [f"`{task.name}`", ", ".join(shown), target, f"{task.minutes} min"]
+    if not (result := recorded(task)):
+        return [*cells, "", "", "", "", "not run"]
+    error, constant = (
+        ", ".join(short(result[key][measure]) for measure in shown)
+        for key in ("errors", "best constant")
+    )
+    cost = [f"{result['seconds']:.0f} s", f"{result['gigabytes']:.1f} GB"]
+    return [
+        *cells,
+        f"**{error}**",
+        constant,
+        *cost,
+        "met" if is_met(task, result) else "**missed**",
+    ]
+
+
+def table():
+    header = ["Task", "Measure", "Target", "Budget", "Error", "Best constant", "Time", "Memory"]
+    return markdown([*header, "Result"], map(row, TASKS.values()))
+
+
+def main(folder, names):
+    if unknown := set(names) - set(TASKS):
+        sys.exit(f"Unknown tasks {sorted(unknown)}. Choose from {', '.join(TASKS)}.")
+    for task in [TASKS[name] for name in names] or [t for t in TASKS.values() if not recorded(t)]:
+        record(task, folder)
+        print(*row(task), flush=True)
+        replace_table("benchmarks.md", table())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not Path(sys.argv[1]).is_dir():
+        sys.exit(__doc__)
+    main(sys.argv[1], sys.argv[2:])

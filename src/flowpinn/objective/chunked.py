@@ -1,0 +1,45 @@
+"""The normal equations of a batch whose Jacobian is too large to keep."""
+
+import torch
+from torch import Tensor
+
+from flowpinn.objective.objective import Batch, Objective
+from flowpinn.optim import NormalEquations
+from flowpinn.optim.gram import add_gram
+
+CHUNK_ENTRIES = 2**23
+
+
+class Chunked:
+    """Works through a batch a few rows at a time, so that only r and the points grow with it.
+
+    r has the entries of `Objective.vector`, in another order.
+    """
+
+    def __init__(self, objective: Objective, batch: Batch) -> None:
+        self._objective, self._network = objective, objective.network
+        self._chunks = [chunk for _, _, chunk in objective.chunks(batch, CHUNK_ENTRIES)]
+
+    def vector(self) -> Tensor:
+        return torch.cat([self._objective.vector(chunk) for chunk in self._chunks])
+
+    def linearise(self) -> tuple[Tensor, NormalEquations]:
+        """r, with JᵀJ and v ↦ Jᵀv at the present weights."""
+        weights, parts = self._network.weights(), []
+        gram = weights.new_zeros(len(weights), len(weights))
+        for chunk in self._chunks:
+            residual, jacobian = self._objective.linearise(chunk)
+            parts.append(residual)
+            add_gram(gram, jacobian.T)
+        lengths = [len(part) for part in parts]
+
+        @torch.enable_grad()
+        def transposed(vector: Tensor) -> Tensor:
+            """By a backward pass, which costs far less than forming J again."""
+            self._network.assign(weights)
+            total = torch.zeros_like(weights)
+            for chunk, part in zip(self._chunks, vector.split(lengths), strict=True):
+                total += self._network.gradient(self._objective.vector(chunk) @ part)
+            return total
+
+        return torch.cat(parts), NormalEquations(gram, transposed)

@@ -1,0 +1,74 @@
+"""Values at a point, such as the one that fixes the level of a pressure."""
+
+import math
+from collections.abc import Mapping
+
+from flowpinn.arguments import suggestion
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Sample, Sampler, Stream
+from flowpinn.geometry.domain import FACE_TOLERANCE
+from flowpinn.problem.conditions import Condition, Context
+from flowpinn.problem.constraints import Prescribed
+from flowpinn.problem.expression import Value
+from flowpinn.problem.symbols import NormalDerivative
+
+_SEARCH_POINTS = 4096
+
+
+class Pin(Condition):
+    """Values where some coordinates are fixed: `Pin({"x": 0, "y": 0}, p=0)`.
+
+    It holds for all values of the other coordinates, such as time.
+    """
+
+    def __init__(self, at: Mapping[str, float], /, **values: Value) -> None:
+        self.at, self.values = at, values
+
+    def bind(self, name: str, context: Context) -> "Pinned":
+        axes = context.domain.axes
+        try:
+            place = {axis: float(position) for axis, position in self.at.items()}
+        except (AttributeError, TypeError, ValueError):
+            place = {}
+        if not place or not all(map(math.isfinite, place.values())):
+            raise ProblemError(
+                f"a Pin needs a number for some coordinates, as in {{{axes[-1]!r}: 0}}, "
+                f"not {self.at!r}."
+            )
+        for axis in place:
+            if axis not in axes:
+                raise ProblemError(
+                    f"{axis!r} is not an axis; the axes are {', '.join(axes)}."
+                    + suggestion(str(axis), axes)
+                )
+        values = context.prescribe(name, ("pinned place",), self.values)
+        if any(isinstance(symbol, NormalDerivative) for symbol in values.symbols):
+            raise ProblemError("a Pin has no normal. Name the derivative by its axis.")
+        return Pinned(values, place)
+
+
+class Pinned(Prescribed):
+    def __init__(self, values: Prescribed, place: Mapping[str, float]) -> None:
+        super().__init__(values.name, values.domain, values.region, values.targets)
+        self.place = place
+
+    def draw_size(self, count: int) -> int:
+        return 1 if len(self.place) == len(self.domain.axes) else count
+
+    def sample(self, count: int, sampler: Sampler) -> Sample:
+        count = self.draw_size(count)
+        found = self._moved(self.domain.sample((), count, sampler))
+        if not len(found.points):  # a thin part of the shape, which few points may all miss
+            found = self._moved(
+                Sample.inside(self.domain.fixed_points(_SEARCH_POINTS, Stream.PROBE))
+            )
+        if not len(found.points):
+            where = ", ".join(f"{axis}={position:g}" for axis, position in self.place.items())
+            raise ProblemError(f"{where} is not in {self.domain}. Pin a place inside or on it.")
+        return found[:count]
+
+    def _moved(self, sample: Sample) -> Sample:
+        points = sample.points.clone()
+        for axis, position in self.place.items():
+            points[:, self.domain.axes.index(axis)] = position
+        return Sample.inside(points[self.domain.contains(points, FACE_TOLERANCE)])

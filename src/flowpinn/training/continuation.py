@@ -1,0 +1,54 @@
+"""Leading a model to a hard problem through easier ones."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torch import nn
+
+from flowpinn.objective import TOLERANCE, Objective
+from flowpinn.problem import Problem
+from flowpinn.problem.expression import blame
+from flowpinn.solution import History, StopReason
+from flowpinn.training.stage import Stage
+from flowpinn.training.trainer import Planner, Trainer
+
+_SHARE = 0.4  # of the time, for all the easier problems together
+_IMPATIENCE = 4
+
+
+def easier_problems(problem: Problem, through: object) -> list[Problem]:
+    if not isinstance(through, Sequence) or not all(isinstance(p, Problem) for p in through):
+        raise TypeError(
+            f"through must be a list of problems, the easiest first, not {through!r}. "
+            "Write through=[make_problem(value) for value in values]."
+        )
+    for each in through:
+        if (each.axes, each.fields) != (problem.axes, problem.fields):
+            raise ValueError(
+                f"One model passes through all the problems, so each needs the axes {problem.axes} "
+                f"and the fields {problem.fields}, not {each.axes} and {each.fields}."
+            )
+    return list(through)
+
+
+def lead(
+    module: nn.Module, through: Sequence[Problem], plan: Planner, trainer: Trainer, deadline: float
+) -> list[History]:
+    """Train on each problem in turn, only until its solution has taken shape."""
+
+    def roughly(objective: Objective) -> list[Stage]:
+        return [
+            replace(stage, tolerance=TOLERANCE, patience=stage.default_patience // _IMPATIENCE)
+            for stage in plan(objective)
+        ]
+
+    began, histories = time.perf_counter(), list[History]()
+    for number, problem in enumerate(through, start=1):
+        until = began + _SHARE * (deadline - began) * number / len(through)
+        with blame(f"In easier problem {number}"):
+            history = trainer.run(problem, trainer.network(problem, module), roughly, until)
+        histories.append(history.marked(remedy=f"easier problem {number}"))
+        if history.stop_reason is StopReason.INTERRUPTED:
+            break
+    return histories

@@ -1,0 +1,179 @@
+"""Each entry can be trained, and its reference solves the problem that it states."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import brentq
+from support import Formula, points_in
+
+import flowpinn as fp
+from flowpinn.catalog._random_medium import gaussian_field, two_materials
+from flowpinn.derivatives.basis import step_down
+from flowpinn.geometry import Sample, Sampler, Stream, random_stream
+from flowpinn.objective import Network, balanced_objective, check_fit
+from flowpinn.problem import State
+from flowpinn.problem.constraints import Paired
+from flowpinn.reference.plane import OnPeriodicPlane
+from flowpinn.training.plan import plan
+
+REFINEMENTS = {  # coarse enough to be quick
+    "poisson_2d_c": 0.4,
+    "poisson_2d_cg": 0.5,
+    "poisson_2d_ms": 0.5,
+    "heat_2d_cg": 0.5,
+    "ns_2d_c": 0.4,
+    "ns_2d_cg": 0.4,
+    "cavity": 0.4,
+    "ginzburg_landau": 0.5,
+    "rayleigh_taylor": 0.5,
+    "wave_2d_cg": 0.4,
+    "poisson_3d_cg": 0.6,
+    "burgers_2d": 0.3,
+    "gray_scott_2d": 0.4,
+}
+INSULATED = ("poisson_3d_cg", "wave_2d_cg")
+
+
+def coarse(name, **parameters):
+    problem = getattr(fp.catalog, name)(**parameters)
+    reference = problem.reference.refined(REFINEMENTS[name])
+    if name in ("poisson_2d_ms", "heat_2d_cg"):  # quadratic elements have poor second derivatives
+        solver = dataclasses.replace(reference.solver, degree=3)
+        reference = dataclasses.replace(reference, solver=solver)
+    return dataclasses.replace(problem, reference=reference)
+
+
+@pytest.mark.parametrize("name", fp.catalog.ENTRIES)
+def test_the_recipe_fits_its_problem(name, needs):
+    entry = fp.catalog.ENTRIES[name]
+    problem = entry.problem(**needs(name))
+    network = Network(entry.model(problem, seed=0))
+    check_fit(problem, network)
+    assert plan(entry.stages, balanced_objective(problem, network)) == list(entry.stages)
+
+
+@pytest.mark.parametrize("name", ["burgers_1d", "heat_2d_ms", "heat_nd", "poisson_nd", "wave_1d_c"])
+def test_a_closed_form_meets_every_condition(name):
+    problem = getattr(fp.catalog, name)()
+    network, sampler = Network(Formula(problem.reference)), Sampler(random_stream(Stream.PROBE))
+    for constraint in problem.constraints:
+        state = network.state(constraint.sample(64, sampler), constraint.basis)
+        assert all(r.abs().max() < 1e-10 for r in constraint.residuals(state).values())
+
+
+@pytest.mark.parametrize("name", [name for name in REFINEMENTS if name not in INSULATED])
+def test_a_computed_reference_meets_the_conditions_by_finite_differences(name, needs):
+    """A wrong sign or coefficient leaves a residual as large as the parts that should cancel."""
+    problem, sampler = coarse(name, **needs(name)), Sampler(random_stream(Stream.PROBE))
+    steps, inside = 1e-3 * problem.domain.half_widths, points_in(problem, 256)
+    sizes = {field: u.std() for field, u in problem.reference_values(inside).items()}
+
+    def derivative(points, index):
+        if not any(index):
+            known = problem.reference_values(points)
+            return torch.stack([known.get(f, 0 * points[:, 0]) for f in problem.fields], dim=1)
+        lower, axis = step_down(index)
+        shift = steps * torch.eye(len(index))[axis]
+        ahead, behind = derivative(torch.cat([points + shift, points - shift]), lower).chunk(2)
+        return (ahead - behind) / (2 * steps[axis])
+
+    for constraint in problem.constraints:
+        if isinstance(constraint, Paired) or any(
+            problem.fields[s.field] not in sizes for s in constraint.symbols
+        ):
+            continue
+        sample = constraint.sample(128, sampler)
+        stack = torch.stack([derivative(sample.points, i) for i in constraint.basis.indices])
+        for term, (residual, partials) in constraint.linearise(
+            State(sample, constraint.basis, stack)
+        ).items():
+            parts = (partials * stack).abs().sum(dim=(0, 2)) + bool(constraint.region) * min(
+                sizes.values()
+            )
+            assert (residual.abs() / parts)[parts > parts.mean() / 3].median() < 0.05, term
+
+
+def test_an_insulated_cube_absorbs_what_its_source_gives():
+    problem = coarse("poisson_3d_cg")
+    equation, points = problem.constraints[0], points_in(problem, 2**14)
+    stack = points.new_zeros(len(equation.basis), len(points), 1)
+    state = State(Sample.inside(points), equation.basis, stack)
+    supplied = equation.residuals(state)["screened"].mean()
+    stack[0, :, 0] = problem.reference_values(points)["u"]
+    assert abs(equation.residuals(state)["screened"].mean() / supplied) < 0.02
+
+
+def test_a_wave_in_a_closed_square_keeps_its_mass():
+    problem = coarse("wave_2d_cg")
+    _, x, y = points_in(problem, 2**14).T
+    density = problem.conditions["wave"].residual(x, y, u_tt=1, lap_u=0)
+    first, last = (problem.reference(t, x, y)[0] for t in (0, 5))
+    assert np.average(last, weights=density) == pytest.approx(
+        np.average(first, weights=density), rel=0.02
+    )
+    assert last.mean() != pytest.approx(first.mean(), rel=0.1)
+
+
+def test_the_random_medium_has_its_check_values():
+    g = gaussian_field()
+    assert [g[0, 0], g[100, 200], g[200, 100]] == pytest.approx(
+        [0.972631, -0.996417, 1.2709], abs=1e-6
+    )
+    assert (g > 0).sum() == 34075
+    x = torch.tensor([200, 100], dtype=torch.float64) / 255 * 2 - 1
+    assert two_materials(12, (-1, 1))(x, x.flip(0)).tolist() == [1, 12]
+
+
+def test_burgers_has_its_check_values():
+    t, x = torch.tensor([[0.5, 1], [0.5, 0.02]], dtype=torch.float64)
+    assert fp.catalog.burgers_1d().reference(t, x) == pytest.approx([-0.59277, -0.706082], abs=1e-6)
+    start = fp.catalog.burgers_2d().conditions["start"].values
+    assert [start[f](0 * x, 0 * x)[0] for f in "uv"] == pytest.approx(
+        [0.609343, 1.394456], abs=1e-6
+    )
+
+
+def test_the_spectral_references_have_their_check_values():
+    (kdv,) = fp.catalog.kdv().reference(1, [-0.5, 0, 0.5])
+    assert kdv == pytest.approx([-0.221982, -0.65159, -0.441631], abs=1e-6)
+    u, v = coarse("ginzburg_landau").reference(1, [0.25, 0.5], 0)
+    assert u + 1j * v == pytest.approx([-0.02953 + 0.93752j, 0.77251 + 0.44631j], abs=2e-3)
+    x = np.linspace(-1, 1, 200, endpoint=False)
+    means = np.mean(coarse("gray_scott_2d").reference(200, x[:, None], x), axis=(1, 2))
+    assert means == pytest.approx([0.988457, 0.004774], abs=2e-4)
+
+
+def test_the_plume_rises_as_in_a_coarse_solution_by_another_method():
+    reference = coarse("rayleigh_taylor").reference
+    tips = [
+        brentq(lambda y, t=t: reference(t, 0.5, y)["theta"] - 0.5, 0.9, 1.9)
+        for t in (1.25, 3.25, 5.25)
+    ]
+    assert tips == pytest.approx([1.04, 1.25, 1.67], abs=0.02)
+
+
+def test_a_drifting_plane_gives_burgers_own_solution():
+    """Along x alone, it is the equation of `burgers_1d`, carried off at speed 3."""
+    plane = OnPeriodicPlane(
+        space=[(-1, 1), (0, 1)],
+        initial=lambda x, y: [3 - np.sin(np.pi * x), 0 * y],
+        diffusivities=[0.1, 0.1],
+        drift=(3, 0),
+        points=64,
+        spans=[(0.25, 12), (1, 12)],
+        stride=3,
+    )
+    t, x = points_in(fp.catalog.burgers_1d(), 256).T
+    exact = 3 + fp.catalog.burgers_1d(0.1).reference(t, x - 3 * t)
+    assert plane(t, x, 0.3)[0] == pytest.approx(exact.numpy(), abs=5e-4)
+
+
+def test_the_random_medium_conducts_between_its_two_materials():
+    """With a constant a, u would be close to f / (26 π² a)."""
+    problem = fp.catalog.heat_2d_vc()
+    points = points_in(problem, 1024)
+    (t, x, y), u = points.T, problem.reference.refined(0.25)(*points.T)["u"]
+    shape = (200 * torch.sin(np.pi * x) * torch.sin(5 * np.pi * y) * torch.sin(np.pi * t)).numpy()
+    assert 1 < (shape @ shape) / (26 * np.pi**2 * (u @ shape)) < 2

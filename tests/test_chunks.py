@@ -1,0 +1,66 @@
+"""Gauss-Newton in chunks takes the steps that it takes with the whole Jacobian."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support import mixed_system, objective_and_batch, relative, weights_of
+
+import flowpinn as fp
+from flowpinn.objective import Objective, chunked
+from flowpinn.training import gauss_newton
+
+
+@pytest.fixture
+def chunk(monkeypatch):
+    def switch_on(entries):
+        monkeypatch.setattr(gauss_newton, "KEPT_ENTRIES", 0)
+        monkeypatch.setattr(chunked, "CHUNK_ENTRIES", entries)
+
+    return switch_on
+
+
+def with_data_and_an_unknown():
+    heat, (t, x) = fp.catalog.heat(), np.random.default_rng(0).random((2, 50))
+    conditions = {
+        **heat.conditions,
+        "diffusion": fp.Equation(lambda k, u_t, u_xx: u_t - k * u_xx),
+        "seen": fp.Data({"t": t, "x": x, "u": np.exp(-t) * np.sin(np.pi * x)}),
+    }
+    return dataclasses.replace(heat, conditions=conditions, unknowns={"k": fp.Unknown(1.0)})
+
+
+@pytest.mark.parametrize("make", [mixed_system, with_data_and_an_unknown])
+def test_the_steps_are_the_same(make, chunk):
+    def trained():
+        stage = fp.GaussNewton(4, points=100, weighting=[fp.Huber(), fp.NTKBalance()])
+        return fp.solve(make(), fp.ResPINN(make(), width=4), stage)
+
+    whole = trained()
+    chunk(2000)
+    parts = trained()
+    assert relative(weights_of(parts.model), weights_of(whole.model)) < 1e-9
+    assert parts.unknowns == pytest.approx(whole.unknowns)
+    assert parts.history.stages[0].evaluations == whole.history.stages[0].evaluations > 8
+
+
+def test_no_digits_are_lost_and_no_large_jacobian_is_formed(solved_heat, chunk, monkeypatch):
+    problem, sizes, linearise = solved_heat.problem, [], Objective.linearise
+
+    def watched(self, batch):
+        residual, jacobian = linearise(self, batch)
+        sizes.append(jacobian.numel())
+        return residual, jacobian
+
+    chunk(100_000)
+    with monkeypatch.context() as patch:
+        patch.setattr(Objective, "linearise", watched)
+        patch.setattr("flowpinn.objective.verdict.TOLERANCE", 0)  # its Jacobian has a fixed size
+        solution = fp.solve(problem, fp.ResPINN(problem, width=12), fp.GaussNewton(30, points=512))
+    assert max(sizes) <= 100_000
+    assert solution.errors()["u"].l2 < 3 * solved_heat.errors()["u"].l2
+
+
+def test_the_memory_that_is_asked_for_does_not_grow_with_the_points(heat):
+    objective, _ = objective_and_batch(heat, fp.ResPINN(heat, width=40))
+    assert fp.GaussNewton(points=2**22, max_gigabytes=0.5).obstacle(objective) is None
