@@ -1,7 +1,7 @@
 """Run PINNacle's tasks and the five harder problems, and write the table of docs/benchmarks.md.
 
     python benchmarks/tasks.py FOLDER             run the tasks that have no recorded result
-    python benchmarks/tasks.py FOLDER kdv cavity  run these again
+    python benchmarks/tasks.py FOLDER kdv heat_nd run these again
 
 FOLDER has PINNacle's two coefficient files. Each run is `flowpinn solve`, with its reference
 already in the cache. Run nothing else beside.
@@ -22,6 +22,7 @@ import torch
 import flowpinn as fp
 import ghia
 from flowpinn.geometry import Stream
+from flowpinn.solution.solution import Errors
 from pages import markdown, replace_table, short
 from process import commit, cost_of
 
@@ -66,7 +67,7 @@ TASKS = {
         Task("wave_2d_cg", 20, 1.6, halved="pooled"),
         Task("gray_scott_2d", 20, 9.4e-2, halved="v"),
         Task("cavity", 20, 0.02, "gap to Ghia", parameters={"reynolds": 1000}),
-        Task("cavity", 20, 0.32, "speed", parameters={"reynolds": 5000}),
+        Task("cavity", 20, 0.32, "speed", parameters={"reynolds": 5000, "sharpness": 50}),
         Task("ginzburg_landau", 20, 4e-3, "worst field"),
         Task("rayleigh_taylor", 20, 7e-2, "worst field"),
     ]
@@ -94,7 +95,7 @@ def measures(problem, fields, parameters):
 
 
 def _relative(found, exact):
-    return float(np.linalg.norm(found - exact) / np.linalg.norm(exact))
+    return Errors.between(*(torch.from_numpy(each).ravel() for each in (found, exact))).l2
 
 
 def best_constant(task, folder):
@@ -127,9 +128,9 @@ def apart(function, *arguments):
 def record(task, folder):
     result = {"commit": commit(), "processor": torch.cpu.get_capabilities()["cpu_name"]}
     result |= {"cores": os.cpu_count(), "best constant": apart(best_constant, task, folder)}
-    settings = [f"{key}={value}" for key, value in task.settings(folder).items()]
+    settings = [f"--set={key}={value}" for key, value in task.settings(folder).items()]
     with tempfile.TemporaryDirectory() as out:
-        command = ["-m", "flowpinn", "solve", task.entry, "--out", out, "--set", *settings]
+        command = ["-m", "flowpinn", "solve", task.entry, "--out", out, *settings]
         result |= cost_of([sys.executable, *command])
         result |= apart(scored, task, folder, Path(out, "solution.safetensors"))
     RESULTS.mkdir(exist_ok=True)

@@ -1,6 +1,7 @@
 """Each entry can be trained, and its reference solves the problem that it states."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -116,6 +117,53 @@ def test_a_wave_in_a_closed_square_keeps_its_mass():
     assert last.mean() != pytest.approx(first.mean(), rel=0.1)
 
 
+def slope(function, at, axis, step):
+    ahead, behind = (
+        function(*(x + s * (a == axis) for a, x in enumerate(at))) for s in (step, -step)
+    )
+    return (ahead - behind) / (2 * step)
+
+
+def test_the_plumes_momentum_lacks_only_a_gradient():
+    """The reference has no pressure, so the residuals without one must have no curl."""
+    problem = coarse("rayleigh_taylor")
+
+    def residuals(*at):
+        names = {"p_x": 0, "p_y": 0, "theta": problem.reference(*at)["theta"]}
+        for field in "uv":
+            value = partial(lambda field, *x: problem.reference(*x)[field], field)
+            slopes = [partial(lambda a, f, *x: slope(f, x, a, 1e-3), a, value) for a in range(3)]
+            names |= {f"{field}_{axis}": f(*at) for axis, f in zip("txy", slopes, strict=True)}
+            names |= {
+                field: value(*at),
+                f"lap_{field}": sum(slope(slopes[a], at, a, 1e-3) for a in (1, 2)),
+            }
+        return problem.conditions["momentum"].residual(**names)
+
+    at = [np.full(32, 5.0), *points_in(problem, 32).numpy().T[1:]]
+    v_x = slope(lambda *x: residuals(*x)["v"], at, 1, 1e-3)
+    u_y = slope(lambda *x: residuals(*x)["u"], at, 2, 1e-3)
+    assert np.linalg.norm(v_x - u_y) < 0.05 * np.linalg.norm(v_x)
+
+
+def test_the_blocks_reference_has_one_flux_on_both_sides_of_each_joint(needs):
+    problem = coarse("poisson_2d_ms", **needs("poisson_2d_ms"))
+    for joint in problem.interfaces:
+        sample = joint.sample(32, Sampler(random_stream(Stream.PROBE)))
+        at = (
+            sample.points
+            + 2e-5 * sample.normals * torch.tensor([-1, 1]).repeat_interleave(32)[:, None]
+        ).T
+        u_n = sum(
+            sample.normals[:, a].numpy() * slope(lambda *x: problem.reference(*x)[0], at, a, 1e-5)
+            for a in range(2)
+        )
+        flux = problem.conditions[joint.name].quantities["flux"](
+            *sample.points.T, torch.tensor(u_n)
+        )
+        assert torch.div(*flux.chunk(2)).median() == pytest.approx(1, abs=0.02)
+
+
 def test_the_random_medium_has_its_check_values():
     g = gaussian_field()
     assert [g[0, 0], g[100, 200], g[200, 100]] == pytest.approx(
@@ -170,10 +218,24 @@ def test_a_drifting_plane_gives_burgers_own_solution():
     assert plane(t, x, 0.3)[0] == pytest.approx(exact.numpy(), abs=5e-4)
 
 
-def test_the_random_medium_conducts_between_its_two_materials():
-    """With a constant a, u would be close to f / (26 π² a)."""
+def test_the_random_mediums_reference_keeps_the_balance_of_its_problem():
+    """In weak form: against a test function w, the divergence of q becomes -q·∇w."""
     problem = fp.catalog.heat_2d_vc()
-    points = points_in(problem, 1024)
-    (t, x, y), u = points.T, problem.reference.refined(0.25)(*points.T)["u"]
-    shape = (200 * torch.sin(np.pi * x) * torch.sin(5 * np.pi * y) * torch.sin(np.pi * t)).numpy()
-    assert 1 < (shape @ shape) / (26 * np.pi**2 * (u @ shape)) < 2
+    reference, (_, x, y) = problem.reference.refined(0.25), points_in(problem, 4096).T
+    at = [torch.full_like(x, 0.15), x, y]
+
+    def w(t, x, y):
+        return torch.sin(np.pi * x) * torch.sin(5 * np.pi * y)
+
+    u_t, u_x, u_y = (
+        slope(lambda *x: torch.tensor(reference(*x)["u"]), at, a, 1e-4) for a in range(3)
+    )
+    fourier, balance = (problem.conditions[name].residual for name in ("fourier", "balance"))
+    at_zero, at_one = (fourier(x, y, q, q, u_x, u_y) for q in (0, 1))
+    qx, qy = (at_zero[axis] / (at_zero[axis] - at_one[axis]) for axis in "xy")
+    source = balance(*at, 0, 0, 0)
+    weak = balance(*at, u_t, 0, 0) * w(*at) + sum(
+        (source - balance(*at, 0, 2 - a, a - 1)) * q * slope(w, at, a, 1e-4)
+        for a, q in ((1, qx), (2, qy))
+    )
+    assert abs(weak.mean() / (source * w(*at)).mean()) < 0.02

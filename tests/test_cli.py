@@ -1,9 +1,12 @@
 import json
+import math
+import sys
 
 import pytest
 from matplotlib import image
 
 import flowpinn as fp
+from flowpinn.catalog.entry import Entry
 from flowpinn.cli import main
 
 
@@ -24,8 +27,8 @@ ONE_OF_EACH_KIND = ("heat", "gray_scott", "poisson_2d_ms", "poisson_nd")
     ],
 )
 def test_a_starved_run_still_writes_files_that_load_against_the_entry(name, needs, tmp_path):
-    settings = [f"{key}={value}" for key, value in needs(name).items()]
-    options = ["--out", str(tmp_path), "--seconds", "0.001", "--seed", "2", "--set", *settings]
+    settings = [f"--set={key}={value}" for key, value in needs(name).items()]
+    options = ["--out", str(tmp_path), "--seconds", "0.001", "--seed", "2", *settings]
     main(["solve", name, *options])
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert (metrics["converged"], metrics["seed"]) == (False, 2)
@@ -60,11 +63,23 @@ def test_bad_arguments_end_with_a_message_before_training(arguments, message):
         main(["solve", *arguments])
 
 
-def test_a_parameter_reaches_the_problem(tmp_path):
-    main(["solve", "heat", "--out", str(tmp_path), "--seconds", "0.001", "--set", "alpha=0.5"])
-    fp.load(tmp_path / "solution.safetensors", fp.catalog.heat(0.5))
-    with pytest.raises(fp.SolutionFileError, match="another problem"):
-        fp.load(tmp_path / "solution.safetensors", fp.catalog.heat())
+def test_every_parameter_reaches_the_problem(monkeypatch, tmp_path):
+    monkeypatch.setattr("flowpinn.cli._try_reference", lambda problem: None)
+    monkeypatch.setattr(Entry, "solve", lambda *_, **parameters: sys.exit(parameters))
+    with pytest.raises(SystemExit) as stop:
+        main(
+            [
+                "solve",
+                "cavity",
+                "--set",
+                "reynolds=400",
+                "--set",
+                "sharpness=inf",
+                "--out",
+                str(tmp_path),
+            ]
+        )
+    assert stop.value.code == {"reynolds": 400, "sharpness": math.inf}
 
 
 def test_without_scikit_fem_it_says_so_before_training(monkeypatch, tmp_path):

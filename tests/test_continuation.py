@@ -57,6 +57,9 @@ def test_ctrl_c_in_an_easier_problem_ends_the_solve_and_its_checkpoint_resumes(
     assert [stage.steps for stage in cut.history.stages] == [4, 2]
     assert cut.history.stop_reason is fp.StopReason.INTERRUPTED
     assert torch.equal(weights_of(run(checkpoint=tmp_path).model), weights_of(run().model))
+    for other in ([bent(2)], [bent(2), bent(-1)]):
+        with pytest.raises(fp.SolutionFileError, match="other easier problems"):
+            run(checkpoint=tmp_path, through=other)
 
 
 def test_mistakes_are_refused_before_training(heat):

@@ -13,7 +13,8 @@ from flowpinn.objective import Network
 
 BOX = fp.Box(t=(0, 1), x=(0, 30), y=(-1, 0), z=(1, 1.01))
 MODELS = FIXED_STEP_MODELS | {
-    "sharp": partial(fp.ResPINN, width=4, boundary_layers=[("y", 0, 0.1)])
+    "gated": partial(fp.methods.ModifiedMLP, width=4, depth=2),
+    "sharp": partial(fp.ResPINN, width=4, boundary_layers=[("y", 0, 0.1)]),
 }
 
 

@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 import torch
-from support import PI, Formula
+from support import PI
 
 import flowpinn as fp
 from flowpinn.geometry import Sampler, Stream, random_stream
@@ -33,21 +33,19 @@ def test_a_pin_holds_along_the_other_axes_wherever_the_shape_is():
     assert (y - 0.5).abs().min() > 0.2
 
 
-def test_a_pin_at_one_time_stands_in_for_a_start_but_rules_out_windows():
-    conditions = {"decay": fp.Equation(lambda u, u_t: u_t + u), "seen": fp.Pin({"t": 0.5}, u=1)}
-    problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
-    assert fp.solve(problem, Formula(lambda t: torch.exp(0.5 - t))).verdict.residual < 1e-12
-    with pytest.raises(fp.ProblemError, match="rules out time windows"):
-        fp.solve(problem, windows=2)
+def test_a_pin_in_time_is_refused():
+    with pytest.raises(fp.ProblemError, match="holds at all times"):
+        fp.Problem(RING * fp.Box(t=(0, 1)), ["u"], {"pde": LAPLACE, "pin": fp.Pin({"t": 0}, u=1)})
 
 
 def test_a_saved_solution_knows_where_its_pin_was(tmp_path):
     problem = fp.Problem(RING, ["u"], {"pde": LAPLACE, "pin": fp.Pin({"x": 0.1, "y": 0.2}, u=1)})
-    fp.solve(problem, stages=fp.Adam(1)).save(tmp_path / "ring")
+    fp.solve(problem, stages=fp.Adam(1, points=64, sampler="grid")).save(tmp_path / "ring")
     fp.load(tmp_path / "ring", problem)
-    moved = {"pde": LAPLACE, "pin": fp.Pin({"x": 0.1, "y": 0.3}, u=1)}
-    with pytest.raises(fp.SolutionFileError, match="another problem"):
-        fp.load(tmp_path / "ring", dataclasses.replace(problem, conditions=moved))
+    for place in ({"x": 0.1, "y": 0.3}, {"x": 0.1}):
+        moved = dataclasses.replace(problem, conditions={"pde": LAPLACE, "pin": fp.Pin(place, u=1)})
+        with pytest.raises(fp.SolutionFileError, match="another problem"):
+            fp.load(tmp_path / "ring", moved)
 
 
 @pytest.mark.parametrize(
@@ -57,8 +55,9 @@ def test_a_saved_solution_knows_where_its_pin_was(tmp_path):
         (fp.Pin({"z": 0}, u=0), "'z' is not an axis"),
         (fp.Pin((0, 0), u=0), "needs a number for some coordinates"),
         (fp.Pin({"x": float("nan")}, u=0), "needs a number for some coordinates"),
-        (fp.Pin({"x": 0}), "gives no values"),
-        (fp.Pin({"x": 0}, u_n=0), "has no normal"),
+        (fp.Pin({"x": 0.1}), "gives no values"),
+        (fp.Pin({"x": 0.1}, u_n=0), "has no normal"),
+        (fp.Pin({"x": 0}, u=0), "whole face. Write fp.Dirichlet.'x_min'"),
     ],
 )
 def test_a_bad_pin_is_named(pin, message):

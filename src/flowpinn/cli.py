@@ -21,7 +21,12 @@ from flowpinn.catalog.entry import Entry
 from flowpinn.errors import ConvergenceWarning
 from flowpinn.geometry import Stream
 from flowpinn.plot.canvas import PANEL_INCHES
+from flowpinn.problem import Problem
 from flowpinn.solution import Solution
+
+_Settings = Annotated[
+    tuple[str, ...], tyro.conf.UseAppendAction, tyro.conf.arg(name="set", metavar="KEY=VALUE")
+]
 
 
 def list_entries() -> None:
@@ -37,7 +42,7 @@ def solve_entry(
     out: Path | None = None,
     seconds: float | None = None,
     seed: int = 0,
-    settings: Annotated[tuple[str, ...], tyro.conf.arg(name="set", metavar="KEY=VALUE ...")] = (),
+    settings: _Settings = (),
 ) -> None:
     """Train a problem of the catalogue with its own recipe.
 
@@ -47,7 +52,7 @@ def solve_entry(
             one under runs/.
         seconds: a budget of wall time for training, in place of the recipe's.
         seed: decides the first weights and the points.
-        settings: parameters of the problem, as in `--set reynolds=400`.
+        settings: a parameter of the problem, as in `--set reynolds=400`.
     """
     try:
         entry = ENTRIES[one_of("NAME", name, ENTRIES)]
@@ -55,9 +60,7 @@ def solve_entry(
         if seconds is not None:
             positive_number("--seconds", seconds)
         parameters = dict(_parameter(entry, setting) for setting in settings)
-        problem = entry.problem(**parameters)
-        # A reference that cannot be computed must fail before the training.
-        problem.reference_values(problem.domain.fixed_points(1, Stream.PROBE))
+        _try_reference(entry.problem(**parameters))
         out = out or _unused_folder(name)
         out.mkdir(parents=True, exist_ok=True)
     except (ValueError, OSError, ImportError) as error:
@@ -87,6 +90,11 @@ def _parameter(entry: Entry, setting: str) -> tuple[str, float | str]:
         return key, float(text)
     except ValueError:
         raise ValueError(f"{key} must be a number, not {text!r}.") from None
+
+
+def _try_reference(problem: Problem) -> None:
+    """One that cannot be computed must fail before the training, not after it."""
+    problem.reference_values(problem.domain.fixed_points(1, Stream.PROBE))
 
 
 def _unused_folder(name: str) -> Path:

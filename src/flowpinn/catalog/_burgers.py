@@ -50,6 +50,7 @@ def burgers_2d(nu: float = 1e-3) -> Problem:
     PINNacle's domain is 4 × 4 copies of this one. The start is a stand-in: it is drawn again by
     PINNacle's recipe and seed, but was not compared with its file.
     """
+    positive_number("nu", nu)
     rng = np.random.RandomState(SEED)
     amplitudes, offsets = rng.standard_normal((2, 2, 16)), rng.standard_normal(2)
 

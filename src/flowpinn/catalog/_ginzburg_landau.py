@@ -4,6 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowpinn.arguments import positive_number
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
@@ -15,6 +16,8 @@ from flowpinn.training import RAD, GaussNewton
 
 def ginzburg_landau(epsilon: float = 0.004, kappa: float = 10.0) -> Problem:
     """A_t = ε ΔA + κ (A - (1 + 1.5i) |A|² A) for A = u + iv, periodic on [-1, 1]²: a spiral."""
+    positive_number("epsilon", epsilon)
+    positive_number("kappa", kappa)
 
     def u0(x: Tensor, y: Tensor) -> Tensor:
         return 10 * y * torch.exp(-25 * (x**2 + y**2))

@@ -30,6 +30,7 @@ class PooledBasis(Basis):
 
     def evened(self, units: Tensor) -> Tensor:
         """The parts of a sum need one unit: the geometric mean of theirs."""
+        units = units.expand(len(self._pooled[0]))
         is_pooled = sent([any(orders) for orders in zip(*self._pooled, strict=True)], units)
         shared = (is_pooled @ units.log() / len(self._pooled)).exp()
         return torch.where(is_pooled > 0, shared, units)

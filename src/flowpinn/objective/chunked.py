@@ -39,7 +39,8 @@ class Chunked:
             self._network.assign(weights)
             total = torch.zeros_like(weights)
             for chunk, part in zip(self._chunks, vector.split(lengths), strict=True):
-                total += self._network.gradient(self._objective.vector(chunk) @ part)
+                if (pairing := self._objective.vector(chunk) @ part).requires_grad:
+                    total += self._network.gradient(pairing)
             return total
 
         return torch.cat(parts), NormalEquations(gram, transposed)

@@ -12,6 +12,7 @@ from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
 from flowpinn.problem import Constraint, Problem, State
+from flowpinn.transfer import sent
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
@@ -134,9 +135,9 @@ class Objective:
             ones = sample.points.new_ones(count)
             factors = {term: ones * batch.emphasis.get(term, 1) for term in terms}
             for rows in torch.arange(count).split(max(int(size), 1)):
-                share = math.sqrt(len(rows) / count)
-                emphasis = {term: share * factor[rows] for term, factor in factors.items()}
-                part = {constraint: constraint.select(sample, rows)}
+                share, picks = math.sqrt(len(rows) / count), sent(rows, ones, rows.dtype)
+                emphasis = {term: share * factor[picks] for term, factor in factors.items()}
+                part = {constraint: constraint.select(sample, picks)}
                 yield constraint, rows, Batch(part, emphasis)
 
     def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:

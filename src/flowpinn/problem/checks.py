@@ -13,7 +13,6 @@ from flowpinn.problem.constraints import Constraint, Paired, Prescribed, equatio
 from flowpinn.problem.expression import blame
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
-from flowpinn.problem.pins import Pinned
 from flowpinn.problem.symbols import NormalDerivative, State
 
 _TRIAL_POINTS = 64
@@ -44,7 +43,7 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
             _check_values(constraint, state)
         terms += residuals
         used |= _unknowns_used(constraint, state)
-        if _TIME_FACES.intersection(constraint.region) or _is_pinned_in_time(constraint):
+        if _TIME_FACES.intersection(constraint.region):
             fixed_in_time += len(residuals) - _algebraic_values(constraint, constraints)
     if repeated := [term for term in terms if terms.count(term) > 1]:
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
@@ -70,11 +69,6 @@ def first_non_finite(values: Tensor, points: Tensor, domain: Domain) -> str | No
     """Describe the first value that is not finite as "nan at t=0, x=1", if there is one."""
     (bad,) = torch.where(~values.isfinite())
     return f"{values[bad[0]].item()} at {domain.describe(points[bad[0]])}" if len(bad) else None
-
-
-def _is_pinned_in_time(constraint: Constraint) -> bool:
-    """Whether it gives values everywhere at one time, which serve as well as initial ones."""
-    return isinstance(constraint, Pinned) and set(constraint.place) == {TIME}
 
 
 def _check_values(constraint: Constraint, state: State) -> None:

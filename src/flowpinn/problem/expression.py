@@ -82,6 +82,8 @@ class Expression:
             return self._value(**arguments)
         except ImportError:  # no fault of the function
             raise
+        except ArithmeticError as error:
+            raise ProblemError(f"the function raised {type(error).__name__}: {error}") from error
         except Exception as error:
             raise ProblemError(
                 f"the function raised {type(error).__name__}: {error}\nIts arguments are tensors "

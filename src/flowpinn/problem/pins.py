@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from flowpinn.arguments import suggestion
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Sample, Sampler, Stream
-from flowpinn.geometry.domain import FACE_TOLERANCE
+from flowpinn.geometry import TIME, Sample, Sampler, Stream
+from flowpinn.geometry.domain import FACE_TOLERANCE, face_names
 from flowpinn.problem.conditions import Condition, Context
 from flowpinn.problem.constraints import Prescribed
 from flowpinn.problem.expression import Value
@@ -18,7 +18,7 @@ _SEARCH_POINTS = 4096
 class Pin(Condition):
     """Values where some coordinates are fixed: `Pin({"x": 0, "y": 0}, p=0)`.
 
-    It holds for all values of the other coordinates, such as time.
+    It holds at all times, and for all values of the other coordinates.
     """
 
     def __init__(self, at: Mapping[str, float], /, **values: Value) -> None:
@@ -41,7 +41,14 @@ class Pin(Condition):
                     f"{axis!r} is not an axis; the axes are {', '.join(axes)}."
                     + suggestion(str(axis), axes)
                 )
-        values = context.prescribe(name, ("pinned place",), self.values)
+        if TIME in place:
+            raise ProblemError("a Pin holds at all times. For one time, use fp.Initial or fp.Data.")
+        if len(place) == 1:
+            ((axis, position),) = place.items()
+            for face, end in zip(face_names(axis), context.domain.bounds[axis], strict=True):
+                if position == end and face in context.domain.boundaries:
+                    raise ProblemError(f"that is a whole face. Write fp.Dirichlet({face!r}, …).")
+        values = context.prescribe(name, (), self.values)
         if any(isinstance(symbol, NormalDerivative) for symbol in values.symbols):
             raise ProblemError("a Pin has no normal. Name the derivative by its axis.")
         return Pinned(values, place)
@@ -49,15 +56,17 @@ class Pin(Condition):
 
 class Pinned(Prescribed):
     def __init__(self, values: Prescribed, place: Mapping[str, float]) -> None:
-        super().__init__(values.name, values.domain, values.region, values.targets)
+        region = (f"pinned at {sorted(place.items())}",)  # by which a saved file knows the place
+        super().__init__(values.name, values.domain, region, values.targets)
         self.place = place
 
     def draw_size(self, count: int) -> int:
         return 1 if len(self.place) == len(self.domain.axes) else count
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
-        count = self.draw_size(count)
-        found = self._moved(self.domain.sample((), count, sampler))
+        is_point, domain = len(self.place) == len(self.domain.axes), self.domain
+        centre = Sample.inside(domain.centre[None])
+        found = self._moved(centre if is_point else domain.sample((), count, sampler))
         if not len(found.points):  # a thin part of the shape, which few points may all miss
             found = self._moved(
                 Sample.inside(self.domain.fixed_points(_SEARCH_POINTS, Stream.PROBE))
@@ -65,7 +74,7 @@ class Pinned(Prescribed):
         if not len(found.points):
             where = ", ".join(f"{axis}={position:g}" for axis, position in self.place.items())
             raise ProblemError(f"{where} is not in {self.domain}. Pin a place inside or on it.")
-        return found[:count]
+        return found
 
     def _moved(self, sample: Sample) -> Sample:
         points = sample.points.clone()

@@ -16,7 +16,6 @@ from flowpinn.problem.conditions import Context, Initial
 from flowpinn.problem.constraints import Prescribed, highest_order
 from flowpinn.problem.expression import by_names
 from flowpinn.problem.joints import Joint
-from flowpinn.problem.pins import Pinned
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
@@ -40,8 +39,6 @@ def obstacle_to_windows(problem: Problem) -> str | None:
     for constraint in problem.constraints:
         if isinstance(constraint, Joint) and TIME in constraint.level.symbols:
             return f"Condition {constraint.name!r}: an interface that moves rules out time windows."
-        if isinstance(constraint, Pinned) and TIME in constraint.place:
-            return f"Condition {constraint.name!r}: a Pin at one time rules out time windows."
         if END in constraint.region or (START in constraint.region and constraint.region[1:]):
             return (
                 f"Condition {constraint.name!r}: time windows march forward, so a condition may "

@@ -20,7 +20,6 @@ Function: TypeAlias = Callable[..., Any]
 """From an array for each coordinate in space, to values that broadcast with them."""
 
 _CANDIDATES = (8, 64, 512)
-_SAMPLED_REFINEMENT = 0.25
 
 
 def _zero(*_: np.ndarray) -> float:
@@ -42,7 +41,8 @@ class OnMesh(Framed):
     """The function of `assembly.py` that solves it."""
 
     def _inputs(self) -> Iterable[ArrayLike]:
-        nodes = self.mesh(_SAMPLED_REFINEMENT).nodes
+        nodes, cells, _ = self.mesh(self.refinement)
+        nodes = np.concatenate([nodes, nodes[cells[:, :2]].mean(axis=1), nodes[cells].mean(axis=1)])
         settings = (getattr(self, f.name) for f in fields(self) if f.name != "mesh")
         samples = (each(*nodes.T) if callable(each) else repr(each) for each in settings)
         return [source_of("assembly", "meshes"), nodes, *samples]

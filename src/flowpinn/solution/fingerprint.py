@@ -116,14 +116,11 @@ def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:
 
 
 def _same_place(sample: Sample, constraint: Constraint) -> bool:
-    """Whether saved points still lie on the interface, the pinned place or the boundary."""
+    """Whether saved points still lie on the interface, or on the boundary."""
     if isinstance(constraint, Joint):
         return bool(torch.mul(*constraint.level.at(sample.points).chunk(2)).lt(0).all())
-    if isinstance(constraint, Pinned):
-        at = dict(zip(constraint.domain.axes, sample.points.T, strict=True))
-        return all(bool((at[axis] == place).all()) for axis, place in constraint.place.items())
     on_walls = constraint.region and not {START, END} & set(constraint.region)
-    if isinstance(constraint.domain, Box) or not on_walls:
+    if isinstance(constraint.domain, Box) or isinstance(constraint, Pinned) or not on_walls:
         return True
     return bool(constraint.domain.normals(sample.points).any(dim=1).all())
 

@@ -27,12 +27,14 @@ class Checkpoint:
     the latest goes on, so windows and remedies need no state of their own.
     """
 
-    def __init__(self, path: Path, problem: Problem, settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, path: Path, problem: Problem, settings: Mapping[str, Any], easier: Sequence[Problem]
+    ) -> None:
         self.path = path / "checkpoint.safetensors" if path.is_dir() else path
-        self._problem = problem
+        self._problem, self._easier = problem, easier
         unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
         self._settings = {**settings, "unknowns": unknowns}
-        self._fingerprint: dict[str, Any] | None = None
+        self._fingerprints: list[dict[str, Any]] = []
         self._runs: dict[int, dict[str, Any]] = {}
         self._run, self._due, self._unwritten = -1, 0.0, False
         self._in_windows, self._ended = settings["windows"] is not None, False
@@ -43,9 +45,10 @@ class Checkpoint:
         self, network: Network, stages: Sequence[Stage]
     ) -> tuple[dict[str, Any] | None, bool]:
         """The saved state of the run that starts now, if any, and whether that run is over."""
-        if self._fingerprint is None:
-            guesses = self._problem.vocabulary.guesses
-            self._fingerprint = fingerprint(self._problem, network, guesses)
+        self._fingerprints = self._fingerprints or [
+            fingerprint(problem, network, problem.vocabulary.guesses)
+            for problem in (self._problem, *self._easier)
+        ]
         self._run += 1
         saved = self._runs.get(self._run)
         longer = saved is not None and self._is_extended(saved, network, stages)
@@ -94,7 +97,8 @@ class Checkpoint:
             return
         began, tensors = time.perf_counter(), dict[str, Tensor]()
         description = {
-            "problem": self._fingerprint,
+            "problem": self._fingerprints[0],
+            "easier problems": self._fingerprints[1:],
             "settings": self._settings,
             "ended": self._ended,
             "runs": _packed(self._runs, tensors),
@@ -116,7 +120,10 @@ class Checkpoint:
         for name, here in self._settings.items():
             if (there := description["settings"].get(name)) != here:  # what is absent was not given
                 raise self._mismatch(f"it had {name}={there}, not {here}")
-        self._fingerprint, self._ended = description["problem"], description["ended"]
+        easier = description.get("easier problems", [])
+        if len(easier) != len(self._easier) or any(map(difference, easier, self._easier)):
+            raise self._mismatch("it went through other easier problems")
+        self._fingerprints, self._ended = [description["problem"], *easier], description["ended"]
         self._runs = _unpacked(description["runs"], tensors)
         migrate(version, self._runs)
 

@@ -48,6 +48,10 @@ def lead(
         until = began + _SHARE * (deadline - began) * number / len(through)
         with blame(f"In easier problem {number}"):
             history = trainer.run(problem, trainer.network(problem, module), roughly, until)
+        # A checkpoint's finished run does not take up stages that were added since.
+        history.stages[1:] = [
+            s for s in history.stages[1:] if s.steps or s.reason != StopReason.SECONDS
+        ]
         histories.append(history.marked(remedy=f"easier problem {number}"))
         if history.stop_reason is StopReason.INTERRUPTED:
             break

@@ -83,15 +83,13 @@ def solve(
         "windows": edges,
         "default stages": stages is None,
         "weights": weights,
-        "easier problems": len(through) or None,
     }
-    journal = None if checkpoint is None else Checkpoint(Path(checkpoint), problem, settings)
+    journal = (
+        None if checkpoint is None else Checkpoint(Path(checkpoint), problem, settings, through)
+    )
     trainer = Trainer(seed, started, progress, device, dtype, journal, weights)
     try:
-        if through:
-            solution = _continue(problem, model, stages, through, trainer, deadline)
-        else:
-            solution = _train(problem, model, stages, edges, trainer, deadline)
+        solution = _train(problem, model, stages, edges, through, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
             journal.end()
     finally:
@@ -103,32 +101,13 @@ def solve(
     return solution
 
 
-def _continue(
-    problem: Problem,
-    model: ModelSource | None,
-    stages: Stage | Sequence[Stage] | None,
-    through: Sequence[Problem],
-    trainer: Trainer,
-    deadline: float,
-) -> Solution:
-    source = partial(trainer.default_model, width=_WIDTH) if model is None else model
-    module = source if isinstance(source, nn.Module) else source(problem)
-    # Whatever would be refused at the last problem is refused before the first.
-    plan(stages, balanced_objective(problem, trainer.network(problem, module), trainer.seed))
-    histories = lead(module, through, partial(plan, stages), trainer, deadline)
-    if histories[-1].stop_reason is StopReason.INTERRUPTED:
-        deadline = -math.inf
-    solution = _train(problem, module, stages, None, trainer, deadline)
-    solution.history = History.joined([*histories, solution.history])
-    return solution
-
-
 @torch.enable_grad()
 def _train(
     problem: Problem,
     model: ModelSource | None,
     stages: Stage | Sequence[Stage] | None,
     edges: Sequence[float] | None,
+    through: Sequence[Problem],
     trainer: Trainer,
     deadline: float,
 ) -> Solution:
@@ -136,10 +115,19 @@ def _train(
     if edges is not None:
         build = partial(model_for_window, source, seed=trainer.seed)
         return march(problem, edges, build, partial(plan, stages), trainer, deadline)
-    if model is None and stages is None:
+    if model is None and stages is None and not through:
         return Escalation(problem, None, trainer, deadline).solve()
     module = source if isinstance(source, nn.Module) else source(problem)
     network = trainer.network(problem, module)
+    if through:
+        # What the last problem would refuse is refused before the first.
+        plan(stages, balanced_objective(problem, network, trainer.seed))
+        histories = lead(module, through, partial(plan, stages), trainer, deadline)
+        if any(history.stop_reason is StopReason.INTERRUPTED for history in histories):
+            deadline = -math.inf
+        solution = _train(problem, module, stages, None, (), trainer, deadline)
+        solution.history = History.joined([*histories, solution.history])
+        return solution
     if stages is None and suits_gauss_newton(balanced_objective(problem, network, trainer.seed)):
         return Escalation(problem, module, trainer, deadline).solve()
     history = trainer.run(problem, network, partial(plan, stages), deadline)
