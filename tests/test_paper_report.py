@@ -22,7 +22,6 @@ def record(error, evaluations=100, ended="took all its steps", fields="u"):
         "weights": 10,
         "evaluations": evaluations,
         "core_seconds": 1,
-        "step_seconds": 0.1,
         "idle_megabytes": 1,
         "peak_megabytes": 2,
         "ended": ended,

@@ -29,5 +29,4 @@ EXPERIMENTS: Mapping[str, Callable[[Scale], list[Cell]]] = {
     "hc-figure1": hc.figure_1,
     "hc-snapshots": hc.snapshots,
     "rf-20-minutes": rf.twenty_minutes,
-    "rf-costs": rf.costs,
 }

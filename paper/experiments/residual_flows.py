@@ -4,7 +4,6 @@ All follow its protocol: unscaled inputs, Glorot's weights, a fixed grid, term w
 L-BFGS with a memory of 100. Tables share a cell wherever they have the same model.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -52,7 +51,6 @@ _SIZES = {
     "tiny": {"width_exponent": 0.25, "grid": 5, "steps": 2},
 }
 _BLOCKS = 10
-_TIMED_STEPS = 200  # the second half, which is timed, has a full memory
 _UPDATES_IN_A_CALL = 20
 
 
@@ -70,18 +68,12 @@ class ResidualFlows(Config):
 
     @property
     def variant(self) -> str:
-        name = f"{self.model}-float{self.bits}"
-        if self.scale == "paper" and self.core_seconds:
-            return f"{name}-{self.core_seconds:g}s"
-        return f"{name}-{self.steps}steps" if self.only_timed else name
-
-    @property
-    def only_timed(self) -> bool:
-        return self.steps != _SIZES[self.scale]["steps"]
+        is_cut = self.scale == "paper" and self.core_seconds
+        return f"{self.model}-float{self.bits}" + (f"-{self.core_seconds:g}s" if is_cut else "")
 
     @property
     def pictured(self) -> bool:
-        return self.model in MAPPED and self.bits == 32 and not self.only_timed
+        return self.model in MAPPED and self.bits == 32
 
     def width(self, published: int) -> int:
         return 2 * round(published**self.width_exponent / 2)
@@ -172,18 +164,8 @@ def maps(scale: Scale) -> list[Cell]:
 
 
 def twenty_minutes(scale: Scale) -> list[Cell]:
-    """The paper's headline pair at its published size. A GPU takes all the steps in that time."""
-    return _at_published_size(scale, product(PROBLEMS, ("PINN", "ResPINN")), core_seconds=1200)
-
-
-def costs(scale: Scale) -> list[Cell]:
-    """Table 8 at the published size. These cells must have their device to themselves."""
-    return _at_published_size(scale, product(["wave"], TABLE_8), steps=_TIMED_STEPS)
-
-
-def _at_published_size(
-    scale: Scale, choices: Iterable[tuple[str, str]], **limits: int
-) -> list[Cell]:
+    """The paper's headline pair at its published size, for as long as a laptop can be spared."""
+    choices = product(("reaction", "convection"), ("PINN", "ResPINN"))
     if scale == "tiny":
         return [cell(scale, *choice) for choice in choices]
-    return [Cell(set_up, replace(cell("paper", *choice).config, **limits)) for choice in choices]
+    return [Cell(set_up, replace(cell("paper", *c).config, core_seconds=1200)) for c in choices]

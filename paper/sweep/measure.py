@@ -10,7 +10,6 @@ import torch
 
 import flowpinn as fp
 from experiments.cell import Cell
-from flowpinn.solution import History
 from sweep import machine
 from sweep.scoring import score
 from sweep.store import Store
@@ -55,16 +54,8 @@ def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
         "evaluations": sum(stage.evaluations for stage in summaries),
         "seconds": round(time.perf_counter() - wall, 1),
         "core_seconds": round(time.process_time() - core, 1),
-        "step_seconds": _step_seconds(solution.history),
         "idle_megabytes": idle,
         "peak_megabytes": machine.peak_megabytes(device),
         "ended": str(reason),
         "converged": solution.converged,
     }
-
-
-def _step_seconds(history: History) -> float:
-    """The wall time of a step in the second half of the run, when start-up is long past."""
-    last = history.records[-1]
-    middle = [record for record in history.records if 2 * record.step <= last.step][-1]
-    return float(f"{(last.seconds - middle.seconds) / max(last.step - middle.step, 1):.4g}")
