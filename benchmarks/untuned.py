@@ -14,15 +14,18 @@ import sys
 import time
 import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 import flowpinn as fp
-from accuracy import HERE, PAGE, short
 from own import DEVELOPMENT, HELD_OUT
 from own.restated import FAMILIES, UNITS
+from pages import DOCS, markdown, short
+from process import commit
 
-RESULTS = HERE / "results" / "untuned"
+RESULTS = Path(__file__).parent / "results" / "untuned"
+PAGE = DOCS / "benchmarks.md"
 TARGET, UNKNOWN_TARGET, WRONG = 1e-4, 1e-3, 1e-2
 LIMIT, BUDGET = 120, 108  # seconds for the process, and for `solve` within it
 STARVED = (1.5, 4, 10)
@@ -82,10 +85,9 @@ def recorded(job):
 
 
 def record(job):
-    commit = subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], cwd=HERE, text=True)
     began = time.perf_counter()
     runs = json.loads(subprocess.check_output([sys.executable, __file__, "--one", job]))
-    result = {"commit": commit.strip(), "seconds": round(time.perf_counter() - began, 1)}
+    result = {"commit": commit(), "seconds": round(time.perf_counter() - began, 1)}
     RESULTS.mkdir(exist_ok=True)
     path_of(job).write_text(json.dumps(result | {"runs": runs}) + "\n")
 
@@ -98,11 +100,6 @@ def is_met(name):
         and result["seconds"] <= LIMIT
         for run in result["runs"]
     )
-
-
-def markdown(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def problem_table(problems):

@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(ROOT.glob("analysis/[!_]*.py"))
 STUDIES = {path.stem for path in SCRIPTS if path.stem.startswith("trained_")} | {"progressive"}
+SLOW = {"seam_bias", "shattering", "hessians"}
 STEPS = dict.fromkeys(STUDIES | {"ramps"}, 1) | {"seam_bias": 70}
 
 
@@ -19,7 +20,10 @@ def command_line(tmp_path, monkeypatch):
     return sys.argv
 
 
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script",
+    [pytest.param(s, id=s.stem, marks=[pytest.mark.slow] * (s.stem in SLOW)) for s in SCRIPTS],
+)
 def test_a_script_checks_its_claim_against_a_control_or_only_reports(
     script, command_line, tmp_path, capsys
 ):

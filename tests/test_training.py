@@ -327,7 +327,7 @@ def test_a_wave_that_fades_away_is_not_converged():
 
 
 def test_a_gauss_newton_system_too_large_is_refused_before_any_stage(heat):
-    model = small(heat)
+    model = fp.ResPINN(heat, width=100)
     before = weights_of(model)
     with pytest.raises(ValueError, match=r"need [\d.]+ GB.*fp\.LBFGS"):
         fp.solve(heat, model, [fp.Adam(5), fp.GaussNewton(1, points=4_000_000)])
