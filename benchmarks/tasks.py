@@ -85,7 +85,8 @@ def measures(problem, fields, parameters):
     if reynolds := parameters.get("reynolds"):  # as published: against the uniform lid
 
         def velocity(x, y):
-            return [fields(x=x, y=y)[name] for name in "uv"]
+            values = fields(x=x, y=y)
+            return values["u"], values["v"]
 
         grid = np.meshgrid(*[np.linspace(0, 1, 256)] * 2)
         uniform = fp.catalog.cavity(reynolds, math.inf).reference(*grid)[:2]
@@ -95,7 +96,7 @@ def measures(problem, fields, parameters):
 
 
 def _relative(found, exact):
-    return Errors.between(*(torch.from_numpy(each).ravel() for each in (found, exact))).l2
+    return Errors.between(found, exact).l2
 
 
 def best_constant(task, folder):

@@ -45,7 +45,7 @@ def score(solution: fp.Solution) -> tuple[dict[str, Any], dict[str, np.ndarray]]
 
 
 def _relative(predicted: np.ndarray, exact: np.ndarray) -> dict[str, float]:
-    return _rounded(Errors.between(*(torch.tensor(each).ravel() for each in (predicted, exact))))
+    return _rounded(Errors.between(predicted, exact))
 
 
 def _rounded(errors: Errors) -> dict[str, float]:

@@ -79,8 +79,9 @@ class GuardedLBFGS:
         gradient = self._gradient / self._unit
         if self._last is not None:
             step, before = self._last
-            if step @ (gradient - before) > 0:
-                self._curvature.add(step, gradient - before, self._capacity)
+            change = gradient - before
+            if step @ change > 0:
+                self._curvature.add(step, change, self._capacity)
         if len(self._curvature.steps) and self._search(-self._curvature.inverse_times(gradient)):
             return True
         self._forget()

@@ -1,5 +1,6 @@
 """Line searches, and what they are shown of a trial that went wrong."""
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,7 +17,8 @@ def tamed(loss: float, slope: _Slope, usual: float) -> tuple[float, _Slope]:
 
     A line search would accept NaN; from a plateau it backs off.
     """
-    if loss < 1e8 * usual and torch.as_tensor(slope, dtype=torch.float64).isfinite().all():
+    is_finite = slope.isfinite().all() if isinstance(slope, Tensor) else math.isfinite(slope)
+    if loss < 1e8 * usual and is_finite:
         return loss, slope
     return 1e3 * usual, torch.zeros_like(slope) if isinstance(slope, Tensor) else 0.0
 

@@ -58,15 +58,14 @@ class Pinned(Prescribed):
     def __init__(self, values: Prescribed, place: Mapping[str, float]) -> None:
         region = (f"pinned at {sorted(place.items())}",)  # by which a saved file knows the place
         super().__init__(values.name, values.domain, region, values.targets)
-        self.place = place
+        self.place, self._is_point = place, len(place) == len(self.domain.axes)
 
     def draw_size(self, count: int) -> int:
-        return 1 if len(self.place) == len(self.domain.axes) else count
+        return 1 if self._is_point else count
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
-        is_point, domain = len(self.place) == len(self.domain.axes), self.domain
-        centre = Sample.inside(domain.centre[None])
-        found = self._moved(centre if is_point else domain.sample((), count, sampler))
+        centre = Sample.inside(self.domain.centre[None])
+        found = self._moved(centre if self._is_point else self.domain.sample((), count, sampler))
         if not len(found.points):  # a thin part of the shape, which few points may all miss
             found = self._moved(
                 Sample.inside(self.domain.fixed_points(_SEARCH_POINTS, Stream.PROBE))

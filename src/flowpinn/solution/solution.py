@@ -8,6 +8,7 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -39,7 +40,8 @@ class Errors:
     max: float
 
     @staticmethod
-    def between(predicted: Tensor, exact: Tensor) -> "Errors":
+    def between(predicted: Tensor | np.ndarray, exact: Tensor | np.ndarray) -> "Errors":
+        predicted, exact = torch.as_tensor(predicted).ravel(), torch.as_tensor(exact).ravel()
         miss, scale = predicted - exact, exact if exact.any() else torch.ones_like(exact)
         return Errors(*((miss.norm(p) / scale.norm(p)).item() for p in (2, 1, float("inf"))))
 
