@@ -17,7 +17,7 @@ from support import (
 )
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis, Jet
+from flowpinn.derivatives import Basis, Jet, PooledBasis
 from flowpinn.models.ode_flow import ADAPTIVE_METHODS
 from flowpinn.objective import Batch, Network
 
@@ -36,8 +36,8 @@ def test_the_chain_rule_has_a_term_for_each_partition_of_a_set():
 
 @given(
     index=st.lists(st.integers(0, 2), min_size=1, max_size=3).map(tuple),
-    outer=st.sampled_from(["sin", "cos", "tanh"]),
-    inner=st.sampled_from(["sin", "cos", "tanh"]),
+    outer=st.sampled_from(["sin", "sigmoid", "tanh"]),
+    inner=st.sampled_from(["sin", "sigmoid", "tanh"]),
     seed=st.integers(0, 1000),
 )
 def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
@@ -51,6 +51,33 @@ def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
         return getattr(torch, outer)(getattr(torch, inner)(x @ first.T) @ second.T)
 
     assert relative(jet.stack[-1], autograd_derivative(function, points, index)) < 1e-10
+
+
+@pytest.mark.parametrize(
+    "basis",
+    [Basis(2, [(1, 0), (0, 3)]), PooledBasis(Basis(2, [(2, 0), (0, 2)]), [(2, 0), (0, 2)])],
+    ids=["third-order", "laplacian"],
+)
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda jet, w: jet.tanh(),
+        lambda jet, w: jet.sin(),
+        lambda jet, w: jet.circle(),
+        lambda jet, w: jet.wave(*jet.per_point(w).split(1, dim=1)),
+        lambda jet, w: jet.linear(w.diag(), w).tanh(),
+    ],
+    ids=["tanh", "sin", "circle", "wave", "linear"],
+)
+def test_fused_rules_have_the_first_and_second_derivatives_of_finite_differences(rule, basis):
+    draw = partial(torch.randn, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    inputs = draw(len(basis), 2, 2).requires_grad_(), draw(2).requires_grad_()
+
+    def function(stack, weights):
+        return rule(Jet(stack, basis), weights).stack
+
+    assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
+    assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
 
 
 @each_fixed_step_model

@@ -65,14 +65,22 @@ class Basis:
     @cached_property
     def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:
         """For each stream α, the terms C(α, β) ∂^β a ∂^(α-β) b of ∂^α (a b)."""
+        return tuple(self._shared_out(index, index) for index in self.indices)
 
-        def term(index: MultiIndex, part: MultiIndex) -> Monomial:
-            rest = tuple(map(operator.sub, index, part))
-            return Monomial(
-                math.prod(map(math.comb, index, part)), (self.stream[part], self.stream[rest])
+    @cached_property
+    def slope_rule(self) -> tuple[tuple[Monomial, ...], ...]:
+        """For each stream α after the value, the terms ∂^β p ∂^(α-β) z of ∂^α y, if y' = p z'."""
+        return tuple(self._shared_out(step_down(index)[0], index) for index in self.indices[1:])
+
+    def _shared_out(self, free: MultiIndex, index: MultiIndex) -> tuple[Monomial, ...]:
+        """Each way for the first of two factors to take some `free` derivatives of `index`."""
+        return tuple(
+            Monomial(
+                math.prod(map(math.comb, free, part)),
+                (self.stream[part], self.stream[tuple(map(operator.sub, index, part))]),
             )
-
-        return tuple(tuple(term(index, part) for part in _below(index)) for index in self.indices)
+            for part in _below(free)
+        )
 
     @cached_property
     def chain_rule(self) -> tuple[tuple[Monomial, ...], ...]:

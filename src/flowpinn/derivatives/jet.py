@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from flowpinn.derivatives.basis import Basis
+from flowpinn.derivatives.fused import Biased, Sinusoid, Tanh
 from flowpinn.derivatives.tape import Tape
 from flowpinn.transfer import sent
 
@@ -19,7 +20,8 @@ _LINEAR_SOFTPLUS = 40  # past this it is z, to rounding; torch's default of 20 l
 class Jet:
     """`stack[s, n, w]` is derivative `basis.indices[s]` of feature w at point n.
 
-    With a `tape`, each use of a weight is recorded for the per-point Jacobian.
+    With a `tape`, each use of a weight is recorded for the per-point Jacobian. A jet of values
+    alone uses torch's own operations, so `torch.func` can transform any model's `forward`.
     """
 
     stack: Tensor
@@ -78,18 +80,20 @@ class Jet:
 
     def linear(self, weight: Tensor, bias: Tensor | None = None) -> "Jet":
         """z Wᵀ + b: one matrix product for every stream."""
-        result = self.like(functional.linear(self.stack, weight))
-        if bias is not None:
-            result = result.shift(bias)
+        if bias is not None and self.basis.order:
+            stack = Biased.apply(functional.linear(self.stack, weight), bias)
+        else:
+            stack = functional.linear(self.stack, weight, bias)
         if self.tape is not None:
-            self.tape.record_linear(weight, bias, self.stack, result.stack)
-        return result
+            self.tape.record_linear(weight, bias, self.stack, stack)
+        return self.like(stack)
 
     def per_point(self, weights: Tensor) -> Tensor:
-        """Give each point its own view `(N, K)` of weights `(K,)` that are used entry by entry."""
+        """Weights `(K,)` that are used entry by entry, as `(1, K)`; for a tape, as `(N, K)`."""
+        if self.tape is None:
+            return weights[None]
         copies = weights.expand(self.stack.shape[1], -1)
-        if self.tape is not None:
-            self.tape.record_copies(weights, copies)
+        self.tape.record_copies(weights, copies)
         return copies
 
     def compose(self, derivatives: Sequence[Tensor]) -> "Jet":
@@ -111,19 +115,22 @@ class Jet:
         return self.like(torch.stack(results))
 
     def sin(self) -> "Jet":
-        value = self.value
-        return self.harmonic(value.sin(), value.cos() if self.basis.order else value)
+        if not self.basis.order:
+            return self.like(self.stack.sin())
+        return self.like(Sinusoid.apply(self.stack, self.basis, None, None)[0])
 
-    def cos(self) -> "Jet":
-        value = self.value
-        return self.harmonic(value.cos(), -value.sin())
+    def circle(self) -> "Jet":
+        """The cosines of the features, then their sines."""
+        if not self.basis.order:
+            return self.like(torch.cat([self.stack.cos(), self.stack.sin()], dim=-1))
+        sines, cosines = Sinusoid.apply(self.stack, self.basis, None, None)
+        return self.like(torch.cat([cosines, sines], dim=-1))
 
-    def harmonic(self, height: Tensor, slope: Tensor) -> "Jet":
-        """f(z) for an f with f'' = -f, given f and f' at the value."""
-        derivatives = [height, slope]
-        while len(derivatives) <= self.basis.order:
-            derivatives.append(-derivatives[-2])
-        return self.compose(derivatives)
+    def wave(self, a: Tensor, b: Tensor) -> "Jet":
+        """a sin z + b cos z, for a and b from `per_point` that are not both zero."""
+        if not self.basis.order:
+            return self.like(a * self.stack.sin() + b * self.stack.cos())
+        return self.like(Sinusoid.apply(self.stack, self.basis, a.hypot(b), b.atan2(a))[0])
 
     def exp(self) -> "Jet":
         return self.compose([self.value.exp()] * (self.basis.order + 1))
@@ -135,7 +142,9 @@ class Jet:
         return self.compose(y)
 
     def tanh(self) -> "Jet":
-        return self.compose(_tanh_derivatives(self.value, self.basis.order))
+        if not self.basis.order:
+            return self.like(self.stack.tanh())
+        return self.like(Tanh.apply(self.stack, self.basis)[0])
 
     def sigmoid(self) -> "Jet":
         return self.compose(_sigmoid_derivatives(self.value, self.basis.order))
@@ -147,20 +156,14 @@ class Jet:
         return self.compose([functional.softplus(value, threshold=_LINEAR_SOFTPLUS), *slopes])
 
 
-def _tanh_derivatives(value: Tensor, order: int) -> list[Tensor]:
-    """Uses y' = 1 - y², so y⁽ᵏ⁺¹⁾ = -Σ_j C(k, j) y⁽ʲ⁾ y⁽ᵏ⁻ʲ⁾ for k ≥ 1."""
-    y = [value.tanh()]
+def _sigmoid_derivatives(value: Tensor, order: int) -> list[Tensor]:
+    """Uses y' = y (1 - y), so y⁽ᵏ⁺¹⁾ = (1 - 2y) y⁽ᵏ⁾ - Σ C(k, j) y⁽ʲ⁾ y⁽ᵏ⁻ʲ⁾ over 0 < j < k."""
+    y = [value.sigmoid()]
     if order:
-        y.append(1 - y[0] * y[0])
+        y.append(y[0] * (1 - y[0]))
     for k in range(1, order):
-        total = -2 * y[0] * y[k]
+        total = (1 - 2 * y[0]) * y[k]
         for j in range(1, k):
             total = torch.addcmul(total, y[j], y[k - j], value=-math.comb(k, j))
         y.append(total)
     return y
-
-
-def _sigmoid_derivatives(value: Tensor, order: int) -> list[Tensor]:
-    """The sigmoid is (1 + tanh(z/2)) / 2."""
-    first, *rest = _tanh_derivatives(value / 2, order)
-    return [(1 + first) / 2, *(y / 2 ** (k + 2) for k, y in enumerate(rest))]

@@ -13,7 +13,7 @@ from flowpinn.transfer import sent
 class PooledBasis(Basis):
     """The streams of `full`, but with one for the sum of the `pooled` second derivatives.
 
-    That stream stands under the first of them. Both rules are linear in the highest derivatives,
+    That stream stands under the first of them. Each rule is linear in the highest derivatives,
     so the sum obeys the sum of their rules: Δf(z) = f''(z) |∇z|² + f'(z) Δz.
     """
 
@@ -44,6 +44,10 @@ class PooledBasis(Basis):
     @cached_property
     def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:
         return self._summed(self.full.product_rule)
+
+    @cached_property
+    def slope_rule(self) -> tuple[tuple[Monomial, ...], ...]:
+        return self._summed([(), *self.full.slope_rule])[1:]
 
     @cached_property
     def chain_rule(self) -> tuple[tuple[Monomial, ...], ...]:

@@ -114,7 +114,7 @@ class PirateNet(JetNetwork):
 
     def features(self, jet: Jet) -> Jet:
         angles = self.inputs.carry(jet).linear(self.frequencies)
-        return Jet.join([angles.cos(), angles.sin()])
+        return angles.circle()
 
     def carry(self, jet: Jet) -> Jet:
         state = self.features(jet)

@@ -52,7 +52,7 @@ class Harmonics(Embedding):
     def carry(self, jet: Jet) -> Jet:
         angles = jet.features(self._wrapped).scale(self.wavenumbers)
         one = [jet.features([0]).scale(0).shift(jet.stack.new_ones(1))] if self._constant else []
-        return Jet.join([jet.features(self._open), *one, angles.cos(), angles.sin()])
+        return Jet.join([jet.features(self._open), *one, angles.circle()])
 
     def deviations(self, frequencies: Tensor) -> Tensor:
         return frequencies.new_ones(self.features)

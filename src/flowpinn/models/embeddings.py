@@ -66,7 +66,7 @@ class PeriodicEmbedding(Embedding):
     def carry(self, jet: Jet) -> Jet:
         scaled = self.raw.carry(jet)
         angles = scaled.features(self._wrapped).scale(math.pi * self.harmonics)
-        return Jet.join([scaled.features(self._open), angles.cos(), angles.sin()])
+        return Jet.join([scaled.features(self._open), angles.circle()])
 
     def deviations(self, frequencies: Tensor) -> Tensor:
         turns = frequencies * self.raw.half_widths.to(frequencies)
@@ -110,7 +110,7 @@ class FourierEmbedding(Embedding):
 
     def carry(self, jet: Jet) -> Jet:
         angles = self.periodic.carry(jet).linear(self.matrix)
-        return Jet.join([angles.cos(), angles.sin()])
+        return angles.circle()
 
     def deviations(self, frequencies: Tensor) -> Tensor:
         features = len(self.matrix)

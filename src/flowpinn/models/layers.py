@@ -70,9 +70,7 @@ class Wavelet(Activation):
         self.amplitudes = nn.Parameter(torch.ones(2, dtype=torch.float64))
 
     def carry(self, jet: Jet) -> Jet:
-        a, b = jet.per_point(self.amplitudes).split(1, dim=1)
-        sin, cos = jet.value.sin(), jet.value.cos()
-        return jet.harmonic(a * sin + b * cos, a * cos - b * sin)
+        return jet.wave(*jet.per_point(self.amplitudes).split(1, dim=1))
 
 
 ACTIVATIONS: dict[str, type[Activation]] = {"sine": Sine, "tanh": Tanh, "wavelet": Wavelet}

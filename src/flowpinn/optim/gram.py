@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-_BLOCK = 128
+_SMALLEST_SPLIT = 160
 
 
 def gram(matrix: Tensor) -> Tensor:
@@ -11,10 +11,10 @@ def gram(matrix: Tensor) -> Tensor:
 
 def add_gram(total: Tensor, matrix: Tensor) -> Tensor:
     """total += A Aᵀ. torch has no symmetric product, so form one triangle, for half the work."""
-    if matrix.device.type != "cpu":
+    if matrix.device.type != "cpu" or len(matrix) < _SMALLEST_SPLIT:
         return total.addmm_(matrix, matrix.T)
-    for start in range(0, len(matrix), _BLOCK):
-        stop = start + _BLOCK
-        total[start:stop, :stop].addmm_(matrix[start:stop], matrix[:stop].T)
-        total[:start, start:stop] = total[start:stop, :start].T
+    half = len(matrix) // 48 * 24  # BLAS works in tiles whose sizes divide 24
+    add_gram(total[:half, :half], matrix[:half])
+    add_gram(total[half:, half:], matrix[half:])
+    total[:half, half:] = total[half:, :half].addmm_(matrix[half:], matrix[:half].T).T
     return total

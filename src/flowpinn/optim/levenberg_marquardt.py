@@ -37,7 +37,8 @@ class DampedInverse:
         """Set λ. False if it is too small to keep the rounded matrix positive definite."""
         self._damping = damping
         self._gram.diagonal().copy_(self._diagonal + damping)
-        self._factor, failed = torch.linalg.cholesky_ex(self._gram)
+        # The transpose is the same matrix in LAPACK's layout, which saves a slow copy.
+        self._factor, failed = torch.linalg.cholesky_ex(self._gram.T)
         return not failed
 
     def __call__(self, vector: Tensor, step: Tensor | None = None) -> Tensor:

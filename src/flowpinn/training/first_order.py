@@ -44,7 +44,7 @@ class Adam(Stage):
 
     def start(self, objective: Objective) -> Stepper:
         # The balanced loss is small, and its gradients soon sink under the usual eps of 1e-8.
-        optimizer = torch.optim.Adam(objective.network.parameters, self.lr, eps=1e-15)
+        optimizer = torch.optim.Adam(objective.network.parameters, self.lr, eps=1e-15, foreach=True)
         decay = (self.final_lr / self.lr) ** (1 / self.steps) if self.final_lr and self.steps else 1
         return GradientStepper(objective, optimizer, ExponentialLR(optimizer, decay))
 
