@@ -4,10 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
+import torch
 from support import mixed_system, objective_and_batch, relative, weights_of
 
 import flowpinn as fp
-from flowpinn.objective import Objective, chunked
+from flowpinn.derivatives import Rows
+from flowpinn.objective import Objective, chunked, layered
 from flowpinn.training import gauss_newton
 
 
@@ -31,12 +33,15 @@ def with_data_and_an_unknown():
 
 
 @pytest.mark.parametrize("make", [mixed_system, with_data_and_an_unknown])
-def test_the_steps_are_the_same(make, chunk):
+@pytest.mark.parametrize("width", [4, 24], ids=["tall", "wide"])
+def test_the_steps_are_the_same(make, width, chunk, monkeypatch):
     def trained():
         stage = fp.GaussNewton(4, points=100, weighting=[fp.Huber(), fp.NTKBalance()])
-        return fp.solve(make(), fp.ResPINN(make(), width=4), stage)
+        return fp.solve(make(), fp.ResPINN(make(), width=width), stage)
 
+    monkeypatch.setattr("flowpinn.objective.verdict.TOLERANCE", 0)
     whole = trained()
+    monkeypatch.setattr(layered, "_TILE_ROWS", 70)
     chunk(2000)
     parts = trained()
     assert relative(weights_of(parts.model), weights_of(whole.model)) < 1e-9
@@ -47,8 +52,8 @@ def test_the_steps_are_the_same(make, chunk):
 def test_no_digits_are_lost_and_no_large_jacobian_is_formed(solved_heat, chunk, monkeypatch):
     problem, sizes, linearise = solved_heat.problem, [], Objective.linearise
 
-    def watched(self, batch):
-        residual, jacobian = linearise(self, batch)
+    def watched(self, *arguments):
+        residual, jacobian = linearise(self, *arguments)
         sizes.append(jacobian.numel())
         return residual, jacobian
 
@@ -64,3 +69,27 @@ def test_no_digits_are_lost_and_no_large_jacobian_is_formed(solved_heat, chunk, 
 def test_the_memory_that_is_asked_for_does_not_grow_with_the_points(heat):
     objective, _ = objective_and_batch(heat, fp.ResPINN(heat, width=40))
     assert fp.GaussNewton(points=2**22, max_gigabytes=0.5).obstacle(objective) is None
+
+
+@pytest.mark.parametrize("rank", [1, 2, 9])
+def test_factored_rows_act_as_the_matrix_that_they_stand_for(rank):
+    generator = torch.Generator().manual_seed(0)
+
+    def draw(*shape):
+        return torch.randn(shape, dtype=torch.float64, generator=generator)
+
+    ours, theirs = Rows(draw(rank, 6, 9), draw(rank, 6, 8)), Rows(draw(2, 5, 9), draw(2, 5, 8))
+    a, b = (torch.einsum("rno,rni->noi", r.left, r.right).flatten(1) for r in (ours, theirs))
+    step, vector = draw(72), draw(6)
+    assert relative(ours.dense(), a) < 1e-14
+    assert relative(ours.folded(3).dense(), a[:3] + a[3:]) < 1e-14
+    assert relative(ours.times(step), a @ step) < 1e-14
+    assert relative(ours.transposed(vector), a.T @ vector) < 1e-14
+    assert relative(ours.inner(theirs), a @ b.T) < 1e-14
+
+
+def test_a_network_of_the_papers_size_is_let_in_by_default(heat):
+    objective, _ = objective_and_batch(heat, fp.ResPINN(heat, width=64, blocks=10, layers=3))
+    assert objective.network.size > 125_000
+    assert fp.GaussNewton().obstacle(objective) is None
+    assert "fewer points" in fp.GaussNewton(points=20_000).obstacle(objective)

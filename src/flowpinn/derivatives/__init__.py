@@ -4,6 +4,7 @@ from flowpinn.derivatives.basis import Basis, MultiIndex, unit_index
 from flowpinn.derivatives.jet import Jet
 from flowpinn.derivatives.laplacian import PooledBasis
 from flowpinn.derivatives.nested import nested_derivatives, nested_rows
+from flowpinn.derivatives.rows import Rows
 from flowpinn.derivatives.tape import Tape
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "Jet",
     "MultiIndex",
     "PooledBasis",
+    "Rows",
     "Tape",
     "nested_derivatives",
     "nested_rows",

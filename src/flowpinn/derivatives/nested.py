@@ -7,6 +7,7 @@ from torch import Tensor, func, nn
 
 from flowpinn.derivatives.basis import Basis, MultiIndex, step_down
 from flowpinn.derivatives.laplacian import PooledBasis
+from flowpinn.derivatives.rows import Rows
 
 _POINTS_PER_CHUNK = 512
 
@@ -39,7 +40,7 @@ def _gradient(column: Tensor, points: Tensor) -> Tensor:
     return torch.autograd.grad(column.sum(), points, create_graph=True, materialize_grads=True)[0]
 
 
-def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tensor) -> list[Tensor]:
+def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tensor) -> list[Rows]:
     """For each trained θ, the `(N, θ.numel())` matrix ∂/∂θ Σ_sf (cotangent · stack)[s, n, f]."""
 
     def derivative(weights: dict[str, Tensor], point: Tensor, index: MultiIndex) -> Tensor:
@@ -59,7 +60,7 @@ def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tens
     rows = func.vmap(func.grad(pairing), in_dims=(None, 0, 1), chunk_size=_POINTS_PER_CHUNK)(
         weights, points, cotangent[used]
     )
-    return [block.reshape(len(points), -1) for block in rows.values()]
+    return [Rows.of(block.reshape(len(points), -1)) for block in rows.values()]
 
 
 def _call_with(module: nn.Module, weights: dict[str, Tensor], points: Tensor) -> Tensor:

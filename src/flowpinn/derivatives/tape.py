@@ -2,9 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
+
+from flowpinn.derivatives.rows import Rows
 
 
 class Tape:
@@ -37,7 +40,7 @@ class Tape:
             self._uses[parameter].append(len(self._outputs))
         self._outputs.append(outputs)
 
-    def rows(self, stack: Tensor, cotangent: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    def rows(self, stack: Tensor, cotangent: Tensor, parameters: Sequence[Tensor]) -> list[Rows]:
         """For each parameter θ, ∂/∂θ Σ_sf (cotangent · stack)[s, n, f] as `(N, θ.numel())`."""
         # An adaptive solver's rejected steps are on the tape but do not reach the result.
         gradients = torch.autograd.grad(
@@ -45,14 +48,15 @@ class Tape:
         )
         return [self._block(parameter, gradients, stack.shape[1]) for parameter in parameters]
 
-    def _block(self, parameter: Tensor, gradients: Sequence[Tensor], count: int) -> Tensor:
+    def _block(self, parameter: Tensor, gradients: Sequence[Tensor], count: int) -> Rows:
         uses = self._uses.get(parameter)
         if not uses:
-            return parameter.new_zeros(count, parameter.numel())
+            return Rows.of(parameter.new_zeros(()).expand(count, parameter.numel()))
         if parameter.ndim == 2:
-            at_outputs = torch.cat([gradients[use] for use in uses]).permute(1, 2, 0)
-            inputs = torch.cat([self._inputs[use] for use in uses]).transpose(0, 1)
-            return torch.bmm(at_outputs, inputs).flatten(1)
+            left, right = [gradients[use] for use in uses], [self._inputs[use] for use in uses]
+            return (
+                Rows(*left, *right) if len(uses) == 1 else Rows(torch.cat(left), torch.cat(right))
+            )
         # A bias acts on the value stream alone; copies have no streams.
         parts = [gradients[use][0] if use in self._inputs else gradients[use] for use in uses]
-        return torch.stack(parts).sum(dim=0)
+        return Rows.of(reduce(torch.add, parts))

@@ -1,10 +1,12 @@
 """The normal equations of a batch whose Jacobian is too large to keep."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from flowpinn.objective.objective import Batch, Objective
-from flowpinn.optim import NormalEquations
+from flowpinn.optim import Products
 from flowpinn.optim.gram import add_gram
 
 CHUNK_ENTRIES = 2**23
@@ -16,19 +18,21 @@ class Chunked:
     r has the entries of `Objective.vector`, in another order.
     """
 
-    def __init__(self, objective: Objective, batch: Batch) -> None:
+    def __init__(self, objective: Objective, batch: Batch, rows: int | None = None) -> None:
         self._objective, self._network = objective, objective.network
-        self._chunks = [chunk for _, _, chunk in objective.chunks(batch, CHUNK_ENTRIES)]
+        limits = (CHUNK_ENTRIES, math.inf) if rows is None else (math.inf, rows)
+        self._chunks = [chunk for _, _, chunk in objective.chunks(batch, *limits)]
 
     def vector(self) -> Tensor:
         return torch.cat([self._objective.vector(chunk) for chunk in self._chunks])
 
-    def linearise(self) -> tuple[Tensor, NormalEquations]:
+    def linearise(self) -> tuple[Tensor, Products]:
         """r, with JᵀJ and v ↦ Jᵀv at the present weights."""
         weights, parts = self._network.weights(), []
         gram = weights.new_zeros(len(weights), len(weights))
+        space = weights.new_empty(0)
         for chunk in self._chunks:
-            residual, jacobian = self._objective.linearise(chunk)
+            residual, jacobian = self._objective.linearise(chunk, space)
             parts.append(residual)
             add_gram(gram, jacobian.T)
         lengths = [len(part) for part in parts]
@@ -43,4 +47,4 @@ class Chunked:
                     total += self._network.gradient(pairing)
             return total
 
-        return torch.cat(parts), NormalEquations(gram, transposed)
+        return torch.cat(parts), Products(gram, transposed)

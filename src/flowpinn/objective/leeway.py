@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import Basis, Rows
 from flowpinn.geometry import START, Sample, Sampler, Stream, random_stream
 from flowpinn.models import ResPINN
 from flowpinn.objective.network import Network
@@ -79,7 +79,8 @@ class Leeway:
         sample = problem.domain.sample((), _FIELD_POINTS, sampler).to(self._tangents.like)
         state, gradients = self._tangents.linearise(sample, Basis(len(problem.axes)))
         picks = torch.eye(len(problem.fields)).to(state.stack) / math.sqrt(len(sample.points))
-        rows = [torch.cat(gradients(pick.expand_as(state.stack)), dim=1) for pick in picks]
+        by_field = (gradients(pick.expand_as(state.stack)) for pick in picks)
+        rows = [torch.cat([block.dense() for block in blocks], dim=1) for blocks in by_field]
         return torch.nn.functional.pad(torch.stack(rows), (0, len(problem.unknowns))).double()
 
 
@@ -108,7 +109,7 @@ class _Borrowing(Network):
 
     def linearise(
         self, sample: Sample, basis: Basis
-    ) -> tuple[State, Callable[[Tensor], list[Tensor]]]:
+    ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
         with torch.no_grad():
             state = self._actual.state(sample, basis)
         return state, super().linearise(sample, basis)[1]

@@ -7,7 +7,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from flowpinn.derivatives import Basis, Tape, nested_derivatives, nested_rows
+from flowpinn.derivatives import Basis, Rows, Tape, nested_derivatives, nested_rows
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.models import JetNetwork, Model, ODEFlow, SequenceNetwork, Windowed
 from flowpinn.models.sharp import Sharpened
@@ -101,7 +101,7 @@ class Network:
 
     def linearise(
         self, sample: Sample, basis: Basis
-    ) -> tuple[State, Callable[[Tensor], list[Tensor]]]:
+    ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
         """The state, and the map from a cotangent of its stack to per-point gradients.
 
         Those are one `(N, θ.numel())` block for each trained parameter θ of the module.

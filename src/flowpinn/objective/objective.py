@@ -8,6 +8,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from flowpinn.derivatives import Rows
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
@@ -97,32 +98,33 @@ class Objective:
             losses[f"{equation.name} (alignment)"] = weight * gap
         return losses
 
-    def linearise(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """r and ∂r/∂θ, of shape `(Σ N_i, weights)`, by one backward pass for each term."""
-        parts, pending = [], []
+    def factored(self, batch: Batch) -> Iterator[tuple[Tensor, list[Rows]]]:
+        """Each term's part of r, and its rows of ∂r/∂θ by parameter, from one backward pass."""
         for constraint, sample in batch.samples.items():
             state, gradients = self.network.linearise(sample, self.network.basis_for(constraint))
             slopes = self._unknown_slopes(constraint, state)
             for term, (residual, partials) in constraint.linearise(state).items():
                 if term in self.weights:
                     factor = self._factor(batch, term, residual)
-                    parts.append(factor * residual)
                     sites = len(sample.points) // len(residual)  # a seam has two for each residual
-                    cotangent = factor.repeat(sites)[:, None] * partials
-                    last = [factor[:, None] * slopes[term]] if slopes else []
-                    pending.append((gradients, cotangent, sites, last))
+                    blocks = gradients(factor.repeat(sites)[:, None] * partials)
+                    last = [Rows.of(factor[:, None] * slopes[term])] if slopes else []
+                    yield factor * residual, [rows.folded(len(residual)) for rows in blocks] + last
+
+    def linearise(self, batch: Batch, space: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """r and ∂r/∂θ, of shape `(Σ N_i, weights)`. The matrix reuses the memory of `space`."""
+        parts, by_term = zip(*self.factored(batch), strict=True)
         vector = torch.cat(parts)
-        matrix = vector.new_empty(len(vector), self.network.size)
-        blocks_of_rows = matrix.split([len(part) for part in parts])
-        for rows, (gradients, cotangent, sites, last) in zip(blocks_of_rows, pending, strict=True):
-            blocks = gradients(cotangent)
-            if sites > 1:
-                blocks = [block.unflatten(0, (sites, -1)).sum(dim=0) for block in blocks]
-            torch.cat(blocks + last, dim=1, out=rows)
+        matrix = (vector.new_empty(0) if space is None else space).resize_(
+            len(vector), self.network.size
+        )
+        for band, blocks in zip(matrix.split([len(part) for part in parts]), by_term, strict=True):
+            for rows, out in zip(blocks, band.split([b.columns for b in blocks], 1), strict=True):
+                rows.dense(out)
         return vector, matrix
 
     def chunks(
-        self, batch: Batch, entries: int, most_rows: float = math.inf
+        self, batch: Batch, entries: float, most_rows: float = math.inf
     ) -> Iterator[tuple[Constraint, Tensor, Batch]]:
         """Cut each constraint's rows into batches whose Jacobians have about `entries` numbers.
 
@@ -131,7 +133,7 @@ class Objective:
         for constraint, terms in self.terms.items():
             sample = batch.samples[constraint]
             count = constraint.rows(sample)
-            size = min(most_rows, entries // (len(terms) * self.network.size))
+            size = min(most_rows, entries / (len(terms) * self.network.size))
             ones = sample.points.new_ones(count)
             factors = {term: ones * batch.emphasis.get(term, 1) for term in terms}
             for rows in torch.arange(count).split(max(int(size), 1)):

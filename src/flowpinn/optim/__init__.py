@@ -2,6 +2,6 @@
 
 from flowpinn.optim.broyden import SelfScaledQuasiNewton
 from flowpinn.optim.lbfgs import GuardedLBFGS
-from flowpinn.optim.levenberg_marquardt import LevenbergMarquardt, NormalEquations
+from flowpinn.optim.levenberg_marquardt import LevenbergMarquardt, Products
 
-__all__ = ["GuardedLBFGS", "LevenbergMarquardt", "NormalEquations", "SelfScaledQuasiNewton"]
+__all__ = ["GuardedLBFGS", "LevenbergMarquardt", "Products", "SelfScaledQuasiNewton"]

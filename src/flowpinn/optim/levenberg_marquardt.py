@@ -13,23 +13,30 @@ _RELAX, _TIGHTEN = 4.0, 3.0
 _WORTHWHILE = 0.9  # a correction that keeps more of the loss than this is the last
 
 
-class NormalEquations(NamedTuple):
-    """What a step needs of a Jacobian J that is not kept: JᵀJ, and v ↦ Jᵀv."""
+class Products(NamedTuple):
+    """What a step needs of a Jacobian J: JᵀJ, or JJᵀ if `wide`, and the maps by Jᵀ and J.
+
+    `times` may be left out unless `wide`.
+    """
 
     gram: Tensor
     transposed: Callable[[Tensor], Tensor]
+    times: Callable[[Tensor], Tensor] | None = None
+    wide: bool = False
+
+    @staticmethod
+    def of(jacobian: Tensor) -> "Products":
+        """With the smaller of the two Gram matrices."""
+        wide = jacobian.shape[0] < jacobian.shape[1]
+        return Products(gram(jacobian if wide else jacobian.T), jacobian.T.mv, jacobian.mv, wide)
 
 
 class DampedInverse:
-    """y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y, through the smaller of the two matrices."""
+    """y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y."""
 
-    def __init__(self, jacobian: Tensor | NormalEquations) -> None:
-        self._jacobian = jacobian
-        if isinstance(jacobian, NormalEquations):
-            self._gram = jacobian.gram
-        else:
-            self._tall = jacobian.shape[0] >= jacobian.shape[1]
-            self._gram = gram(jacobian.T if self._tall else jacobian)
+    def __init__(self, jacobian: Tensor | Products) -> None:
+        self._jacobian = Products.of(jacobian) if isinstance(jacobian, Tensor) else jacobian
+        self._gram = self._jacobian.gram
         self._diagonal = self._gram.diagonal().clone()
         self.trace = self._diagonal.sum().item()
 
@@ -43,14 +50,12 @@ class DampedInverse:
 
     def __call__(self, vector: Tensor, step: Tensor | None = None) -> Tensor:
         """The map at y = `vector` - J `step`."""
-        jacobian = self._jacobian
-        if isinstance(jacobian, NormalEquations):
-            # (JᵀJ + λ)⁻¹ JᵀJ δ = δ - λ (JᵀJ + λ)⁻¹ δ
-            delta = 0 if step is None else step
-            return self._solve(jacobian.transposed(vector) + self._damping * delta) - delta
+        _, transposed, times, wide = self._jacobian
         if step is not None:
-            vector = vector - jacobian @ step
-        return self._solve(jacobian.T @ vector) if self._tall else jacobian.T @ self._solve(vector)
+            if times is None:  # (JᵀJ + λ)⁻¹ JᵀJ δ = δ - λ (JᵀJ + λ)⁻¹ δ
+                return self._solve(transposed(vector) + self._damping * step) - step
+            vector = vector - times(step)
+        return transposed(self._solve(vector)) if wide else self._solve(transposed(vector))
 
     def _solve(self, vector: Tensor) -> Tensor:
         # torch.cholesky_solve copies the factor first, which takes longer than the solve.
@@ -74,7 +79,7 @@ class LevenbergMarquardt:
     def step(
         self,
         residual: Tensor,
-        jacobian: Tensor | NormalEquations,
+        jacobian: Tensor | Products,
         residual_after: Callable[[Tensor], Tensor],
     ) -> tuple[Tensor, float] | None:
         """Return a step δ that lowers the loss, and that loss; or None if there is none.

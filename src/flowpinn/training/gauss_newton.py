@@ -1,6 +1,7 @@
 """The Gauss-Newton stage."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
@@ -8,14 +9,17 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import positive_number, whole_number
+from flowpinn.derivatives import Rows
 from flowpinn.errors import IntegrationError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Batch, Objective
 from flowpinn.objective.chunked import CHUNK_ENTRIES, Chunked
+from flowpinn.objective.layered import Layered
 from flowpinn.optim import LevenbergMarquardt
 from flowpinn.training.stage import Stage, Stepper
 
 KEPT_ENTRIES = 2**26
+_MOST_TALL_WEIGHTS, _WIDE_RESIDUALS = 16_384, 2048
 _ALTERNATIVE = "train with [fp.Adam(…), fp.LBFGS(…)]"
 
 
@@ -50,47 +54,70 @@ class GaussNewton(Stage):
             return (
                 f"it has no Jacobian for the loss of a sequence network. Instead, {_ALTERNATIVE}."
             )
-        rows, columns = self.shape(objective)
-        gigabytes = self.gigabytes(objective, whole=not _is_chunked(rows, columns))
-        if gigabytes > self.max_gigabytes:
-            fewer = "fewer points or " * (rows < columns)
-            return (
-                f"{rows:,} residuals by {columns:,} weights need {gigabytes:.3g} GB, over "
-                f"max_gigabytes={self.max_gigabytes:g}. Use {fewer}a smaller model, "
-                f"raise the limit, or {_ALTERNATIVE}."
-            )
+        probe = objective.draw(2, 2, Sampler(random_stream(Stream.PROBE)))
         try:
-            objective.linearise(objective.draw(2, 2, Sampler(random_stream(Stream.PROBE))))
+            _, blocks = max(objective.factored(probe), key=lambda term: _row_entries(term[1]))
         except RuntimeError as error:
             cause = str(error).splitlines()[0]
             return f"torch.func cannot differentiate this model ({cause}). Instead, {_ALTERNATIVE}."
+        rows, columns = self.shape(objective)
+        entries = {
+            None: rows * columns,
+            Chunked: CHUNK_ENTRIES,
+            Layered: rows * _row_entries(blocks),
+        }[_division(rows, columns)]
+        gigabytes = self.gigabytes(objective, entries)
+        if gigabytes > self.max_gigabytes:
+            return (
+                f"{rows:,} residuals by {columns:,} weights need {gigabytes:.3g} GB, over "
+                f"max_gigabytes={self.max_gigabytes:g}. Use {'fewer points or ' * (rows < columns)}"
+                f"a smaller model, raise the limit, or {_ALTERNATIVE}."
+            )
         return None
+
+    def default_points(self, objective: Objective) -> int:
+        """Fewer for a large network, whose step costs the square of their number."""
+        if objective.network.size <= _MOST_TALL_WEIGHTS:
+            return super().default_points(objective)
+        equations = sum(len(terms) for c, terms in objective.terms.items() if not c.region)
+        return max(_WIDE_RESIDUALS // max(equations, 1), self.batches)
 
     def shape(self, objective: Objective) -> tuple[int, int]:
         """That of the Jacobian."""
         interior, boundary = self.point_counts(objective)
         return objective.length(interior // self.batches, boundary), objective.network.size
 
-    def gigabytes(self, objective: Objective, whole: bool) -> float:
-        """For the Jacobian or a chunk of it, its blocks, the Gram matrix and two factors."""
+    def gigabytes(self, objective: Objective, held: int | None = None) -> float:
+        """For the Jacobian, or the entries of it that are `held`, with room to make them; and
+        for the Gram matrix and two factors."""
         rows, columns = self.shape(objective)
-        entries = 2 * (rows * columns if whole else CHUNK_ENTRIES) + 3 * min(rows, columns) ** 2
+        entries = 2 * (held or rows * columns) + 3 * min(rows, columns) ** 2
         return entries * objective.network.like.element_size() / 1e9
 
     def start(self, objective: Objective) -> Stepper:
         optimiser = LevenbergMarquardt(self.damping, self.corrections)
-        return _GaussNewtonStepper(objective, optimiser, _is_chunked(*self.shape(objective)))
+        return _GaussNewtonStepper(objective, optimiser, _division(*self.shape(objective)))
 
 
-def _is_chunked(rows: int, columns: int) -> bool:
-    """A small Jacobian is kept, which makes corrections cheaper. JJᵀ needs a wide one whole."""
-    return rows >= columns and rows * columns > KEPT_ENTRIES
+def _division(rows: int, columns: int) -> type[Chunked] | None:
+    """How to do without a large Jacobian. A small one is kept, which makes corrections cheaper."""
+    if rows * columns <= KEPT_ENTRIES:
+        return None
+    return Chunked if rows >= columns else Layered
+
+
+def _row_entries(blocks: Sequence[Rows]) -> int:
+    return sum((rows.left.numel() + rows.right.numel()) // rows.left.shape[1] for rows in blocks)
 
 
 class _GaussNewtonStepper(Stepper):
-    def __init__(self, objective: Objective, optimiser: LevenbergMarquardt, chunked: bool) -> None:
+    def __init__(
+        self, objective: Objective, optimiser: LevenbergMarquardt, division: type[Chunked] | None
+    ) -> None:
         super().__init__(objective)
-        self._optimiser, self._chunked = optimiser, chunked
+        self._optimiser, self._division = optimiser, division
+        # Touching fresh memory takes longer than filling it with a Jacobian.
+        self._space = objective.network.like.new_empty(0)
 
     def state(self) -> Any:
         return self._optimiser.damping
@@ -101,8 +128,10 @@ class _GaussNewtonStepper(Stepper):
     def step(self, batch: Batch) -> float | None:
         self.evaluations += 1
         start = self.network.weights()
-        chunks = Chunked(self.objective, batch) if self._chunked else None
-        residual, jacobian = chunks.linearise() if chunks else self.objective.linearise(batch)
+        chunks = self._division(self.objective, batch) if self._division else None
+        residual, jacobian = (
+            chunks.linearise() if chunks else self.objective.linearise(batch, self._space)
+        )
         if not residual.isfinite().all():
             return math.nan
 

@@ -17,7 +17,7 @@ def suits_gauss_newton(objective: Objective) -> bool:
     small = 0 < objective.network.size <= _GAUSS_NEWTON_WEIGHTS and bool(objective.terms)
     stage = GaussNewton()
     # Chunks would make a larger Jacobian fit, but not quick.
-    quick = small and stage.gigabytes(objective, whole=True) <= stage.max_gigabytes
+    quick = small and stage.gigabytes(objective) <= stage.max_gigabytes
     return quick and not stage.obstacle(objective)
 
 
