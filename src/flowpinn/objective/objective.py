@@ -21,10 +21,14 @@ Residuals: TypeAlias = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Batch:
-    """Points by constraint. `emphasis` multiplies some terms' residuals, as a whole or by point."""
+    """Points by constraint. `emphasis` multiplies some terms' residuals, as a whole or by point.
+
+    `residuals`, if they are known, belong to the present weights and have their graph.
+    """
 
     samples: Samples
     emphasis: Mapping[str, Tensor] = field(default_factory=dict)
+    residuals: Residuals | None = None
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ class Objective:
 
     def vector(self, batch: Batch) -> Tensor:
         """r, of shape `(Σ N_i,)`."""
-        residuals = self.residuals(batch.samples)
+        residuals = batch.residuals or self.residuals(batch.samples)
         return torch.cat([self._factor(batch, term, r) * r for term, r in residuals.items()])
 
     def loss(self, batch: Batch) -> Tensor:

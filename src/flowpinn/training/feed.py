@@ -114,9 +114,10 @@ class Feed:
             self._rng,
             stage.refresh_every,
             stage.needs_fixed_loss,
+            {} if stage.evaluates_once else None,
         )
         emphasis: dict[str, Tensor] = {}
         for rule in stage.rules:
             for term, factor in rule.emphasis(view, self._memories[rule.name]).items():
                 emphasis[term] = emphasis.get(term, 1) * factor
-        return Batch(samples, emphasis)
+        return Batch(samples, emphasis, view.lent)

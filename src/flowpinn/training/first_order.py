@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import nn
@@ -26,6 +26,8 @@ class Adam(Stage):
     lr: float = 1e-3
     _: KW_ONLY
     final_lr: float | None = None
+
+    evaluates_once: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()

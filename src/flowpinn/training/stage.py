@@ -88,6 +88,8 @@ class Stage(ABC):
 
     needs_fixed_loss: ClassVar[bool] = False
     """Whether the optimiser must start again whenever points or weights change."""
+    evaluates_once: ClassVar[bool] = False
+    """Whether a step needs the loss only at the weights that it starts from."""
     refresh_every: ClassVar[int] = 1000
     """The default steps between costly updates: of `RAD`'s points, and of balancing weights."""
     pull: ClassVar[float] = 1.0

@@ -23,6 +23,7 @@ class StepView:
 
     Its `samples` are the given `rows` of the stage's `pool`; without an entry there, all of them.
     `frozen` asks for point weights as they stand. Costly updates are due every `refresh_every`.
+    `lent` receives any residuals that a rule asks for, with their graph, to save the step a pass.
     """
 
     objective: Objective
@@ -33,11 +34,15 @@ class StepView:
     rng: np.random.Generator
     refresh_every: int = 1
     frozen: bool = False
+    lent: Residuals | None = None
 
     @cached_property
-    @torch.no_grad()
     def residuals(self) -> Residuals:
-        return {term: r.detach() for term, r in self.objective.residuals(self.samples).items()}
+        with torch.set_grad_enabled(self.lent is not None):
+            residuals = self.objective.residuals(self.samples)
+        if self.lent is not None:
+            self.lent.update(residuals)
+        return {term: residual.detach() for term, residual in residuals.items()}
 
 
 class Weighting(ABC):
