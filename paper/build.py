@@ -10,7 +10,7 @@ import tyro
 
 from experiments.cell import Scale
 from flowpinn.atomic import replacing
-from report import hard_constraints, ours, overview, residual_flows
+from report import hard_constraints, ours, overview, residual_flows, tasks
 from report.document import Document
 from sweep.store import RECORDED, Store
 
@@ -20,6 +20,7 @@ _SECTIONS = (
     overview.write_summary,
     ours.write,
     residual_flows.write,
+    tasks.write,
     hard_constraints.write,
     overview.write_provenance,
 )

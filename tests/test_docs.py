@@ -56,6 +56,13 @@ def test_the_benchmark_page_shows_the_recorded_results(script):
     assert table in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
 
 
+def test_the_gallery_has_a_picture_of_each_entry():
+    page = runpy.run_path(str(ROOT / "benchmarks" / "gallery.py"))["page"]()
+    assert page == (ROOT / "docs" / "gallery.md").read_text("utf-8")
+    pictures = {path.stem for path in (ROOT / "docs" / "images" / "gallery").iterdir()}
+    assert pictures == set(fp.catalog.ENTRIES)
+
+
 def test_the_readme_repeats_the_benchmark_page():
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
     rows = re.findall(r"\| (`\w+`) \| (\S+) \| (\d+ s) \|", (ROOT / "README.md").read_text("utf-8"))

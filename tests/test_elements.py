@@ -91,6 +91,11 @@ def test_diffusion_is_of_order_two_in_time():
     assert order > 1.7
 
 
+def test_diffusion_settles_on_the_values_given_on_the_boundary():
+    solver = Parabolic(mesh=square, boundary=lambda x, y: x * y, spans=[(2, 10)])
+    assert abs(solver(2.0, X, Y)[0] - X * Y).max() < 1e-5
+
+
 def test_a_standing_wave_is_of_order_two_in_time():
     solver = Hyperbolic(
         mesh=square, density=lambda x, y: 0.25, start=lambda x, y: cos(pi * x), end=1, steps=40

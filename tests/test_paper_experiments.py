@@ -12,7 +12,7 @@ import torch
 from support import objective_and_batch, points_in, relative, weights_of
 
 import flowpinn as fp
-from experiments import EXPERIMENTS, hc, ours, rf
+from experiments import EXPERIMENTS, hc, ours, rf, tasks
 from experiments.cell import Cell, Setup
 from experiments.printed import with_printed_losses
 from flowpinn.objective import Objective
@@ -40,7 +40,7 @@ def test_one_tiny_cell_of_each_experiment_runs_and_is_recorded(name, tmp_path):
     assert record["evaluations"] >= record["steps"] > 0
     assert record["peak_megabytes"] >= record["idle_megabytes"] > 0
     assert {"commit", "hardware", "seconds"} <= record.keys()
-    for where in ("on_grid", "off_grid"):
+    for where in ["on_grid"] * cell.config.gridded + ["off_grid"]:
         assert all(0 < errors["l2"] < 1e3 for errors in record["errors"][where].values())
     assert (tmp_path / f"{cell.config.name}.npz").exists() == cell.config.pictured
 
@@ -54,6 +54,13 @@ def test_two_configurations_never_share_a_file(scale):
 @pytest.mark.parametrize("scale", ["laptop", "paper"])
 def test_our_three_models_have_equal_weights(scale):
     cells = (ours.cell(scale, "convection", model, "soft", "L-BFGS", 0) for model in ours.MODELS)
+    counts = [len(weights_of(set_up(cell).model)) for cell in cells]
+    assert max(counts) < 1.03 * min(counts)
+
+
+@pytest.mark.parametrize(("problem", "rival"), [("ns_2d_cg", "MLP"), ("kdv", "PirateNet")])
+def test_respinn_and_its_rival_have_equal_weights_on_the_harder_problems(problem, rival):
+    cells = (tasks.cell("laptop", problem, model) for model in ("ResPINN", rival))
     counts = [len(weights_of(set_up(cell).model)) for cell in cells]
     assert max(counts) < 1.03 * min(counts)
 

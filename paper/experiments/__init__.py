@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from experiments import hard_constraints as hc
-from experiments import ours
+from experiments import ours, tasks
 from experiments import residual_flows as rf
 from experiments.cell import Cell, Scale
 
@@ -29,4 +29,6 @@ EXPERIMENTS: Mapping[str, Callable[[Scale], list[Cell]]] = {
     "hc-figure1": hc.figure_1,
     "hc-snapshots": hc.snapshots,
     "rf-20-minutes": rf.twenty_minutes,
+    "rf-table5": tasks.table_5,
+    "rf-table6": tasks.table_6,
 }

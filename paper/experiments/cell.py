@@ -35,6 +35,11 @@ class Config:
         return False
 
     @property
+    def gridded(self) -> bool:
+        """Whether it is scored on the papers' grid too, which needs a box with time."""
+        return True
+
+    @property
     def name(self) -> str:
         return f"{self.scale}/{self.study}/{self.problem}-{self.variant}-seed{self.seed}"
 

@@ -29,6 +29,31 @@ RF_TABLE_3 = {  # (rMAE, rRMSE) on wave, reaction and convection
     "ResPINN-tanh": ((0.030, 0.030), (0.008, 0.017), (0.015, 0.016)),
     "ResPINN": ((0.070, 0.074), (0.008, 0.009), (0.006, 0.006)),
 }
+RF_TABLE_5 = {  # rRMSE of PINN, PINNMamba and ResPINN; None where it ran out of memory
+    "burgers_1d": (3.3e-2, 1.1e-3, 1.4e-3),
+    "burgers_2d": (5.2e-1, None, None),
+    "poisson_2d_c": (6.8e-1, 5.7e-1, 7.1e-1),
+    "poisson_2d_cg": (6.6e-1, 1.4e-1, 8.6e-3),
+    "poisson_3d_cg": (5.0e-1, None, None),
+    "poisson_2d_ms": (6.4e-1, 6.0e-1, 7.5e-1),
+    "heat_2d_vc": (9.8e-1, None, None),
+    "heat_2d_ms": (6.9e-2, None, 4.5e-3),
+    "heat_2d_cg": (2.3e-2, None, None),
+    "ns_2d_c": (5.1e-2, None, None),
+    "ns_2d_cg": (1.1e-1, 7.8e-3, 9.8e-3),
+    "wave_1d_c": (5.5e-1, 1.0e-1, 3.7e-2),
+    "wave_2d_cg": (1.6, None, None),
+    "gray_scott_2d": (9.4e-2, None, None),
+    "poisson_nd": (1.1e-3, None, None),
+    "heat_nd": (5.3e-3, None, None),
+}
+RF_TABLE_6 = {  # L2 of PirateNet and ResPINN
+    "allen_cahn": (2.24e-5, 2.19e-5),
+    "kdv": (7.04e-4, 5.05e-4),
+    "ginzburg_landau": (1.49e-2, 4.01e-3),
+    "cavity-5000-50": (3.24e-1, 3.69e-1),
+    "rayleigh_taylor": (7.32e-2, 9.63e-2),
+}
 RF_TABLE_7 = {  # (rMAE, rRMSE) on wave, reaction, convection and heat
     ("PINN", 64): ((0.0080, 0.0081), (0.0271, 0.0502), (0.0059, 0.0072), (0.0003, 0.0003)),
     ("ResPINN", 32): RF_TABLE_2["ResPINN"],

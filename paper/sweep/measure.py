@@ -20,7 +20,7 @@ def run_cell(cell: Cell, store: Store, device: str = "cpu") -> None:
     origin = {"commit": machine.commit(), "hardware": machine.hardware(device)}
     try:
         solution, effort = _train(cell, device)
-        errors, maps = score(solution)
+        errors, maps = score(solution, cell.config.gridded)
     except Exception as error:
         traceback.print_exc()
         store.write(cell.config, origin | {"failure": f"{type(error).__name__}: {error}"})

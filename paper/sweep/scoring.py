@@ -13,9 +13,14 @@ _NODES = 101
 _SNAPSHOTS = 3  # with two axes of space: the start, the middle and the end
 
 
-def score(solution: fp.Solution) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def score(
+    solution: fp.Solution, gridded: bool = True
+) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     """Relative errors by field, on the papers' grid and off it; and the maps on that grid."""
     problem = solution.problem
+    off_grid = {"off_grid": {field: _rounded(e) for field, e in solution.errors().items()}}
+    if not gridded:
+        return off_grid, {}
     in_snapshots = len(problem.axes) > 2
     nodes = {
         axis: np.linspace(*ends, _SNAPSHOTS if in_snapshots and axis == "t" else _NODES)
@@ -30,7 +35,7 @@ def score(solution: fp.Solution) -> tuple[dict[str, Any], dict[str, np.ndarray]]
     }
     errors: dict[str, Any] = {
         "on_grid": {field: _relative(predicted[field], exact[field]) for field in exact},
-        "off_grid": {field: _rounded(e) for field, e in solution.errors().items()},
+        **off_grid,
     }
     if in_snapshots:
         for at, time in enumerate(nodes["t"]):

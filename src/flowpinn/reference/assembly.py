@@ -43,6 +43,7 @@ def parabolic(equation: Parabolic) -> Arrays:
     """By the L-stable diagonally implicit method of order two, whose stages share one matrix."""
     space, gamma = _space(equation), 1 - math.sqrt(0.5)
     matrix, source, inflow, u, free = _operator(equation, space)
+    inflow = inflow - matrix @ u  # what the given values on the boundary drive
     matrix, mass = matrix[free][:, free], _mass(space, lambda *_: 1)[free][:, free]
 
     def load(t: float) -> np.ndarray:
