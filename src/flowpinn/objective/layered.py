@@ -1,7 +1,7 @@
 """The equations in residual space, for a network whose Jacobian is too wide to keep."""
 
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, combinations_with_replacement, pairwise
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ class Layered(Chunked):
     """Keeps each layer's inputs and gradients, whose outer products are the rows of J.
 
     They take about 2·streams / width of its memory. JJᵀ is summed over the layers, tile by tile.
+    Each process of a team has all the rows, and a share of the tiles of JJᵀ.
     """
 
     def __init__(self, objective: Objective, batch: Batch) -> None:
@@ -30,11 +31,12 @@ class Layered(Chunked):
         parts, tiles = zip(*terms, strict=True)
         lengths, widths = [len(part) for part in parts], [rows.columns for rows in tiles[0]]
         spans = [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
+        team = self._objective.team
         gram = parts[0].new_zeros(sum(lengths), sum(lengths))
-        for at, (ours, tile) in enumerate(zip(spans, tiles, strict=True)):
-            for theirs, other in zip(spans[: at + 1], tiles, strict=False):
-                block = reduce(Tensor.add_, map(Rows.inner, tile, other))
-                gram[ours, theirs], gram[theirs, ours] = block, block.T
+        pairs = list(combinations_with_replacement(zip(spans, tiles, strict=True), 2))
+        for (ours, tile), (theirs, other) in pairs[team.rank :: team.size]:
+            block = reduce(Tensor.add_, map(Rows.inner, tile, other))
+            gram[ours, theirs], gram[theirs, ours] = block, block.T
 
         def times(step: Tensor) -> Tensor:
             pieces = step.split(widths)
@@ -47,4 +49,4 @@ class Layered(Chunked):
                 total += torch.cat([rows.transposed(part) for rows in tile])
             return total
 
-        return torch.cat(parts), Products(gram, transposed, times, wide=True)
+        return torch.cat(parts), Products(team.sum(gram), transposed, times, wide=True)

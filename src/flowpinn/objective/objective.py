@@ -13,6 +13,7 @@ from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
 from flowpinn.problem import Constraint, Problem, State
+from flowpinn.team import Team
 from flowpinn.transfer import sent
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
@@ -23,12 +24,14 @@ Residuals: TypeAlias = dict[str, Tensor]
 class Batch:
     """Points by constraint. `emphasis` multiplies some terms' residuals, as a whole or by point.
 
-    `residuals`, if they are known, belong to the present weights and have their graph.
+    `residuals`, if they are known, belong to the present weights and have their graph. `share` is
+    the part of a team's points that these are.
     """
 
     samples: Samples
     emphasis: Mapping[str, Tensor] = field(default_factory=dict)
     residuals: Residuals | None = None
+    share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Objective:
     weights: Mapping[str, float]
     seed: int = 0
     """The solve's, for a stage that draws numbers of its own."""
+    team: Team = field(default_factory=Team)
 
     def pulled(self, factor: float) -> "Objective":
         """The same, with the weights of all data multiplied."""
@@ -99,7 +103,7 @@ class Objective:
         if model.alignment and equation:
             weight = model.alignment * self.weights[self.terms[equation][0]] ** 2
             gap = misalignment(model, equation, batch.samples[equation].points)
-            losses[f"{equation.name} (alignment)"] = weight * gap
+            losses[f"{equation.name} (alignment)"] = weight * batch.share * gap
         return losses
 
     def factored(self, batch: Batch) -> Iterator[tuple[Tensor, list[Rows]]]:
@@ -135,16 +139,37 @@ class Objective:
         A chunk's vector has the values that its rows have in the vector of the whole batch.
         """
         for constraint, terms in self.terms.items():
-            sample = batch.samples[constraint]
-            count = constraint.rows(sample)
+            count = constraint.rows(batch.samples[constraint])
             size = min(most_rows, entries / (len(terms) * self.network.size))
-            ones = sample.points.new_ones(count)
-            factors = {term: ones * batch.emphasis.get(term, 1) for term in terms}
             for rows in torch.arange(count).split(max(int(size), 1)):
-                share, picks = math.sqrt(len(rows) / count), sent(rows, ones, rows.dtype)
-                emphasis = {term: share * factor[picks] for term, factor in factors.items()}
-                part = {constraint: constraint.select(sample, picks)}
-                yield constraint, rows, Batch(part, emphasis)
+                yield constraint, rows, self._part(batch, constraint, rows, len(rows) / count)
+
+    def shard(self, batch: Batch) -> Batch:
+        """This process's rows of each constraint. The team's losses sum to that of the batch."""
+        if self.team.size == 1:
+            return batch
+        parts = {}
+        for constraint, sample in batch.samples.items():
+            count = constraint.rows(sample)
+            rows = torch.arange(count)[self.team.rank :: self.team.size]
+            # With no row to its name, a process takes one that counts for nothing.
+            taken = rows if len(rows) else rows.new_zeros(1)
+            parts[constraint] = self._part(batch, constraint, taken, len(rows) / count)
+        return Batch(
+            {c: part.samples[c] for c, part in parts.items()},
+            {term: factor for part in parts.values() for term, factor in part.emphasis.items()},
+            share=next((part.share for c, part in parts.items() if not c.region), 1),
+        )
+
+    def _part(self, batch: Batch, constraint: Constraint, rows: Tensor, share: float) -> Batch:
+        sample = batch.samples[constraint]
+        picks, root = sent(rows, sample.points, rows.dtype), sent(math.sqrt(share), sample.points)
+        factors = {term: batch.emphasis.get(term) for term in self.terms[constraint]}
+        emphasis = {
+            term: root if f is None else root * f.expand(constraint.rows(sample))[picks]
+            for term, f in factors.items()
+        }
+        return Batch({constraint: constraint.select(sample, picks)}, emphasis, share=share)
 
     def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:
         """The derivative of each term by the unknowns' weights, if there are any."""

@@ -25,18 +25,21 @@ class Products(NamedTuple):
     wide: bool = False
 
     @staticmethod
-    def of(jacobian: Tensor) -> "Products":
-        """With the smaller of the two Gram matrices."""
-        wide = jacobian.shape[0] < jacobian.shape[1]
+    def of(jacobian: Tensor, wide: bool) -> "Products":
         return Products(gram(jacobian if wide else jacobian.T), jacobian.T.mv, jacobian.mv, wide)
+
+    def summed(self, total: Callable[[Tensor], Tensor]) -> "Products":
+        """For a tall J whose other rows are elsewhere. `total` sums over all who have some."""
+        return Products(total(self.gram), lambda v: total(self.transposed(v)), self.times)
 
 
 class DampedInverse:
     """y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y."""
 
     def __init__(self, jacobian: Tensor | Products) -> None:
-        self._jacobian = Products.of(jacobian) if isinstance(jacobian, Tensor) else jacobian
-        self._gram = self._jacobian.gram
+        if isinstance(jacobian, Tensor):
+            jacobian = Products.of(jacobian, wide=jacobian.shape[0] < jacobian.shape[1])
+        self._jacobian, self._gram = jacobian, jacobian.gram
         self._diagonal = self._gram.diagonal().clone()
         self.trace = self._diagonal.sum().item()
 
@@ -71,10 +74,20 @@ class LevenbergMarquardt:
     while the loss falls, at most `corrections` times. The first repeat is geodesic acceleration;
     later ones follow a curved valley to higher order. Each costs one residual and no new matrix,
     and together they let λ fall to rounding level. `damping` is λ / trace(JᵀJ).
+
+    If other processes have the rest of the rows of r, `total` sums a number over them all.
     """
 
-    def __init__(self, damping: float = 1e-3, corrections: int = 8) -> None:
-        self.damping, self.corrections = damping, corrections
+    def __init__(
+        self,
+        damping: float = 1e-3,
+        corrections: int = 8,
+        total: Callable[[Tensor], Tensor] = lambda number: number,
+    ) -> None:
+        self.damping, self.corrections, self._total = damping, corrections, total
+
+    def loss(self, residual: Tensor) -> float:
+        return self._total(residual @ residual).item()
 
     def step(
         self,
@@ -87,7 +100,7 @@ class LevenbergMarquardt:
         `residual_after(δ)` is r(θ + δ).
         """
         inverse = DampedInverse(jacobian)
-        loss = _square(residual)
+        loss = self.loss(residual)
         precision = torch.finfo(residual.dtype).eps
         damping, growth = self.damping, _TIGHTEN
         while 0 < inverse.trace < math.inf and damping < 1 / precision:
@@ -104,17 +117,13 @@ class LevenbergMarquardt:
         self, inverse: DampedInverse, step: Tensor, residual_after: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, float]:
         residual = residual_after(step)
-        loss = _square(residual)
+        loss = self.loss(residual)
         for _ in range(self.corrections if math.isfinite(loss) else 0):
             trial = -inverse(residual, step)
             residual = residual_after(trial)
-            previous, trial_loss = loss, _square(residual)
+            previous, trial_loss = loss, self.loss(residual)
             if trial_loss < loss:
                 step, loss = trial, trial_loss
             if not loss < _WORTHWHILE * previous:
                 break
         return step, loss
-
-
-def _square(vector: Tensor) -> float:
-    return (vector @ vector).item()

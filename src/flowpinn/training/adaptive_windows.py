@@ -1,6 +1,5 @@
 """Marching through time in windows that are as long as can be solved."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -46,7 +45,7 @@ def march_adaptively(
     march, histories = March(problem, trainer), []
     span, retreats = (finish - start) / 4, 0
     for _ in range(policy.attempts):
-        left, now = finish - march.edges[-1], time.perf_counter()
+        left, now = finish - march.edges[-1], trainer.team.now()
         end = finish if left < 1.25 * span else march.edges[-1] + span
         span = end - march.edges[-1]
         share = (deadline - now) * max(span / left, _LEAST_SHARE)

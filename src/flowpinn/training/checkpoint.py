@@ -1,5 +1,6 @@
 """The file from which a killed solve resumes."""
 
+import math
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,19 +25,25 @@ class Checkpoint:
     """A solve is a series of runs, each decided by the results of those before.
 
     The file has the last state of every run so far. On resuming, finished runs are read back and
-    the latest goes on, so windows and remedies need no state of their own.
+    the latest goes on, so windows and remedies need no state of their own. In a team, every
+    process reads it and one `writes`.
     """
 
     def __init__(
-        self, path: Path, problem: Problem, settings: Mapping[str, Any], easier: Sequence[Problem]
+        self,
+        path: Path,
+        problem: Problem,
+        settings: Mapping[str, Any],
+        easier: Sequence[Problem],
+        writes: bool,
     ) -> None:
         self.path = path / "checkpoint.safetensors" if path.is_dir() else path
-        self._problem, self._easier = problem, easier
+        self._problem, self._easier, self._writes = problem, easier, writes
         unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
         self._settings = {**settings, "unknowns": unknowns}
         self._fingerprints: list[dict[str, Any]] = []
         self._runs: dict[int, dict[str, Any]] = {}
-        self._run, self._due, self._unwritten = -1, 0.0, False
+        self._run, self._due, self._unwritten = -1, 0.0 if writes else math.inf, False
         self._in_windows, self._ended = settings["windows"] is not None, False
         if self.path.exists():
             self._read()
@@ -93,7 +100,7 @@ class Checkpoint:
         self._unwritten, self._ended = bool(self._runs), True
 
     def write(self) -> None:
-        if not self._unwritten:
+        if not (self._unwritten and self._writes):
             return
         began, tensors = time.perf_counter(), dict[str, Tensor]()
         description = {

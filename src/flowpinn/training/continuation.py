@@ -1,6 +1,5 @@
 """Leading a model to a hard problem through easier ones."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -43,7 +42,7 @@ def lead(
             for stage in plan(objective)
         ]
 
-    began, histories = time.perf_counter(), list[History]()
+    began, histories = trainer.team.now(), list[History]()
     for number, problem in enumerate(through, start=1):
         until = began + _SHARE * (deadline - began) * number / len(through)
         with blame(f"In easier problem {number}"):

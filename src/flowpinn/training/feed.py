@@ -114,7 +114,7 @@ class Feed:
             self._rng,
             stage.refresh_every,
             stage.needs_fixed_loss,
-            {} if stage.evaluates_once else None,
+            {} if stage.evaluates_once and self._objective.team.size == 1 else None,
         )
         emphasis: dict[str, Tensor] = {}
         for rule in stage.rules:

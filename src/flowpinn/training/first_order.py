@@ -105,12 +105,11 @@ class GradientStepper(Stepper):
         losses = []
 
         def closure() -> float:
-            self.evaluations += 1
-            self._optimizer.zero_grad()
-            loss = self.objective.loss(batch)
-            loss.backward(inputs=self.network.parameters)
-            losses.append(loss.item())
-            return losses[-1]
+            loss, gradient = self.loss_and_gradient(batch)
+            for parameter, part in self.network.by_parameter(gradient):
+                parameter.grad = part.to(parameter.dtype)
+            losses.append(loss)
+            return loss
 
         self._optimizer.step(closure)
         if isinstance(self._schedule, ReduceLROnPlateau):

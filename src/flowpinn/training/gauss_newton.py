@@ -15,7 +15,8 @@ from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Batch, Objective
 from flowpinn.objective.chunked import CHUNK_ENTRIES, Chunked
 from flowpinn.objective.layered import Layered
-from flowpinn.optim import LevenbergMarquardt
+from flowpinn.optim import LevenbergMarquardt, Products
+from flowpinn.team import Team
 from flowpinn.training.stage import Stage, Stepper
 
 KEPT_ENTRIES = 2**26
@@ -65,7 +66,7 @@ class GaussNewton(Stage):
             None: rows * columns,
             Chunked: CHUNK_ENTRIES,
             Layered: rows * _row_entries(blocks),
-        }[_division(rows, columns)]
+        }[self.division(objective)]
         gigabytes = self.gigabytes(objective, entries)
         if gigabytes > self.max_gigabytes:
             return (
@@ -94,16 +95,15 @@ class GaussNewton(Stage):
         entries = 2 * (held or rows * columns) + 3 * min(rows, columns) ** 2
         return entries * objective.network.like.element_size() / 1e9
 
+    def division(self, objective: Objective) -> type[Chunked] | None:
+        """How to do without a large Jacobian. A small one is kept, for cheaper corrections."""
+        rows, columns = self.shape(objective)
+        if rows >= columns:
+            return Chunked if rows * columns > KEPT_ENTRIES else None
+        return Layered if rows * columns > KEPT_ENTRIES or objective.team.size > 1 else None
+
     def start(self, objective: Objective) -> Stepper:
-        optimiser = LevenbergMarquardt(self.damping, self.corrections)
-        return _GaussNewtonStepper(objective, optimiser, _division(*self.shape(objective)))
-
-
-def _division(rows: int, columns: int) -> type[Chunked] | None:
-    """How to do without a large Jacobian. A small one is kept, which makes corrections cheaper."""
-    if rows * columns <= KEPT_ENTRIES:
-        return None
-    return Chunked if rows >= columns else Layered
+        return _GaussNewtonStepper(objective, self)
 
 
 def _row_entries(blocks: Sequence[Rows]) -> int:
@@ -111,11 +111,12 @@ def _row_entries(blocks: Sequence[Rows]) -> int:
 
 
 class _GaussNewtonStepper(Stepper):
-    def __init__(
-        self, objective: Objective, optimiser: LevenbergMarquardt, division: type[Chunked] | None
-    ) -> None:
+    def __init__(self, objective: Objective, stage: GaussNewton) -> None:
         super().__init__(objective)
-        self._optimiser, self._division = optimiser, division
+        self._division = stage.division(objective)
+        self._is_sharded = objective.team.size > 1 and self._division is not Layered
+        self._team = objective.team if self._is_sharded else Team()
+        self._optimiser = LevenbergMarquardt(stage.damping, stage.corrections, self._team.sum)
         # Touching fresh memory takes longer than filling it with a Jacobian.
         self._space = objective.network.like.new_empty(0)
 
@@ -128,12 +129,17 @@ class _GaussNewtonStepper(Stepper):
     def step(self, batch: Batch) -> float | None:
         self.evaluations += 1
         start = self.network.weights()
+        batch = self.objective.shard(batch) if self._is_sharded else batch
         chunks = self._division(self.objective, batch) if self._division else None
-        residual, jacobian = (
-            chunks.linearise() if chunks else self.objective.linearise(batch, self._space)
-        )
-        if not residual.isfinite().all():
+        with self._team.failing_together():
+            residual, jacobian = (
+                chunks.linearise() if chunks else self.objective.linearise(batch, self._space)
+            )
+        if not math.isfinite(self._optimiser.loss(residual)):
             return math.nan
+        if self._is_sharded:
+            ours = Products.of(jacobian, wide=False) if isinstance(jacobian, Tensor) else jacobian
+            jacobian = ours.summed(self._team.sum)
 
         @torch.no_grad()
         def residual_after(step: Tensor) -> Tensor:

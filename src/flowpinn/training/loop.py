@@ -64,6 +64,8 @@ class Loop:
 
     def run(self, deadline: float) -> History:
         history = self._referee.history
+        starts = self._steps, len(self._stages), self._referee.best_loss
+        self._objective.team.check_agreement("where training starts", *starts)
         for stage in self._stages[len(history.stages) :]:
             history.stages.append(self._run_stage(stage, deadline))
             if history.cut_short:
@@ -99,6 +101,8 @@ class Loop:
             reason, detail = StopReason[progress.ended[0]], progress.ended[1]
             self._score_unless_scored()
         except KeyboardInterrupt:  # perhaps in mid-step, so the checkpoint stays as it was
+            if self._objective.team.size > 1:  # the others were elsewhere, and cannot be met again
+                raise SystemExit("Interrupted. A checkpoint has the last whole step.") from None
             reason, detail = StopReason.INTERRUPTED, ""
             despite_interrupts(self._score_unless_scored)
         finally:
@@ -110,7 +114,8 @@ class Loop:
     def _iterate(
         self, stage: Stage, stepper: Stepper, progress: Progress, began: float, deadline: float
     ) -> tuple[StopReason, str]:
-        duration = 0.0
+        team = self._objective.team
+        now, duration = team.now(), 0.0
         with _Bar(
             desc=stage.name,
             total=stage.steps,
@@ -119,7 +124,6 @@ class Loop:
             leave=False,
         ) as bar:
             while progress.step < (stage.steps or math.inf):
-                now = time.perf_counter()
                 if now + duration > deadline:
                     return StopReason.SECONDS, ""
                 try:
@@ -133,7 +137,8 @@ class Loop:
                 bar.update()
                 if self._checkpoint and self._checkpoint.is_due:
                     self._keep(progress, stepper)
-                duration = time.perf_counter() - now
+                before, now = now, team.now()
+                duration = now - before
         return StopReason.STEPS, ""
 
     def _step(
@@ -147,6 +152,7 @@ class Loop:
         self._steps, self._loss, progress.step = self._steps + 1, loss, progress.step + 1
         if progress.is_scored(stage) or not math.isfinite(loss):
             held_out = self._referee.score(self._steps, loss)
+            self._objective.team.check_agreement("the held-out loss", self._steps, held_out)
             if not math.isfinite(loss) or not held_out <= _BLOW_UP * self._referee.first_loss:
                 return StopReason.DIVERGED, self._referee.fault(batch)
         reason = progress.reason_to_stop(stage, self._referee.best_loss, self._gauge)

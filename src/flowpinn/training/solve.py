@@ -20,6 +20,7 @@ from flowpinn.problem import Problem
 from flowpinn.problem.breaks import jumping_coefficient
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution, StopReason
+from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.escalation import Escalation
@@ -46,6 +47,7 @@ def solve(
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
     checkpoint: str | PathLike[str] | None = None,
+    group: "torch.distributed.ProcessGroup | None" = None,
     progress: bool = True,
 ) -> Solution:
     """Train a model on a problem and return its best state, as judged on held-out points.
@@ -63,16 +65,18 @@ def solve(
             so `{}` is the textbook loss. By default, the terms are balanced.
         device, dtype: where to move the model. By default it stays as it is.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
+        group: processes that all make this same call, and share the work of each step.
         progress: show a progress bar on a terminal.
 
     Warns:
         ConvergenceWarning: if the result cannot be trusted.
     """
-    started = time.perf_counter()
+    started, team = time.perf_counter(), Team(group)
+    now = team.now()
     _check_arguments(problem, model, dtype)
     _warn_of_jumps(problem)
     seed = whole_number("seed", seed, least=0)
-    deadline = started + (math.inf if seconds is None else positive_number("seconds", seconds))
+    deadline = now + (math.inf if seconds is None else positive_number("seconds", seconds))
     edges = None if windows is None else window_edges(problem, windows)
     through = easier_problems(problem, through)
     if through and edges:
@@ -84,10 +88,10 @@ def solve(
         "default stages": stages is None,
         "weights": weights,
     }
-    journal = (
-        None if checkpoint is None else Checkpoint(Path(checkpoint), problem, settings, through)
-    )
-    trainer = Trainer(seed, started, progress, device, dtype, journal, weights)
+    leads, journal = team.rank == 0, None
+    if checkpoint is not None:
+        journal = Checkpoint(Path(checkpoint), problem, settings, through, writes=leads)
+    trainer = Trainer(seed, started, progress and leads, device, dtype, journal, weights, team)
     try:
         solution = _train(problem, model, stages, edges, through, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
@@ -95,7 +99,7 @@ def solve(
     finally:
         if journal is not None:
             despite_interrupts(journal.write)
-    if not solution.converged:
+    if leads and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
     return solution

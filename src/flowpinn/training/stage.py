@@ -28,6 +28,7 @@ class Stepper(ABC):
     def __init__(self, objective: Objective) -> None:
         self.objective, self.network = objective, objective.network
         self.evaluations = 0
+        self._shard: tuple[Batch, Batch] | None = None
 
     @abstractmethod
     def step(self, batch: Batch) -> float | None:
@@ -36,14 +37,21 @@ class Stepper(ABC):
         Until its points or weights change, `batch` is the same object.
         """
 
+    def loss_and_gradient(self, batch: Batch) -> tuple[float, Tensor]:
+        """At the present weights. Each process of a team works on its share of the points."""
+        self.evaluations += 1
+        if self._shard is None or self._shard[0] is not batch:
+            self._shard = batch, self.objective.shard(batch)
+        with torch.enable_grad(), self.objective.team.failing_together():
+            loss = self.objective.loss(self._shard[1])
+            both = torch.cat([self.network.gradient(loss), loss.detach()[None]])
+        return self.objective.team.sum(both)[-1].item(), both[:-1]
+
     def evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
         """Move to trial weights, and return the loss on `batch` with its gradient."""
-        self.evaluations += 1
         self.network.assign(weights)
         try:
-            with torch.enable_grad():
-                loss = self.objective.loss(batch)
-                return loss.item(), self.network.gradient(loss)
+            return self.loss_and_gradient(batch)
         except IntegrationError:  # a trial too wild to integrate is just a bad trial
             return math.inf, torch.zeros_like(weights)
 

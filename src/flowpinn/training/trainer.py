@@ -18,6 +18,7 @@ from flowpinn.objective import (
 from flowpinn.problem import Problem
 from flowpinn.solution import History
 from flowpinn.solution.weights import load_weights
+from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.defaults import default_model
 from flowpinn.training.loop import Loop
@@ -38,6 +39,7 @@ class Trainer:
     checkpoint: Checkpoint | None
     weights: Mapping[str, float] | None
     """The user's λ_i by term, with 1 for any other; None to balance the terms."""
+    team: Team
 
     def default_model(self, problem: Problem, **options: Any) -> Model:
         # float32 cannot tell the two sides of a break apart.
@@ -48,6 +50,8 @@ class Trainer:
     def network(self, problem: Problem, module: nn.Module) -> Network:
         """The module, moved and checked, with the problem's unknowns."""
         network = Network.of(problem, module.to(device=self.device, dtype=self.dtype))
+        self.team.check_agreement("the size of the model", network.size)
+        self.team.follow([*module.parameters(), *module.buffers()])
         check_fit(problem, network)
         return network
 
@@ -64,7 +68,7 @@ class Trainer:
 
         `pull` multiplies the weights of data; by default, as suits the last stage.
         """
-        objective = balanced_objective(problem, network, self.seed)
+        objective = replace(balanced_objective(problem, network, self.seed), team=self.team)
         stages, checkpoint = plan(objective), self.checkpoint
         objective = objective.pulled(stages[-1].pull if pull is None else pull)
         if self.weights is not None:

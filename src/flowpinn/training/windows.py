@@ -1,6 +1,5 @@
 """Marching through time, one window after another."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -104,7 +103,7 @@ def march(
     """Solve each of the given windows, on its share of the time left."""
     done, histories = March(problem, trainer), list[History]()
     for end in edges[1:]:
-        now = time.perf_counter()
+        now = trainer.team.now()
         share = (deadline - now) / (len(edges) - len(done.edges))
         try:
             window = done.attempt(end, build, plan, now + share)

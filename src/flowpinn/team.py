@@ -1,0 +1,80 @@
+"""The processes that share one solve."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed
+
+from flowpinn.errors import IntegrationError
+
+
+@dataclass(frozen=True)
+class Team:
+    """Every member runs the same program on the same numbers, and makes these calls in one order.
+
+    With no `group` there is one member, and nothing is sent.
+    """
+
+    group: "distributed.ProcessGroup | None" = None
+
+    def __post_init__(self) -> None:
+        if self.group is not None and not isinstance(self.group, distributed.ProcessGroup):
+            raise TypeError(
+                "group must be a process group that this process is in, such as "
+                f"torch.distributed.group.WORLD, not {self.group!r}."
+            )
+
+    @property
+    def size(self) -> int:
+        return 1 if self.group is None else self.group.size()
+
+    @property
+    def rank(self) -> int:
+        return 0 if self.group is None else self.group.rank()
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Over the members, in place."""
+        if self.group is not None:
+            distributed.all_reduce(tensor, group=self.group)
+        return tensor
+
+    @torch.no_grad()
+    def follow(self, tensors: Iterable[Tensor]) -> None:
+        """Give them the first member's values."""
+        for tensor in tensors if self.group is not None else ():
+            copy = tensor.contiguous()
+            distributed.broadcast(copy, group=self.group, group_src=0)
+            tensor.copy_(copy)
+
+    def now(self) -> float:
+        """The first member's clock, so that all run out of time together."""
+        return self._largest(time.perf_counter() if self.rank == 0 else 0)[0]
+
+    def check_agreement(self, what: str, *numbers: float) -> None:
+        if self._largest(*numbers) != [-n for n in self._largest(*(-n for n in numbers))]:
+            raise RuntimeError(
+                f"The processes disagree about {what}. Each must make the same call to solve, on "
+                "the same kind of hardware with as many threads, and see the same checkpoint."
+            )
+
+    @contextmanager
+    def failing_together(self) -> Iterator[None]:
+        """If one member cannot integrate its points' flow, the others must not wait for it."""
+        try:
+            yield
+        except IntegrationError:
+            self._largest(1)
+            raise
+        if self._largest(0)[0]:
+            raise IntegrationError("Another process could not integrate the flow.")
+
+    def _largest(self, *numbers: float) -> list[float]:
+        if self.group is None:
+            return list(numbers)
+        device = "cuda" if distributed.get_backend(self.group) == "nccl" else "cpu"
+        tensor = torch.tensor(numbers, dtype=torch.float64, device=device).nan_to_num()
+        distributed.all_reduce(tensor, distributed.ReduceOp.MAX, group=self.group)
+        return tensor.tolist()

@@ -1,0 +1,152 @@
+"""Two gloo processes on loopback take the steps that one takes. Each runs this file as a script."""
+
+import os
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import mixed_system, relative, weights_of
+from torch import distributed
+
+import flowpinn as fp
+from flowpinn.training import checkpoint, gauss_newton
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
+
+FEW = {"points": 45, "boundary_points": 7}  # which do not divide evenly
+SMALL = partial(fp.ResPINN, width=3)
+
+
+def inverse():
+    """Its one observation leaves the second process without a row."""
+    conditions = {
+        "decay": fp.Equation(lambda k, u, u_t: u_t + k * u),
+        "start": fp.Initial(u=1),
+        "seen": fp.Data({"t": [1.0], "u": [np.exp(-2)]}),
+    }
+    return fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
+
+
+def on_heat(stage, model=SMALL, **options):
+    return {"problem": fp.catalog.heat(), "model": model, "stages": stage, **options}
+
+
+RULES = [fp.SelfAdaptive(), fp.NTKBalance(every=2)]
+CASES = {
+    "adam": on_heat(fp.Adam(5, batches=2, weighting=RULES, **FEW)),
+    "soap": on_heat(fp.methods.SOAP(2, warmup=0, **FEW)),
+    "lbfgs": on_heat(fp.LBFGS(5, **FEW), fp.HCPINN),
+    "self-scaled": on_heat(fp.methods.SelfScaled(5, **FEW)),
+    "ropinn": on_heat(fp.methods.RoPINN(1, **FEW)),
+    "sequences": on_heat(
+        fp.LBFGS(2, **FEW), partial(fp.methods.PINNMamba, width=4, states=2, head=4, alignment=10)
+    ),
+    "gauss-newton": on_heat(fp.GaussNewton(4, resampling=fp.RAD(), **FEW), windows=2),
+    "chunked": on_heat(fp.GaussNewton(3, **FEW), problem=mixed_system()),
+    "wide": on_heat(fp.GaussNewton(3, **FEW), fp.ResPINN),
+    "inverse": on_heat(fp.GaussNewton(4, **FEW), problem=inverse()),
+}
+KILLED = on_heat(fp.GaussNewton(8, **FEW))
+
+
+def outcome(name, group=None):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flowpinn.objective.verdict.TOLERANCE", 0)  # which skips its costly part
+        if name == "chunked":
+            patch.setattr(gauss_newton, "KEPT_ENTRIES", 0)
+        solution = fp.solve(**CASES[name], group=group)
+    trained = [record.training_loss for record in solution.history.records if record.step]
+    return weights_of(solution.model), torch.tensor(trained, dtype=torch.float64).nan_to_num()
+
+
+def compare(folder, group):
+    found = {name: outcome(name, group) for name in CASES}
+    time.sleep(0.3 * group.rank())  # so that their clocks would end the run at different steps
+    timed = fp.solve(**on_heat(fp.Adam(10**9, **FEW)), seconds=0.5, group=group)
+    found["timed"] = weights_of(timed.model)
+    try:
+        fp.solve(**on_heat(fp.Adam(2, **FEW)), seed=group.rank(), group=group)
+    except RuntimeError as error:
+        found["refusal"] = str(error)
+    torch.save(found, folder / f"{group.rank()}.pt")
+
+
+def die(folder, group):
+    step, steps = gauss_newton._GaussNewtonStepper.step, []
+
+    def fatal(self, batch):
+        steps.append(1)
+        if group.rank() == 1 and len(steps) == 5:
+            os._exit(9)
+        return step(self, batch)
+
+    gauss_newton._GaussNewtonStepper.step, checkpoint._INTERVAL, checkpoint._PATIENCE = fatal, 0, 0
+    fp.solve(**KILLED, checkpoint=folder / "run.safetensors", group=group)
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    """One pair of processes does everything, and then loses a member."""
+    folder = tmp_path_factory.mktemp("job")
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    members = [
+        subprocess.Popen([sys.executable, __file__, folder, str(rank)], env=environment)
+        for rank in range(2)
+    ]
+    try:
+        codes = [member.wait(timeout=300) for member in members]
+    finally:
+        for member in members:
+            member.kill()
+    return folder, codes, [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_stage_matches_one_process(name, job):
+    first, second = (found[name] for found in job[2])
+    weights, losses = outcome(name)
+    assert all(map(torch.equal, first, second))
+    assert relative(first[1], losses) < 1e-9
+    # SOAP's first eigenbases have null spaces, in which rounding alone decides the step.
+    assert relative(first[0], weights) < (1e-2 if name == "soap" else 1e-9)
+
+
+def test_all_run_out_of_time_at_the_same_step(job):
+    assert torch.equal(*(found["timed"] for found in job[2]))
+
+
+def test_processes_that_make_different_calls_are_told_so(job):
+    assert all("must make the same call" in found["refusal"] for found in job[2])
+
+
+def test_a_dead_process_ends_the_job_and_one_process_can_finish_it(job, monkeypatch):
+    folder, codes, _ = job
+    assert codes[0] != 0
+    assert codes[1] == 9
+    unbroken, steps, step = fp.solve(**KILLED), [], gauss_newton._GaussNewtonStepper.step
+    monkeypatch.setattr(
+        gauss_newton._GaussNewtonStepper, "step", lambda *a: steps.append(1) or step(*a)
+    )
+    resumed = fp.solve(**KILLED, checkpoint=folder / "run.safetensors")
+    assert len(steps) == 4
+    assert relative(weights_of(resumed.model), weights_of(unbroken.model)) < 1e-9
+
+
+def test_anything_but_a_group_is_refused(heat):
+    with pytest.raises(TypeError, match=r"group\.WORLD"):
+        fp.solve(heat, group=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", fp.ConvergenceWarning)
+    shared = Path(sys.argv[1])
+    store = (shared / "store").as_uri()
+    distributed.init_process_group("gloo", store, world_size=2, rank=int(sys.argv[2]))
+    compare(shared, distributed.group.WORLD)
+    die(shared, distributed.group.WORLD)
