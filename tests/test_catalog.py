@@ -38,7 +38,8 @@ INSULATED = ("poisson_3d_cg", "wave_2d_cg")
 
 
 def coarse(name, **parameters):
-    problem = getattr(fp.catalog, name)(**parameters)
+    form = {"form": "strong"} if name == "poisson_2d_ms" else {}  # the reference has no ψ
+    problem = getattr(fp.catalog, name)(**parameters, **form)
     reference = problem.reference.refined(REFINEMENTS[name])
     if name in ("poisson_2d_ms", "heat_2d_cg"):  # quadratic elements have poor second derivatives
         solver = dataclasses.replace(reference.solver, degree=3)
@@ -155,13 +156,20 @@ def test_the_blocks_reference_has_one_flux_on_both_sides_of_each_joint(needs):
             + 2e-5 * sample.normals * torch.tensor([-1, 1]).repeat_interleave(32)[:, None]
         ).T
         u_n = sum(
-            sample.normals[:, a].numpy() * slope(lambda *x: problem.reference(*x)[0], at, a, 1e-5)
+            sample.normals[:, a].numpy() * slope(lambda *x: problem.reference(*x)["u"], at, a, 1e-5)
             for a in range(2)
         )
         flux = problem.conditions[joint.name].quantities["flux"](
             *sample.points.T, torch.tensor(u_n)
         )
         assert torch.div(*flux.chunk(2)).median() == pytest.approx(1, abs=0.02)
+
+
+def test_the_blocks_energy_form_has_the_solution_of_the_strong_one(needs):
+    problem = fp.catalog.poisson_2d_ms(**needs("poisson_2d_ms"))
+    problem = dataclasses.replace(problem, reference=problem.reference.refined(0.3))
+    model = fp.ResPINN(problem, width=12, blocks=1, breaks=problem.breaks)
+    assert fp.solve(problem, model, fp.GaussNewton(25, points=768)).errors()["u"].l2 < 0.1
 
 
 def test_the_random_medium_has_its_check_values():

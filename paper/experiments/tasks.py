@@ -59,11 +59,12 @@ def set_up(config: Task) -> Setup:
     folder = [os.environ.get("PINNACLE")] * (config.problem == "poisson_2d_ms")
     problem = getattr(fp.catalog, config.problem)(*folder)
     sizes = {"width": config.width, "seed": config.seed}
+    ours = {"activation": config.activation, "breaks": problem.breaks, **sizes}
     match config.model:
         case "MLP":
-            model = fp.MLP(problem, depth=config.blocks + 1, activation=config.activation, **sizes)
+            model = fp.MLP(problem, depth=config.blocks + 1, **ours)
         case "ResPINN":
-            model = fp.ResPINN(problem, blocks=config.blocks, activation=config.activation, **sizes)
+            model = fp.ResPINN(problem, blocks=config.blocks, **ours)
         case "PirateNet":  # its two gates and one block are five square layers
             model = fp.methods.PirateNet(problem, blocks=1, **sizes)
     steps = 2 if config.scale == "tiny" else _UNTIL_TIME_IS_UP

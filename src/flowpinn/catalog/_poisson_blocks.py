@@ -1,6 +1,5 @@
 import math
 from collections.abc import Callable
-from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -8,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.arguments import one_of
 from flowpinn.catalog.computed import Computed, on_array
 from flowpinn.catalog.entry import Entry
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
-from flowpinn.problem import Equation, Interface, Problem, Robin
+from flowpinn.models import Model, ResPINN
+from flowpinn.problem import Condition, Equation, Interface, Pin, Problem, Robin
 from flowpinn.reference.elements import Elliptic
 from flowpinn.reference.meshes import graded, lattice
 from flowpinn.training import GaussNewton
@@ -26,26 +26,61 @@ _ADVICE = (
 )
 
 
-def poisson_2d_ms(folder: str | PathLike[str] | None = None) -> Problem:
+def poisson_2d_ms(folder: str | PathLike[str] | None = None, form: str = "energy") -> Problem:
     """-∇·(a∇u) = f on 5 × 5 blocks of unlike materials, with ∂ₙu + u = 0 around them.
 
     a and f come from two files in `folder`, which is a clone of PINNacle or its ref/. This is the
-    conservative form. PINNacle trains on -aΔu = f, which has quite another solution.
+    conservative equation. PINNacle trains on -aΔu = f, which has quite another solution.
+
+    The "strong" `form` is the equation in each block, with interfaces. Its residuals have no finite
+    square where four blocks meet, so heat leaks there. The "energy" form has a second field ψ, and
+    asks that a∇u = (-∫f dx + ψ_y, -ψ_x), which is a flux that cannot leak.
     """
+    conditions = _FORMS[one_of("form", form, _FORMS)]
     if folder is None:
         raise ProblemError(f"poisson_2d_ms reads its coefficients from PINNacle. {_ADVICE}")
-    levels = _table(Path(folder).expanduser(), "poisson_a_coef.dat", (5, 5))
-    sources = _table(Path(folder).expanduser(), "poisson_f_coef.dat", (5, 5, 2, 2))
-    if not (levels > 0).all():
-        raise ProblemError(f"Every entry of poisson_a_coef.dat must be positive. {_ADVICE}")
+    blocks = _Blocks(Path(folder).expanduser())
+    elements = Elliptic(
+        mesh=lambda refinement: lattice(*[_crowded(round(12 * refinement))] * 2),
+        conductivity=on_array(blocks.a),
+        source=on_array(blocks.f),
+        exchange=1,
+    )
+    return Problem(
+        Box(x=(-10, 10), y=(-10, 10)),
+        fields=["u", "psi"] if form == "energy" else ["u"],
+        conditions=conditions(blocks),
+        reference=Computed(elements, "xy", ["u"]),
+    )
 
-    def a(x: Tensor, y: Tensor) -> Tensor:
-        return sent(levels, x)[_block(x), _block(y)]
 
-    def f(x: Tensor, y: Tensor) -> Tensor:
-        across, up = (torch.sin(math.pi * ((z + 10) / 4 - _block(z))) for z in (x, y))
-        factors = sent(sources, x)[_block(x), _block(y)]
-        return factors[..., 0, 0] + factors[..., 1, 1] * across * up
+class _Blocks:
+    """In a block, with ξ and η running from 0 to 1, a is constant and f = F + G sin πξ sin πη."""
+
+    def __init__(self, folder: Path) -> None:
+        self._levels = _table(folder, "poisson_a_coef.dat", (5, 5))
+        self._sources = _table(folder, "poisson_f_coef.dat", (5, 5, 4))[..., ::3]
+        if not (self._levels > 0).all():
+            raise ProblemError(f"Every entry of poisson_a_coef.dat must be positive. {_ADVICE}")
+
+    def a(self, x: Tensor, y: Tensor) -> Tensor:
+        return sent(self._levels, x)[_block(x), _block(y)]
+
+    def f(self, x: Tensor, y: Tensor) -> Tensor:
+        flat, hump = sent(self._sources, x)[_block(x), _block(y)].unbind(dim=-1)
+        return flat + hump * _angle(x).sin() * _angle(y).sin()
+
+    def swept(self, x: Tensor, y: Tensor) -> Tensor:
+        """∫f dx from the left side."""
+        sources, i, j = sent(self._sources, x), _block(x), _block(y)
+        flat, hump = sources[i, j].unbind(dim=-1)
+        flats, humps = (sources.cumsum(dim=0) - sources)[i, j].unbind(dim=-1)
+        waves = (2 * humps + hump * (1 - _angle(x).cos())) * _angle(y).sin()
+        return 4 * flats + 4 / math.pi * (flat * _angle(x) + waves)
+
+
+def _strong(blocks: _Blocks) -> dict[str, Condition]:
+    a, f = blocks.a, blocks.f
 
     def flux(dx: int, dy: int) -> Callable[..., Tensor]:
         """a ∂ₙu over the a of both sides, so that poor conductors count as much as good ones."""
@@ -55,22 +90,45 @@ def poisson_2d_ms(folder: str | PathLike[str] | None = None) -> Problem:
     for edge in _EDGES[1:-1]:
         joints[f"x = {edge}"] = Interface(lambda x, at=edge: x - at, flux=flux(1, 0))
         joints[f"y = {edge}"] = Interface(lambda y, at=edge: y - at, flux=flux(0, 1))
-    elements = Elliptic(
-        mesh=lambda refinement: lattice(*[_crowded(round(12 * refinement))] * 2),
-        conductivity=on_array(a),
-        source=on_array(f),
-        exchange=1,
-    )
-    return Problem(
-        Box(x=(-10, 10), y=(-10, 10)),
-        fields=["u"],
-        conditions={
-            "conduction": Equation(lambda x, y, lap_u: lap_u + f(x, y) / a(x, y)),
-            **joints,
-            "cooling": Robin("boundary", u=(1, 1, 0)),
-        },
-        reference=Computed(elements, "xy"),
-    )
+    return {
+        "conduction": Equation(lambda x, y, lap_u: lap_u + f(x, y) / a(x, y)),
+        **joints,
+        "cooling": Robin("boundary", u=(1, 1, 0)),
+    }
+
+
+def _energy(blocks: _Blocks) -> dict[str, Condition]:
+    """Over √a, the squares of the residuals sum to the errors in energy of u and of the flux."""
+    a, swept = blocks.a, blocks.swept
+
+    def fourier(
+        x: Tensor, y: Tensor, u_x: Tensor, u_y: Tensor, psi_x: Tensor, psi_y: Tensor
+    ) -> dict[str, Tensor]:
+        root = a(x, y).sqrt()
+        return {"x": (psi_y - swept(x, y)) / root - root * u_x, "y": -psi_x / root - root * u_y}
+
+    def cooling(x: Tensor, y: Tensor, u: Tensor, outward: Tensor) -> Tensor:
+        root = a(x, y).sqrt()
+        return outward / root + root * u
+
+    return {
+        "fourier": Equation(fourier),
+        "sides": Equation(
+            lambda x, y, u, psi_y: cooling(x, y, u, x.sign() * (psi_y - swept(x, y))),
+            on=["x_min", "x_max"],
+        ),
+        "ends": Equation(
+            lambda x, y, u, psi_x: cooling(x, y, u, -y.sign() * psi_x), on=["y_min", "y_max"]
+        ),
+        "level": Pin({"x": -10, "y": -10}, psi=0),
+    }
+
+
+_FORMS = {"energy": _energy, "strong": _strong}
+
+
+def _angle(x: Tensor) -> Tensor:
+    return math.pi * ((x + 10) / 4 - _block(x))
 
 
 def _block(x: Tensor) -> Tensor:
@@ -93,11 +151,8 @@ def _table(folder: Path, name: str, shape: tuple[int, ...]) -> Tensor:
         ) from None
 
 
-ENTRIES = [
-    Entry(
-        poisson_2d_ms,
-        partial(ResPINN, width=24, blocks=2),
-        [GaussNewton(300, boundary_points=200)],
-        seconds=280,
-    )
-]
+def _model(problem: Problem, seed: int) -> Model:
+    return ResPINN(problem, width=20, blocks=3, breaks=problem.breaks, seed=seed)
+
+
+ENTRIES = [Entry(poisson_2d_ms, _model, [GaussNewton(120, points=2560)], seconds=280)]
