@@ -23,6 +23,7 @@ from own import DEVELOPMENT, HELD_OUT
 from own.restated import FAMILIES, UNITS
 from pages import DOCS, markdown, short
 from process import commit
+from tasks import TASKS
 
 RESULTS = Path(__file__).parent / "results" / "untuned"
 PAGE = DOCS / "benchmarks.md"
@@ -30,7 +31,8 @@ TARGET, UNKNOWN_TARGET, WRONG = 1e-4, 1e-3, 1e-2
 LIMIT, BUDGET = 120, 108  # seconds for the process, and for `solve` within it
 STARVED = (1.5, 4, 10)
 PROBLEMS = DEVELOPMENT | HELD_OUT
-CATALOGUE = fp.catalog.ENTRIES
+_LONG = {task.entry for task in TASKS.values()}
+CATALOGUE = {name: entry for name, entry in fp.catalog.ENTRIES.items() if name not in _LONG}
 
 
 def scored(solution, truth=None):

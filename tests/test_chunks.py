@@ -1,6 +1,7 @@
 """Gauss-Newton in chunks takes the steps that it takes with the whole Jacobian."""
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from support import mixed_system, objective_and_batch, relative, weights_of
 
 import flowpinn as fp
 from flowpinn.derivatives import Rows
-from flowpinn.objective import Objective, chunked, layered
+from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.objective import Batch, Network, Objective, balanced_objective, chunked, layered
 from flowpinn.training import gauss_newton
 
 
@@ -47,6 +49,20 @@ def test_the_steps_are_the_same(make, width, chunk, monkeypatch):
     assert relative(weights_of(parts.model), weights_of(whole.model)) < 1e-9
     assert parts.unknowns == pytest.approx(whole.unknowns)
     assert parts.history.stages[0].evaluations == whole.history.stages[0].evaluations > 8
+
+
+@pytest.mark.parametrize("build", [fp.ResPINN, partial(fp.methods.PINNMamba, head=4, states=2)])
+def test_a_gradient_in_pieces_is_the_whole_one(build, monkeypatch):
+    problem = with_data_and_an_unknown()
+    objective = balanced_objective(problem, Network.of(problem, build(problem, width=4)))
+    batch = objective.draw(40, 9, Sampler(random_stream(Stream.PROBE)))
+    batch = Batch(batch.samples, {"diffusion": torch.linspace(1, 2, 40, dtype=torch.float64)})
+    whole = objective.loss(batch)
+    monkeypatch.setattr("flowpinn.objective.objective._PIECE_ROWS", (16, 16))
+    assert len(objective.pieces(batch)) == 9
+    loss, gradient = fp.LBFGS().start(objective).loss_and_gradient(batch)
+    assert loss == pytest.approx(whole.item(), rel=1e-12)
+    assert relative(gradient, objective.network.gradient(whole)) < 1e-12
 
 
 def test_no_digits_are_lost_and_no_large_jacobian_is_formed(solved_heat, chunk, monkeypatch):

@@ -19,6 +19,8 @@ from flowpinn.transfer import sent
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
 
+_PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**24, (1024, 4096), 64
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -144,6 +146,15 @@ class Objective:
             for rows in torch.arange(count).split(max(int(size), 1)):
                 yield constraint, rows, self._part(batch, constraint, rows, len(rows) / count)
 
+    def pieces(self, batch: Batch) -> list[Batch]:
+        """Batches whose losses sum to its loss, each small enough to stay in the cache."""
+        fewest, most = _PIECE_ROWS
+        size = min(max(_PIECE_ENTRIES // self.network.size, fewest), most)
+        size *= 1 if self.network.like.is_cpu else _GPU_FACTOR
+        if batch.residuals or all(c.rows(s) < 2 * size for c, s in batch.samples.items()):
+            return [batch]
+        return [piece for _, _, piece in self.chunks(batch, math.inf, size)]
+
     def shard(self, batch: Batch) -> Batch:
         """This process's rows of each constraint. The team's losses sum to that of the batch."""
         if self.team.size == 1:
@@ -169,7 +180,9 @@ class Objective:
             term: root if f is None else root * f.expand(constraint.rows(sample))[picks]
             for term, f in factors.items()
         }
-        return Batch({constraint: constraint.select(sample, picks)}, emphasis, share=share)
+        return Batch(
+            {constraint: constraint.select(sample, picks)}, emphasis, share=share * batch.share
+        )
 
     def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:
         """The derivative of each term by the unknowns' weights, if there are any."""

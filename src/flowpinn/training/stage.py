@@ -28,7 +28,7 @@ class Stepper(ABC):
     def __init__(self, objective: Objective) -> None:
         self.objective, self.network = objective, objective.network
         self.evaluations = 0
-        self._shard: tuple[Batch, Batch] | None = None
+        self._pieces: tuple[Batch, list[Batch]] | None = None
 
     @abstractmethod
     def step(self, batch: Batch) -> float | None:
@@ -40,12 +40,16 @@ class Stepper(ABC):
     def loss_and_gradient(self, batch: Batch) -> tuple[float, Tensor]:
         """At the present weights. Each process of a team works on its share of the points."""
         self.evaluations += 1
-        if self._shard is None or self._shard[0] is not batch:
-            self._shard = batch, self.objective.shard(batch)
-        with torch.enable_grad(), self.objective.team.failing_together():
-            loss = self.objective.loss(self._shard[1])
-            both = torch.cat([self.network.gradient(loss), loss.detach()[None]])
-        return self.objective.team.sum(both)[-1].item(), both[:-1]
+        objective = self.objective
+        if self._pieces is None or self._pieces[0] is not batch:
+            self._pieces = batch, objective.pieces(objective.shard(batch))
+        both = self.network.like.new_zeros(self.network.size + 1)
+        with torch.enable_grad(), objective.team.failing_together():
+            for loss in map(objective.loss, self._pieces[1]):
+                both[-1] += loss.detach()
+                if loss.requires_grad:  # a piece's points may all be where the model is exact
+                    both[:-1] += self.network.gradient(loss)
+        return objective.team.sum(both)[-1].item(), both[:-1]
 
     def evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
         """Move to trial weights, and return the loss on `batch` with its gradient."""
