@@ -101,8 +101,8 @@ def burgers_2d(nu: float = 1e-3) -> Problem:
 ENTRIES = [
     Entry(
         burgers_1d,
-        partial(ResPINN, width=16, blocks=4, activation="tanh"),
-        [GaussNewton(300, points=3072, resampling=RAD())],
+        partial(ResPINN, width=12, blocks=4, activation="tanh"),
+        [GaussNewton(250, points=2048, resampling=RAD())],
         seconds=280,
     ),
     Entry(

@@ -151,5 +151,5 @@ ENTRIES = [
         [GaussNewton(400, resampling=RAD())],
         seconds=1150,
     ),
-    Entry(heat_nd, partial(ResPINN, width=36, blocks=1), [GaussNewton(200)], seconds=280),
+    Entry(heat_nd, partial(ResPINN, width=36, blocks=1), [GaussNewton(150)], seconds=280),
 ]

@@ -42,5 +42,11 @@ def kdv(delta: float = 0.022) -> Problem:
 
 
 ENTRIES = [
-    Entry(kdv, partial(ResPINN, width=20, blocks=3), [GaussNewton(100)], seconds=280, windows=4)
+    Entry(
+        kdv,
+        partial(ResPINN, width=18, blocks=3),
+        [GaussNewton(80, points=2816)],
+        seconds=280,
+        windows=4,
+    )
 ]

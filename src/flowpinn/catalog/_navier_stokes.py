@@ -16,9 +16,12 @@ from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Pin, Problem
 from flowpinn.reference.elements import SteadyFlow
 from flowpinn.reference.meshes import Mesh, graded, lattice
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import RAD, GaussNewton, Huber
 
 _REYNOLDS, _SHARPNESS = 1000.0, 100.0
+# Layers that cross at a corner serve as a mesh that is graded towards it.
+_AT_THE_LID = [("x", 0, 0.03), ("x", 1, 0.03), ("y", 1, 0.03)]
+_AT_STEP_AND_OUTLET = [("x", 2, 0.05), ("y", 1, 0.05), ("x", 4, 0.02)]
 
 
 def ns_2d_c() -> Problem:
@@ -115,14 +118,16 @@ def _slower_cavities(reynolds: float = _REYNOLDS, sharpness: float = _SHARPNESS)
 ENTRIES = [
     Entry(
         ns_2d_c,
-        partial(ResPINN, width=20, blocks=3, activation="tanh"),
-        [GaussNewton(250, points=1536, resampling=RAD())],
+        partial(ResPINN, width=16, blocks=4, activation="tanh", boundary_layers=_AT_THE_LID),
+        [GaussNewton(200, points=1536, boundary_points=384, resampling=RAD())],
         seconds=280,
     ),
     Entry(
         ns_2d_cg,
-        partial(ResPINN, width=20, blocks=3, activation="tanh"),
-        [GaussNewton(250, points=1536, resampling=RAD())],
+        partial(
+            ResPINN, width=16, blocks=4, activation="tanh", boundary_layers=_AT_STEP_AND_OUTLET
+        ),
+        [GaussNewton(200, points=1536, boundary_points=400, weighting=Huber())],
         seconds=280,
     ),
     Entry(

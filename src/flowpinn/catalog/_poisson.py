@@ -12,7 +12,7 @@ from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Neumann, Problem
 from flowpinn.reference.elements import Elliptic
 from flowpinn.reference.meshes import Hole, perforated
-from flowpinn.training import GaussNewton
+from flowpinn.training import RAD, GaussNewton
 
 _SIDES = ["x_min", "x_max", "y_min", "y_max"]
 
@@ -125,8 +125,18 @@ def poisson_nd() -> Problem:
 
 
 ENTRIES = [
-    Entry(poisson_2d_c, partial(ResPINN, width=20, blocks=3), [GaussNewton(120)], seconds=280),
-    Entry(poisson_2d_cg, partial(ResPINN, width=24, blocks=2), [GaussNewton(150)], seconds=280),
+    Entry(
+        poisson_2d_c,
+        partial(ResPINN, width=18, blocks=3, activation="tanh"),
+        [GaussNewton(150, points=2816)],
+        seconds=280,
+    ),
+    Entry(
+        poisson_2d_cg,
+        partial(ResPINN, width=22, blocks=3),
+        [GaussNewton(200, resampling=RAD())],
+        seconds=280,
+    ),
     Entry(poisson_3d_cg, partial(ResPINN, width=32, blocks=2), [GaussNewton(250)], seconds=1150),
-    Entry(poisson_nd, partial(ResPINN, width=28, blocks=1), [GaussNewton(80)], seconds=280),
+    Entry(poisson_nd, partial(ResPINN, width=20, blocks=1), [GaussNewton(50)], seconds=280),
 ]
