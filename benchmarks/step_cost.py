@@ -8,7 +8,6 @@ Run nothing else beside. `--compiled` adds torch.compile, which needs a C++ comp
 
 import json
 import multiprocessing
-import resource
 import sys
 import time
 from functools import partial
@@ -89,6 +88,8 @@ def over_linear_algebra():
 
 
 def time_and_memory(stage, points):
+    import resource  # which Windows lacks, where the tests still read the table
+
     heat = fp.catalog.heat()
     objective, batch, _ = set_up(heat, SMALL(heat), stage(points=points))
     start = objective.network.weights()

@@ -156,7 +156,7 @@ def test_the_blocks_reference_has_one_flux_on_both_sides_of_each_joint(needs):
             + 2e-5 * sample.normals * torch.tensor([-1, 1]).repeat_interleave(32)[:, None]
         ).T
         u_n = sum(
-            sample.normals[:, a].numpy() * slope(lambda *x: problem.reference(*x)["u"], at, a, 1e-5)
+            sample.normals[:, a].numpy() * slope(lambda *x: problem.reference(*x)[0], at, a, 1e-5)
             for a in range(2)
         )
         flux = problem.conditions[joint.name].quantities["flux"](

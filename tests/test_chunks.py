@@ -51,15 +51,17 @@ def test_the_steps_are_the_same(make, width, chunk, monkeypatch):
     assert parts.history.stages[0].evaluations == whole.history.stages[0].evaluations > 8
 
 
-@pytest.mark.parametrize("build", [fp.ResPINN, partial(fp.methods.PINNMamba, head=4, states=2)])
-def test_a_gradient_in_pieces_is_the_whole_one(build, monkeypatch):
+@pytest.mark.parametrize(
+    ("build", "pieces"), [(fp.ResPINN, 9), (partial(fp.methods.PINNMamba, head=4, states=2), 1)]
+)
+def test_a_gradient_in_pieces_is_the_whole_one(build, pieces, monkeypatch):
     problem = with_data_and_an_unknown()
     objective = balanced_objective(problem, Network.of(problem, build(problem, width=4)))
     batch = objective.draw(40, 9, Sampler(random_stream(Stream.PROBE)))
     batch = Batch(batch.samples, {"diffusion": torch.linspace(1, 2, 40, dtype=torch.float64)})
     whole = objective.loss(batch)
     monkeypatch.setattr("flowpinn.objective.objective._PIECE_ROWS", (16, 16))
-    assert len(objective.pieces(batch)) == 9
+    assert len(objective.pieces(batch)) == pieces
     loss, gradient = fp.LBFGS().start(objective).loss_and_gradient(batch)
     assert loss == pytest.approx(whole.item(), rel=1e-12)
     assert relative(gradient, objective.network.gradient(whole)) < 1e-12
@@ -109,3 +111,8 @@ def test_a_network_of_the_papers_size_is_let_in_by_default(heat):
     assert objective.network.size > 125_000
     assert fp.GaussNewton().obstacle(objective) is None
     assert "fewer points" in fp.GaussNewton(points=20_000).obstacle(objective)
+
+
+def test_a_layer_with_many_uses_takes_no_more_memory_than_its_jacobian(heat):
+    objective, _ = objective_and_batch(heat, fp.OPINN(heat, width=80, steps=8))
+    assert fp.GaussNewton(points=5000).obstacle(objective) is None

@@ -15,6 +15,8 @@ from support import mixed_system, relative, weights_of
 from torch import distributed
 
 import flowpinn as fp
+from flowpinn.errors import IntegrationError
+from flowpinn.team import Team
 from flowpinn.training import checkpoint, gauss_newton
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
@@ -45,7 +47,8 @@ CASES = {
     "self-scaled": on_heat(fp.methods.SelfScaled(5, **FEW)),
     "ropinn": on_heat(fp.methods.RoPINN(1, **FEW)),
     "sequences": on_heat(
-        fp.LBFGS(2, **FEW), partial(fp.methods.PINNMamba, width=4, states=2, head=4, alignment=10)
+        fp.LBFGS(2, sampler="grid", **FEW),
+        partial(fp.methods.PINNMamba, width=4, states=2, head=4, alignment=10),
     ),
     "gauss-newton": on_heat(fp.GaussNewton(4, resampling=fp.RAD(), **FEW), windows=2),
     "chunked": on_heat(fp.GaussNewton(3, **FEW), problem=mixed_system()),
@@ -71,9 +74,15 @@ def compare(folder, group):
     timed = fp.solve(**on_heat(fp.Adam(10**9, **FEW)), seconds=0.5, group=group)
     found["timed"] = weights_of(timed.model)
     try:
-        fp.solve(**on_heat(fp.Adam(2, **FEW)), seed=group.rank(), group=group)
+        fp.solve(**on_heat(fp.Adam(2, points=8 + group.rank())), group=group)
     except RuntimeError as error:
         found["refusal"] = str(error)
+    try:
+        with Team(group).failing_together():
+            if group.rank():
+                raise IntegrationError("Mine.")
+    except IntegrationError as error:
+        found["failure"] = str(error)
     torch.save(found, folder / f"{group.rank()}.pt")
 
 
@@ -123,6 +132,12 @@ def test_all_run_out_of_time_at_the_same_step(job):
 
 def test_processes_that_make_different_calls_are_told_so(job):
     assert all("must make the same call" in found["refusal"] for found in job[2])
+
+
+def test_a_flow_that_one_process_cannot_integrate_fails_in_both(job):
+    first, second = (found["failure"] for found in job[2])
+    assert first.startswith("Another process")
+    assert second == "Mine."
 
 
 def test_a_dead_process_ends_the_job_and_one_process_can_finish_it(job, monkeypatch):

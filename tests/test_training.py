@@ -377,3 +377,10 @@ def test_a_model_that_does_not_fit_is_refused(heat, model, message):
 def test_a_bad_argument_is_named(heat, call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(heat)
+
+
+def test_weight_decay_leaves_alone_a_parameter_that_the_loss_does_not_use(heat):
+    model = Opaque(fp.ResPINN(heat, width=3))
+    model.spare = torch.nn.Parameter(torch.ones(1, dtype=torch.float64))
+    fp.solve(heat, model, fp.TorchOptimizer(3, optimizer=torch.optim.AdamW, points=16))
+    assert model.spare.item() == 1

@@ -218,3 +218,13 @@ def test_a_stage_that_has_nothing_to_go_on_is_refused_before_training(heat):
     steady = fp.Problem(fp.Box(x=(0, 1)), ["u"], {"zero": fp.Equation(lambda u: u)})
     with pytest.raises(ValueError, match="forward in time"):
         fp.solve(steady, stages=fp.Adam(5, weighting=CAUSAL))
+
+
+def test_adam_takes_the_same_steps_on_the_residuals_that_a_rule_has_read(heat, monkeypatch):
+    def trained():
+        stage = fp.Adam(5, points=32, batches=2, weighting=fp.SelfAdaptive())
+        return weights_of(fp.solve(heat, fp.ResPINN(heat, width=3), stage).model)
+
+    reusing = trained()
+    monkeypatch.setattr(fp.Adam, "evaluates_once", False)
+    assert relative(reusing, trained()) < 1e-13

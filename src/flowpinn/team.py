@@ -1,7 +1,7 @@
 """The processes that share one solve."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -40,6 +40,14 @@ class Team:
         if self.group is not None:
             distributed.all_reduce(tensor, group=self.group)
         return tensor
+
+    def sum_each(self, tensors: Sequence[Tensor]) -> None:
+        """The same for several, in one message."""
+        if self.group is not None:
+            totals = self.sum(torch.cat([tensor.flatten() for tensor in tensors]))
+            parts = totals.split([tensor.numel() for tensor in tensors])
+            for tensor, part in zip(tensors, parts, strict=True):
+                tensor.copy_(part.view_as(tensor))
 
     @torch.no_grad()
     def follow(self, tensors: Iterable[Tensor]) -> None:

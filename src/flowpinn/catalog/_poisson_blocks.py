@@ -50,7 +50,7 @@ def poisson_2d_ms(folder: str | PathLike[str] | None = None, form: str = "energy
         Box(x=(-10, 10), y=(-10, 10)),
         fields=["u", "psi"] if form == "energy" else ["u"],
         conditions=conditions(blocks),
-        reference=Computed(elements, "xy", ["u"]),
+        reference=Computed(elements, "xy", ["u"]) if form == "energy" else Computed(elements, "xy"),
     )
 
 

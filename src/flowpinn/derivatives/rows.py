@@ -26,6 +26,11 @@ class Rows:
     def columns(self) -> int:
         return self.left.shape[2] * self.right.shape[2]
 
+    def compacted(self) -> "Rows":
+        """The matrix itself if that is smaller, as it is for a layer with many uses."""
+        entries = len(self.left) * (self.left.shape[2] + self.right.shape[2])
+        return Rows.of(self.dense()) if entries > self.columns else self
+
     def folded(self, count: int) -> "Rows":
         """The sum of the consecutive groups of `count` rows."""
         left, right = (f.reshape(-1, count, f.shape[2]) for f in (self.left, self.right))

@@ -54,9 +54,9 @@ class Tape:
             return Rows.of(parameter.new_zeros(()).expand(count, parameter.numel()))
         if parameter.ndim == 2:
             left, right = [gradients[use] for use in uses], [self._inputs[use] for use in uses]
-            return (
-                Rows(*left, *right) if len(uses) == 1 else Rows(torch.cat(left), torch.cat(right))
-            )
+            if len(uses) == 1:
+                return Rows(*left, *right)
+            return Rows(torch.cat(left), torch.cat(right)).compacted()
         # A bias acts on the value stream alone; copies have no streams.
         parts = [gradients[use][0] if use in self._inputs else gradients[use] for use in uses]
         return Rows.of(reduce(torch.add, parts))

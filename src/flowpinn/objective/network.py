@@ -1,6 +1,6 @@
 """One interface to the derivatives of built-in models and of users' own modules."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -121,15 +121,11 @@ class Network:
         """A copy of the trained weights as one vector."""
         return torch.cat([p.detach().reshape(-1) for p in self.parameters])
 
-    def by_parameter(self, vector: Tensor) -> Iterator[tuple[nn.Parameter, Tensor]]:
-        """Each parameter, with its part of a vector like that of the weights."""
-        parts = vector.split([p.numel() for p in self.parameters])
-        return ((p, part.view_as(p)) for p, part in zip(self.parameters, parts, strict=True))
-
     @torch.no_grad()
     def assign(self, weights: Tensor) -> None:
-        for parameter, part in self.by_parameter(weights):
-            parameter.copy_(part)
+        parts = weights.split([p.numel() for p in self.parameters])
+        for parameter, part in zip(self.parameters, parts, strict=True):
+            parameter.copy_(part.view_as(parameter))
 
     def gradient(self, scalar: Tensor, retain_graph: bool = False) -> Tensor:
         """The gradient of a scalar by the trained weights, as one vector."""

@@ -26,14 +26,14 @@ _PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**24, (1024, 4096), 64
 class Batch:
     """Points by constraint. `emphasis` multiplies some terms' residuals, as a whole or by point.
 
-    `residuals`, if they are known, belong to the present weights and have their graph. `share` is
-    the part of a team's points that these are.
+    `residuals`, if they are known, belong to the present weights and have their graph. `whole` is
+    the team's batch, of which this is a shard.
     """
 
     samples: Samples
     emphasis: Mapping[str, Tensor] = field(default_factory=dict)
     residuals: Residuals | None = None
-    share: float = 1.0
+    whole: "Batch | None" = None
 
 
 @dataclass(frozen=True)
@@ -104,8 +104,10 @@ class Objective:
         equation = next((c for c in batch.samples if not c.region), None)
         if model.alignment and equation:
             weight = model.alignment * self.weights[self.terms[equation][0]] ** 2
-            gap = misalignment(model, equation, batch.samples[equation].points)
-            losses[f"{equation.name} (alignment)"] = weight * batch.share * gap
+            # It is no sum over rows, so each process of a team takes a part of the whole.
+            whole, parts = (batch, 1) if batch.whole is None else (batch.whole, self.team.size)
+            gap = misalignment(model, equation, whole.samples[equation].points) / parts
+            losses[f"{equation.name} (alignment)"] = weight * gap
         return losses
 
     def factored(self, batch: Batch) -> Iterator[tuple[Tensor, list[Rows]]]:
@@ -151,7 +153,8 @@ class Objective:
         fewest, most = _PIECE_ROWS
         size = min(max(_PIECE_ENTRIES // self.network.size, fewest), most)
         size *= 1 if self.network.like.is_cpu else _GPU_FACTOR
-        if batch.residuals or all(c.rows(s) < 2 * size for c, s in batch.samples.items()):
+        is_small = all(c.rows(sample) < 2 * size for c, sample in batch.samples.items())
+        if is_small or batch.residuals or self.network.sequence is not None:
             return [batch]
         return [piece for _, _, piece in self.chunks(batch, math.inf, size)]
 
@@ -169,7 +172,7 @@ class Objective:
         return Batch(
             {c: part.samples[c] for c, part in parts.items()},
             {term: factor for part in parts.values() for term, factor in part.emphasis.items()},
-            share=next((part.share for c, part in parts.items() if not c.region), 1),
+            whole=batch,
         )
 
     def _part(self, batch: Batch, constraint: Constraint, rows: Tensor, share: float) -> Batch:
@@ -180,9 +183,7 @@ class Objective:
             term: root if f is None else root * f.expand(constraint.rows(sample))[picks]
             for term, f in factors.items()
         }
-        return Batch(
-            {constraint: constraint.select(sample, picks)}, emphasis, share=share * batch.share
-        )
+        return Batch({constraint: constraint.select(sample, picks)}, emphasis)
 
     def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:
         """The derivative of each term by the unknowns' weights, if there are any."""

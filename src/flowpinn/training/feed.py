@@ -105,6 +105,7 @@ class Feed:
     def _weighted(self, step: int, rows: dict[Constraint, Tensor]) -> Batch:
         stage = self._stage
         samples = {c: sample[rows[c]] if c in rows else sample for c, sample in self._pool.items()}
+        is_reusable = self._objective.team.size == 1 and self._objective.network.sequence is None
         view = StepView(
             self._objective,
             step,
@@ -114,7 +115,7 @@ class Feed:
             self._rng,
             stage.refresh_every,
             stage.needs_fixed_loss,
-            {} if stage.evaluates_once and self._objective.team.size == 1 else None,
+            {} if stage.evaluates_once and is_reusable else None,
         )
         emphasis: dict[str, Tensor] = {}
         for rule in stage.rules:

@@ -102,14 +102,14 @@ class GradientStepper(Stepper):
             self._schedule.load_state_dict(state[1])
 
     def step(self, batch: Batch) -> float:
-        losses = []
+        parameters, losses = self.network.parameters, []
 
         def closure() -> float:
-            loss, gradient = self.loss_and_gradient(batch)
-            for parameter, part in self.network.by_parameter(gradient):
-                parameter.grad = part.to(parameter.dtype)
-            losses.append(loss)
-            return loss
+            self._optimizer.zero_grad()
+            loss = self.differentiated(batch, lambda part: part.backward(inputs=parameters))
+            self.objective.team.sum_each([p.grad for p in parameters if p.grad is not None])
+            losses.append(loss.item())
+            return losses[-1]
 
         self._optimizer.step(closure)
         if isinstance(self._schedule, ReduceLROnPlateau):

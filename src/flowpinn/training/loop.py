@@ -2,6 +2,7 @@
 
 import math
 import time
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -64,8 +65,9 @@ class Loop:
 
     def run(self, deadline: float) -> History:
         history = self._referee.history
-        starts = self._steps, len(self._stages), self._referee.best_loss
-        self._objective.team.check_agreement("where training starts", *starts)
+        plan = zlib.crc32(repr([(s.signature, s.steps) for s in self._stages]).encode())
+        start = plan, deadline, self._steps, self._referee.best_loss
+        self._objective.team.check_agreement("the stages, the time or the start", *start)
         for stage in self._stages[len(history.stages) :]:
             history.stages.append(self._run_stage(stage, deadline))
             if history.cut_short:

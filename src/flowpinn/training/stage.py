@@ -3,7 +3,7 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from itertools import combinations
 from typing import Any, ClassVar, Literal, cast
@@ -37,19 +37,24 @@ class Stepper(ABC):
         Until its points or weights change, `batch` is the same object.
         """
 
-    def loss_and_gradient(self, batch: Batch) -> tuple[float, Tensor]:
-        """At the present weights. Each process of a team works on its share of the points."""
+    def differentiated(self, batch: Batch, backward: Callable[[Tensor], object]) -> Tensor:
+        """The team's loss. `backward` is called on each piece of this process's share of it."""
         self.evaluations += 1
-        objective = self.objective
+        objective, losses = self.objective, []
         if self._pieces is None or self._pieces[0] is not batch:
             self._pieces = batch, objective.pieces(objective.shard(batch))
-        both = self.network.like.new_zeros(self.network.size + 1)
         with torch.enable_grad(), objective.team.failing_together():
             for loss in map(objective.loss, self._pieces[1]):
-                both[-1] += loss.detach()
-                if loss.requires_grad:  # a piece's points may all be where the model is exact
-                    both[:-1] += self.network.gradient(loss)
-        return objective.team.sum(both)[-1].item(), both[:-1]
+                losses.append(loss.detach())
+                if loss.requires_grad:  # a piece may depend on frozen weights alone
+                    backward(loss)
+        return objective.team.sum(torch.stack(losses).sum())
+
+    def loss_and_gradient(self, batch: Batch) -> tuple[float, Tensor]:
+        """At the present weights."""
+        gradient = torch.zeros_like(self.network.weights())
+        loss = self.differentiated(batch, lambda part: gradient.add_(self.network.gradient(part)))
+        return loss.item(), self.objective.team.sum(gradient)
 
     def evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
         """Move to trial weights, and return the loss on `batch` with its gradient."""
