@@ -89,6 +89,12 @@ class _Section:
             "loss” match only values across the seam, which leaves these equations, other than "
             "advection, with many solutions: those rows do not measure periodic features alone."
         )
+        if self.scale == "laptop":
+            self.document.text(
+                "This scale is too small for Kuramoto-Sivashinsky, Cahn-Hilliard and advection. "
+                "There the full scheme fits its few fixed points while the held-out loss rises, "
+                "and pilot runs with several times the steps did no better."
+            )
 
     def table_1(self) -> None:
         self.document.heading("Table 1: against causal training and enhanced RBA")
