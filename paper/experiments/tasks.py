@@ -1,6 +1,6 @@
 """Tables 5 and 6 of *Physics-Informed Residual Flows*: PINNacle's tasks, and harder problems.
 
-The paper gives no protocol for them. Here two networks with equal weights get the same points and
+The protocol is our own at every scale. Two networks with equal weights get the same points and
 processor time under Gauss-Newton, with points by residual and the library's term weights.
 """
 

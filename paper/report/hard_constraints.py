@@ -197,6 +197,9 @@ class _Section:
             for p in hc.TABLE_1_PROBLEMS[:2]
         }
         caption = f"The full scheme at {self.scale} scale. {self.steps('allen_cahn_case2')}"
+        caption += " Fewer points than the paper's may count against many modes." * (
+            self.scale != "paper"
+        )
         self.document.figure(figures.error_by_modes(curves), caption)
         most = hc.MODES_TRIED[-1]
         findings = (

@@ -73,7 +73,6 @@
 
 #for item in report.blocks {
   if item.kind == "heading" {
-    if item.level == 1 { pagebreak(weak: true) }
     heading(level: item.level, item.text)
   } else if item.kind == "text" { block(sticky: item.text.len() < 500, par(item.text)) } else if item.kind == "table" {
     rows-table(item)

@@ -47,7 +47,10 @@ def write_provenance(document: Document, store: Store, scale: Scale) -> None:
         rows.append(
             [name, *map(str, (len(runs.records), len(runs.finished), failed, round(minutes)))]
         )
-    document.text("Experiments share cells. Each name is an argument of paper/run.py.")
+    document.text(
+        "Experiments share cells. Each name is an argument of paper/run.py. The library's speed "
+        "differs between commits, so seconds compare only roughly across tables."
+    )
     document.table(["experiment", "cells", "finished", "failed", "core minutes"], rows, labels=1)
     runs = _all_runs(store, scale)
     origins = Counter(

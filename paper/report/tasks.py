@@ -40,12 +40,12 @@ def write(document: Document, store: Store, scale: Scale) -> None:
     config = tasks.cell(scale, "kdv", "ResPINN").config
     document.heading("Residual flows on harder problems", level=1)
     document.text(
-        "The paper gives no protocol for these two tables. In ours, two networks with equal "
+        "For these two tables we do not follow the paper's protocol. Two networks with equal "
         f"weights, of width {config.width}, get {config.core_seconds:g} s of one core under "
         f"Gauss-Newton, with {config.residuals:,} residuals drawn by size at each step and one "
         "seed. Their L2 error is that of the worst field, off the grid. A dash marks a problem "
-        "that is too long for that. “Our recipe” is the catalogue's, on two cores, with the "
-        "fields pooled as PINNacle does; the error of the best constant shows a trivial answer. "
+        "that is too long for that. “Our recipe” is the catalogue's, on two cores, by the "
+        "measure of docs/benchmarks.md; the error of the best constant shows a trivial answer. "
         "All our errors are against our own references, and some problems have stand-in data, so "
         "they compare only roughly with the published ones."
     )

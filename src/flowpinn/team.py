@@ -62,6 +62,8 @@ class Team:
         return self._largest(time.perf_counter() if self.rank == 0 else 0)[0]
 
     def check_agreement(self, what: str, *numbers: float) -> None:
+        if self.group is None:
+            return
         if self._largest(*numbers) != [-n for n in self._largest(*(-n for n in numbers))]:
             raise RuntimeError(
                 f"The processes disagree about {what}. Each must make the same call to solve, on "
