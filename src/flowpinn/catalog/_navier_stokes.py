@@ -119,7 +119,7 @@ ENTRIES = [
     Entry(
         ns_2d_c,
         partial(ResPINN, width=16, blocks=4, activation="tanh", boundary_layers=_AT_THE_LID),
-        [GaussNewton(200, points=1536, boundary_points=384, resampling=RAD())],
+        [GaussNewton(250, points=1536, boundary_points=384, weighting=Huber())],
         seconds=280,
     ),
     Entry(
