@@ -16,7 +16,7 @@ from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Pin, Problem
 from flowpinn.reference.elements import SteadyFlow
 from flowpinn.reference.meshes import Mesh, graded, lattice
-from flowpinn.training import RAD, Focus, GaussNewton, Huber
+from flowpinn.training import RAD, GaussNewton, Huber
 
 _REYNOLDS, _SHARPNESS = 1000.0, 100.0
 # Layers that cross at a corner serve as a mesh that is graded towards it.
@@ -119,7 +119,7 @@ ENTRIES = [
     Entry(
         ns_2d_c,
         partial(ResPINN, width=16, blocks=4, activation="tanh", boundary_layers=_AT_THE_LID),
-        [GaussNewton(250, points=1536, boundary_points=384, resampling=Focus({"x": 0, "y": 0}))],
+        [GaussNewton(250, points=1536, boundary_points=384, weighting=Huber())],
         seconds=280,
     ),
     Entry(

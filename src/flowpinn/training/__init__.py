@@ -5,7 +5,7 @@ from flowpinn.training.gauss_newton import GaussNewton
 from flowpinn.training.loss import Loss
 from flowpinn.training.progressive import solve_progressively
 from flowpinn.training.quasi_newton import LBFGS
-from flowpinn.training.resampling import R3, RAD, Focus
+from flowpinn.training.resampling import R3, RAD
 from flowpinn.training.solve import solve
 from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import (
@@ -23,7 +23,6 @@ __all__ = [
     "RAD",
     "Adam",
     "Causal",
-    "Focus",
     "GaussNewton",
     "GradientNormBalance",
     "Huber",

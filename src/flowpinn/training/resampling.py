@@ -1,21 +1,19 @@
-"""Drawing an equation's points where they are needed most."""
+"""Drawing an equation's points where its residual is large."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
-from flowpinn.arguments import one_of, positive_number, whole_number
+from flowpinn.arguments import positive_number, whole_number
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective import Objective
 from flowpinn.problem import Constraint
 
 _CHUNK = 4096
 _CANDIDATES_PER_POINT = 8
-_CLOSEST = 0.01
 
 
 class Resampling(ABC):
@@ -82,40 +80,6 @@ class R3(Resampling):
         # A shuffle, since the first points of a grid would all lie on one side.
         chosen = sampler.rng.permutation(len(fresh.points))[: len(sizes) - len(kept.points)]
         return Sample.join([kept, fresh[torch.from_numpy(chosen)]])
-
-
-@dataclass(frozen=True)
-class Focus(Resampling):
-    """Draw fresh points, and move a `share` of them towards `point`, which gives some coordinates.
-
-    Their distances shrink by factors that are log-uniform from 1 to 1/100. An error in the
-    equations beside a `Pin` shifts the whole field, but covers too little area to show in the loss.
-    """
-
-    point: Mapping[str, float]
-    share: float = 0.125
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.point, Mapping) or not self.point:
-            raise TypeError(f'point must be coordinates, as in {{"x": 0}}, not {self.point!r}.')
-        if positive_number("share", self.share) >= 1:
-            raise ValueError(f"share must be under 1, to leave points elsewhere, not {self.share}.")
-
-    def redraw(
-        self, objective: Objective, equation: Constraint, old: Sample, sampler: Sampler
-    ) -> Sample:
-        domain, fresh = (
-            equation.domain,
-            objective.network.sample(equation, len(old.points), sampler),
-        )
-        points = fresh.points.to("cpu", torch.float64, copy=True)
-        moved = points[: int(self.share * len(points))].clone()
-        factors = torch.from_numpy(_CLOSEST ** sampler.rng.random(len(moved)))
-        for axis, position in self.point.items():
-            column = moved[:, domain.axes.index(one_of("An axis of Focus", axis, domain.axes))]
-            column.copy_(position + factors * (column - position))
-        points[: len(moved)] = moved.where(domain.contains(moved)[:, None], points[: len(moved)])
-        return Sample.inside(points).to(fresh.points)
 
 
 @torch.no_grad()

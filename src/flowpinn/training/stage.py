@@ -86,7 +86,7 @@ class Stage(ABC):
         sampler: "sobol", "latin", "uniform" or "grid".
         resample_every: steps between draws of new points; None keeps the first draw. "auto" is
             as often as suits the stage and the options below.
-        resampling: `RAD` or `R3`, to draw the equations' points by their residuals; or `Focus`.
+        resampling: `RAD` or `R3`, to draw the equations' points by their residuals.
         batches: split the equations' points into this many mini-batches, one for each step.
         weighting: a rule, or a list of rules, that weights points or terms.
     """
@@ -127,9 +127,7 @@ class Stage(ABC):
             positive_number("tolerance", self.tolerance)
         whole_number("batches", self.batches, most=self.points or _FEWEST_DEFAULT_POINTS)
         if not isinstance(self.resampling, Resampling | None):
-            raise TypeError(
-                f"resampling must be fp.RAD(), fp.R3() or fp.Focus(…), not {self.resampling!r}."
-            )
+            raise TypeError(f"resampling must be fp.RAD() or fp.R3(), not {self.resampling!r}.")
         if not all(isinstance(rule, Weighting) for rule in self.rules):
             raise TypeError(
                 f"weighting must be rules such as fp.SelfAdaptive(), not {self.weighting!r}."
