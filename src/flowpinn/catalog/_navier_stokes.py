@@ -118,8 +118,11 @@ def _slower_cavities(reynolds: float = _REYNOLDS, sharpness: float = _SHARPNESS)
 ENTRIES = [
     Entry(
         ns_2d_c,
-        partial(ResPINN, width=16, blocks=4, activation="tanh", boundary_layers=_AT_THE_LID),
-        [GaussNewton(250, points=1536, boundary_points=384, weighting=Huber())],
+        partial(ResPINN, width=14, blocks=4, activation="tanh", boundary_layers=_AT_THE_LID),
+        [
+            GaussNewton(140, points=1280, resampling=RAD()),
+            GaussNewton(60, points=5120, resampling=RAD(), damping=1e-9),
+        ],
         seconds=280,
     ),
     Entry(
