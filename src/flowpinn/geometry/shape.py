@@ -34,7 +34,7 @@ from flowpinn.geometry.solids.compound import (
 )
 from flowpinn.geometry.solids.drawing import FEWEST, draw
 from flowpinn.geometry.solids.probing import outward_normals, touches
-from flowpinn.geometry.solids.simple import filling
+from flowpinn.geometry.solids.simple import Round, filling
 from flowpinn.geometry.solids.solid import Patch, Solid, resolution
 from flowpinn.geometry.survey import Survey
 
@@ -227,6 +227,12 @@ class Shape(Domain):
         )
         normals = np.where(exact.any(axis=1, keepdims=True), exact, rounded)
         return self._table(columns, dict(zip(self._space.hull, normals.T, strict=True))).to(points)
+
+    def round_holes(self, region: Region) -> list[Round]:
+        """The balls whose walls make up a region, as far as the shape lies outside them."""
+        pieces = (self._survey.pieces[piece] for piece in region if piece not in (START, END))
+        owners = (wall.patch.owner for piece in pieces for wall in piece if wall.patch.turned)
+        return [owner for owner in dict.fromkeys(owners) if isinstance(owner, Round)]
 
     def during(self, start: float, end: float) -> "Shape":
         spans = self._spans | {TIME: interval(TIME, (start, end))}

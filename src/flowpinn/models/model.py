@@ -36,6 +36,7 @@ class Model(nn.Module):
             `problem.breaks`. The problem's interfaces always have them.
         boundary_layers: (axis, position, thickness) of each thin layer at the end of an axis.
         corners: each `Corner` at which the given values of two faces disagree.
+        halos: (boundary, thickness) of each group of round holes that the fields follow.
         linear_encoder: leave out the activation between the encoder and the flow.
         seed: decides every weight that the model draws itself.
     """
@@ -52,6 +53,7 @@ class Model(nn.Module):
         breaks: Iterable[tuple[str, float]] = (),
         boundary_layers: Iterable[tuple[str, float, float]] = (),
         corners: Iterable[tuple[str, float, str, float, float]] = (),
+        halos: Iterable[tuple[str, float]] = (),
         linear_encoder: bool = False,
         seed: int = 0,
         dtype: torch.dtype = torch.float64,
@@ -67,7 +69,7 @@ class Model(nn.Module):
         rng = random_stream(Stream.ENDS, seed)
 
         smooth = _embedding(problem, embedding, output, seed)
-        self.embedding = sharpened(problem, smooth, breaks, boundary_layers, corners)
+        self.embedding = sharpened(problem, smooth, breaks, boundary_layers, corners, halos)
         deviations = self.embedding.deviations(estimate_scales(problem).frequencies)
         bend = make_activation(flow.activation)
         first = Linear(len(deviations), flow.width, rng, deviations, bend.reach)

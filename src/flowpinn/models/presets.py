@@ -24,6 +24,7 @@ class ModelOptions(TypedDict, total=False):
     breaks: Iterable[tuple[str, float]]
     boundary_layers: Iterable[tuple[str, float, float]]
     corners: Iterable[tuple[str, float, str, float, float]]
+    halos: Iterable[tuple[str, float]]
     linear_encoder: bool
     dtype: torch.dtype
 

@@ -35,7 +35,7 @@ def model_settings(model: nn.Module) -> dict[str, Any] | None:
                 "breaks": part.breaks,
                 "boundary_layers": part.layers,
                 "corners": part.corners,
-            }
+            } | ({"halos": [(h.boundary, h.thickness) for h in part.halos]} if part.halos else {})
             part = part.smooth
         kind = next((name for name, built_in in kinds.items() if type(part) is built_in), None)
         if kind is None or part.settings is None:

@@ -9,6 +9,7 @@ from flowpinn.arguments import one_of, positive_number
 from flowpinn.derivatives import Jet, nested_derivatives
 from flowpinn.geometry import Stream
 from flowpinn.models.embeddings import Embedding
+from flowpinn.models.halos import Halo
 from flowpinn.problem import BoundaryLayer, Break, Corner, Problem
 from flowpinn.problem.breaks import strips
 
@@ -19,9 +20,9 @@ class Sharpened(Embedding):
     """More features for another embedding.
 
     They are |φ| for each interface φ = 0, a ramp across each strip between breaks, each layer's
-    depth, and each corner's bearing. A smooth function of x and |φ| is continuous, with
-    independent derivatives on the two sides (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The new
-    features are scaled to about [-1, 1].
+    depth, each corner's bearing and each halo's glow. A smooth function of x and |φ| is continuous,
+    with independent derivatives on the two sides (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The
+    new features are scaled to about [-1, 1].
     """
 
     reaches: Tensor
@@ -34,11 +35,12 @@ class Sharpened(Embedding):
         breaks: list[Break],
         layers: list[BoundaryLayer],
         corners: list[Corner],
+        halos: list[Halo],
     ) -> None:
         super().__init__()
         self.smooth = smooth
         self._centre = dict(zip(problem.axes, problem.domain.centre.tolist(), strict=True))
-        self.breaks, self.layers, self.corners = breaks, layers, corners
+        self.breaks, self.layers, self.corners, self.halos = breaks, layers, corners, halos
         self._levels = [interface.level for interface in problem.interfaces]
         self._strips = [
             (axis, start, end, *problem.domain.bounds[axis])
@@ -69,6 +71,7 @@ class Sharpened(Embedding):
         columns += [_ramp(at[axis], *ends) for axis, *ends in self._strips]
         columns += [layer.depth(at[layer.axis]) for layer in self.layers]
         columns += [corner.bearing(at, self._centre) for corner in self.corners]
+        columns += [halo.glow(at) for halo in self.halos]
         return torch.stack(columns, dim=1)
 
 
@@ -84,8 +87,9 @@ def sharpened(
     breaks: Iterable[tuple[str, float]],
     layers: Iterable[tuple[str, float, float]],
     corners: Iterable[tuple[str, float, str, float, float]],
+    halos: Iterable[tuple[str, float]],
 ) -> Embedding:
-    """The embedding, with more features if there are interfaces, breaks, layers or corners."""
+    """The embedding, with more features if there are interfaces or any of these."""
     planes = [Break(one_of("axis", axis, problem.axes), float(at)) for axis, at in breaks]
     planes = [plane for plane in planes if plane.cuts(problem.domain)]
     thin = [
@@ -95,5 +99,6 @@ def sharpened(
         for axis, at, d in layers
     ]
     jumps = [Corner(*corner) for corner in corners]
-    needed = planes or thin or jumps or problem.interfaces
-    return Sharpened(problem, smooth, planes, thin, jumps) if needed else smooth
+    rings = [Halo(problem.domain, *halo) for halo in halos]
+    needed = planes or thin or jumps or rings or problem.interfaces
+    return Sharpened(problem, smooth, planes, thin, jumps, rings) if needed else smooth

@@ -64,38 +64,36 @@ class Round(Primitive):
     kind = "ball"
 
     def __init__(self, centre: Mapping[str, float], radius: float, name: str | None) -> None:
-        self._centre, self._radius, self.name = centre, radius, name
+        self.centre, self.radius, self.name = centre, radius, name
         self.hull = {axis: (at - radius, at + radius) for axis, at in centre.items()}
 
     def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
-        gaps = {axis: abs(points[axis] - at) for axis, at in self._centre.items()}
+        gaps = {axis: abs(points[axis] - at) for axis, at in self.centre.items()}
         if reach is None:
             nearest = farthest = reduce(np.add, map(np.square, gaps.values()))
         else:
             nearest = reduce(np.add, ((g - reach[a]).clip(min=0) ** 2 for a, g in gaps.items()))
             farthest = reduce(np.add, ((g + reach[a]) ** 2 for a, g in gaps.items()))
-        return overlap_of(nearest <= self._radius**2, farthest < self._radius**2)
+        return overlap_of(nearest <= self.radius**2, farthest < self.radius**2)
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
-        offsets = np.stack([points[axis] - at for axis, at in self._centre.items()])
+        offsets = np.stack([points[axis] - at for axis, at in self.centre.items()])
         lengths = np.linalg.norm(offsets, axis=0)
         near = (self.overlap(points, reach) == 0) & (lengths > 0)
         normals = np.divide(offsets, lengths, out=np.zeros_like(offsets), where=near)
-        return [dict(zip(self._centre, normals, strict=True))]
+        return [dict(zip(self.centre, normals, strict=True))]
 
     @cached_property
     def interior(self) -> Sequence[Patch]:
         if len(self.hull) == 1:
             return [filling(self.hull)]
-        return [Patch((FilledSphere(Sphere(self._centre, self._radius)),))]
+        return [Patch((FilledSphere(Sphere(self.centre, self.radius)),))]
 
     @cached_property
     def walls(self) -> Sequence[Patch]:
         if len(self.hull) == 1:
             return [Patch(end.charts, self, end.part) for end in Block(self.hull).walls]
-        return [Patch((Sphere(self._centre, self._radius),), self)]
+        return [Patch((Sphere(self.centre, self.radius),), self)]
 
     def __repr__(self) -> str:
-        return self._call(
-            *(f"{a}={at}" for a, at in self._centre.items()), f"radius={self._radius}"
-        )
+        return self._call(*(f"{a}={at}" for a, at in self.centre.items()), f"radius={self.radius}")
