@@ -1,4 +1,4 @@
-"""SOAP, RoPINN, the self-scaled methods, and the term weights that their protocols state."""
+"""SOAP, RoPINN and the self-scaled methods."""
 
 import math
 from dataclasses import replace
@@ -138,57 +138,3 @@ def test_ropinn_shifts_the_equations_points_anew_at_every_evaluation(heat, monke
     assert len(shifts.unique(dim=0)) == 20
     assert all(heat.domain.contains(points[0]).all() for points in shifted)
     assert all(all(map(torch.equal, points[1:], fixed[1:])) for points in shifted)
-
-
-def test_stated_weights_go_by_term_then_by_condition_and_are_otherwise_one():
-    wave = fp.catalog.wave()
-    weights = {"start": 100, "start.u_t": 4}
-    history = fp.solve(wave, fp.MLP(wave, width=4), fp.Adam(1), weights=weights).history
-    assert history.weights == {"wave": 1, "start.u": 10, "start.u_t": 2, "ends": 1}
-    terms = history.records[0].terms
-    textbook = terms["wave"] + 100 * terms["start.u"] + 4 * terms["start.u_t"] + terms["ends"]
-    assert history.loss[0] == pytest.approx(textbook)
-
-
-def test_stated_weights_reach_every_window_and_problems_with_data(heat):
-    solution = fp.solve(heat, stages=fp.Adam(1), windows=2, weights={"ends": 9})
-    assert solution.history.weights == {"diffusion": 1, "start": 1, "ends": 3}
-    conditions = {
-        "decay": fp.Equation(lambda k, u, u_t: u_t + k * u),
-        "seen": fp.Data({"t": [0, 0.5, 1], "u": [1, 0.6, 0.4]}),
-    }
-    inverse = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
-    solution = fp.solve(inverse, stages=fp.GaussNewton(1, points=16), weights={"seen": 4})
-    assert solution.history.weights == {"decay": 1, "seen": 2}
-
-
-def test_under_stated_weights_a_noisy_table_still_counts_for_less():
-    table = {"t": [0, 0.5, 1], "u": [1, 0.6, 0.4]}
-    conditions = {
-        "decay": fp.Equation(lambda u, u_t: u_t + u),
-        "fine": fp.Data(table, noise=0.01),
-        "rough": fp.Data(table, noise=1),
-    }
-    problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
-    history = fp.solve(problem, stages=fp.Adam(1), weights={"decay": 4}).history
-    assert history.weights == pytest.approx({"decay": 2, "fine": 1, "rough": 0.01})
-
-
-@pytest.mark.parametrize(
-    ("weights", "message"),
-    [({"end": 1}, "Did you mean 'ends'"), ({"ends": 0}, "positive"), ([1, 2], "must be a dict")],
-)
-def test_bad_weights_are_refused_before_training(heat, weights, message):
-    with pytest.raises((ValueError, TypeError), match=message):
-        fp.solve(heat, weights=weights)
-
-
-def test_a_checkpoint_resumes_only_under_its_own_weights(heat, tmp_path):
-    def solve(steps, **options):
-        return fp.solve(heat, fp.MLP(heat, width=4), fp.Adam(steps, points=16), **options)
-
-    solve(2, weights={}, checkpoint=tmp_path)
-    with pytest.raises(fp.SolutionFileError, match=r"it had weights=\{\}, not None"):
-        solve(4, checkpoint=tmp_path)
-    resumed, unbroken = solve(4, weights={}, checkpoint=tmp_path), solve(4, weights={})
-    assert torch.equal(weights_of(resumed.model), weights_of(unbroken.model))

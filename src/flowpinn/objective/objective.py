@@ -1,7 +1,7 @@
 """The objective: named residual vectors, from which the loss and its Jacobian both follow."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -50,6 +50,8 @@ class Objective:
     seed: int = 0
     """The solve's, for a stage that draws numbers of its own."""
     team: Team = field(default_factory=Team)
+    profiles: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
+    """For some terms, a weight λ by point. Their r_i is the condition's residual times √λ."""
 
     def pulled(self, factor: float) -> "Objective":
         """The same, with the weights of all data multiplied."""
@@ -68,10 +70,10 @@ class Objective:
         return sum(len(self.terms[c]) * size for c, size in sizes.items())
 
     def residuals(self, samples: Samples) -> Residuals:
-        """The unweighted `(N_i,)` residual of each term."""
+        """r_i, of shape `(N_i,)`, for each term."""
         network = self.network
         return {
-            term: residual
+            term: self._profiled(term, sample, residual)
             for c, sample in samples.items()
             for term, residual in c.residuals(network.state(sample, network.basis_for(c))).items()
             if term in self.weights
@@ -96,7 +98,7 @@ class Objective:
                 term: (self._factor(batch, term, r) * r).square().sum() for term, r in residuals
             }
         losses = {
-            term: (self._factor(batch, term, r[0]) * r).square().sum() / len(r)
+            term: (self._pointwise(batch, term, sample, r[0]) * r).square().sum() / len(r)
             for c, sample in batch.samples.items()
             for term, r in member_residuals(model, self.network, c, sample).items()
             if term in self.weights
@@ -117,7 +119,7 @@ class Objective:
             slopes = self._unknown_slopes(constraint, state)
             for term, (residual, partials) in constraint.linearise(state).items():
                 if term in self.weights:
-                    factor = self._factor(batch, term, residual)
+                    factor = self._pointwise(batch, term, sample, residual)
                     sites = len(sample.points) // len(residual)  # a seam has two for each residual
                     blocks = gradients(factor.repeat(sites)[:, None] * partials)
                     last = [Rows.of(factor[:, None] * slopes[term])] if slopes else []
@@ -191,6 +193,15 @@ class Objective:
             return {}
         chain = self.network.unknowns.slopes()
         return {term: slopes * chain for term, slopes in constraint.unknown_slopes(state).items()}
+
+    def _profiled(self, term: str, sample: Sample, values: Tensor) -> Tensor:
+        if term not in self.profiles:
+            return values
+        return values * self.profiles[term](sample.points[: len(values)]).sqrt()
+
+    def _pointwise(self, batch: Batch, term: str, sample: Sample, residual: Tensor) -> Tensor:
+        """From the condition's residual to its part of r."""
+        return self._profiled(term, sample, self._factor(batch, term, residual))
 
     def _factor(self, batch: Batch, term: str, residual: Tensor) -> Tensor:
         factor = torch.full_like(residual, self.weights[term] / math.sqrt(len(residual)))

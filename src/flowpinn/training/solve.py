@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -24,7 +24,7 @@ from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.escalation import Escalation
-from flowpinn.training.given_weights import weights_by_term
+from flowpinn.training.given_weights import GivenWeights, Weights
 from flowpinn.training.loop import despite_interrupts
 from flowpinn.training.plan import plan, suits_gauss_newton
 from flowpinn.training.stage import Stage
@@ -43,7 +43,7 @@ def solve(
     seconds: float | None = None,
     windows: int | Sequence[float] | None = None,
     through: Sequence[Problem] = (),
-    weights: Mapping[str, float] | None = None,
+    weights: Weights | None = None,
     device: torch.device | str | None = None,
     dtype: torch.dtype | None = None,
     checkpoint: str | PathLike[str] | None = None,
@@ -61,8 +61,9 @@ def solve(
         windows: solve in this many spans of time, or cut at these times, each with a model of its
             own and all the stages.
         through: easier problems, such as lower Reynolds numbers, that the model learns first.
-        weights: λ_i by condition or term, for the loss Σ λ_i mean(r_i²). Those not named weigh 1,
-            so `{}` is the textbook loss. By default, the terms are balanced.
+        weights: λ_i by condition or term, for the loss Σ mean(λ_i r_i²). Each is a number or a
+            function of coordinates. Those not named weigh 1, so `{}` is the textbook loss. By
+            default, the terms are balanced.
         device, dtype: where to move the model. By default it stays as it is.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
         group: processes that all make this same call, and share the work of each step.
@@ -81,17 +82,17 @@ def solve(
     through = easier_problems(problem, through)
     if through and edges:
         raise ValueError("Each window has a model of its own, so choose windows or through.")
-    weights = None if weights is None else weights_by_term(problem, weights)
+    given = None if weights is None else GivenWeights(problem, weights)
     settings = {
         "seed": seed,
         "windows": edges,
         "default stages": stages is None,
-        "weights": weights,
+        "weights": given and given.record,
     }
     leads, journal = team.rank == 0, None
     if checkpoint is not None:
         journal = Checkpoint(Path(checkpoint), problem, settings, through, writes=leads)
-    trainer = Trainer(seed, started, progress and leads, device, dtype, journal, weights, team)
+    trainer = Trainer(seed, started, progress and leads, device, dtype, journal, given, team)
     try:
         solution = _train(problem, model, stages, edges, through, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:

@@ -1,6 +1,6 @@
 """What all the runs of one solve share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -8,19 +8,14 @@ import torch
 from torch import nn
 
 from flowpinn.models import Model
-from flowpinn.objective import (
-    Network,
-    Objective,
-    balanced_objective,
-    check_fit,
-    with_stated_weights,
-)
+from flowpinn.objective import Network, Objective, balanced_objective, check_fit
 from flowpinn.problem import Problem
 from flowpinn.solution import History
 from flowpinn.solution.weights import load_weights
 from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.defaults import default_model
+from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.loop import Loop
 from flowpinn.training.stage import Stage
 
@@ -37,8 +32,8 @@ class Trainer:
     device: torch.device | str | None
     dtype: torch.dtype | None
     checkpoint: Checkpoint | None
-    weights: Mapping[str, float] | None
-    """The user's λ_i by term, with 1 for any other; None to balance the terms."""
+    weights: GivenWeights | None
+    """None to balance the terms."""
     team: Team
 
     def default_model(self, problem: Problem, **options: Any) -> Model:
@@ -72,7 +67,7 @@ class Trainer:
         stages, checkpoint = plan(objective), self.checkpoint
         objective = objective.pulled(stages[-1].pull if pull is None else pull)
         if self.weights is not None:
-            objective = with_stated_weights(objective, self.weights)
+            objective = self.weights.applied(objective)
         saved, over = checkpoint.next_run(network, stages) if checkpoint else (None, False)
         if checkpoint and saved:
             load_weights(checkpoint.path, network.module, saved["model"])
