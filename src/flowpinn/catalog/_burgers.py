@@ -10,7 +10,7 @@ from flowpinn.catalog._random_medium import SEED
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
+from flowpinn.models import Model, PeriodicEmbedding, ResPINN
 from flowpinn.problem import Dirichlet, Equation, Initial, Periodic, Problem
 from flowpinn.reference.plane import OnPeriodicPlane
 from flowpinn.training import RAD, GaussNewton
@@ -98,6 +98,11 @@ def burgers_2d(nu: float = 1e-3) -> Problem:
     )
 
 
+def _on_two_modes(problem: Problem, seed: int) -> Model:
+    embedding = PeriodicEmbedding(problem, modes=2)
+    return ResPINN(problem, width=20, blocks=4, activation="tanh", embedding=embedding, seed=seed)
+
+
 ENTRIES = [
     Entry(
         burgers_1d,
@@ -107,8 +112,9 @@ ENTRIES = [
     ),
     Entry(
         burgers_2d,
-        partial(ResPINN, width=24, blocks=3, activation="tanh"),
-        [GaussNewton(300, points=4096, resampling=RAD())],
+        _on_two_modes,
+        [GaussNewton(50, points=4096)],
         seconds=1150,
+        windows=[0.04, 0.09, 0.16, 0.28, 0.5],
     ),
 ]

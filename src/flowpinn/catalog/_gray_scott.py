@@ -1,14 +1,13 @@
 import math
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from flowpinn.catalog.computed import Computed, on_arrays
-from flowpinn.catalog.entry import Entry
+from flowpinn.catalog.entry import Entry, on_slow_features
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN, ResPINN
+from flowpinn.models import HCPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
 from flowpinn.reference.plane import OnPeriodicPlane
@@ -107,9 +106,10 @@ ENTRIES = [
     Entry(gray_scott, HCPINN, [GaussNewton(70)], seconds=105),
     Entry(
         gray_scott_2d,
-        partial(ResPINN, width=20, blocks=3, activation="tanh"),
-        [GaussNewton(120, points=3072, resampling=RAD())],
+        on_slow_features(width=17, blocks=5),
+        [GaussNewton(50, points=2560, boundary_points=1536, resampling=RAD())],
         seconds=1150,
-        windows=8,
+        windows=[10, 25, 45, 70, 100, 150],
+        weights={"start": 0.3},
     ),
 ]

@@ -16,7 +16,7 @@ from flowpinn.models import HCPINN, ResPINN
 from flowpinn.problem import Dirichlet, Equation, Initial, Neumann, Problem, Robin
 from flowpinn.reference.elements import Parabolic
 from flowpinn.reference.meshes import Hole, Mesh, lattice, perforated
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 
 
 def heat_2d_vc() -> Problem:
@@ -140,15 +140,23 @@ def heat_nd() -> Problem:
 ENTRIES = [
     Entry(
         heat_2d_vc,
-        partial(ResPINN, width=32, blocks=2),
-        [GaussNewton(250, points=3072)],
+        partial(ResPINN, width=24, blocks=3),
+        [GaussNewton(80, points=3072)],
         seconds=1150,
+        # Balanced weights would differ for the two parts of the flux, and so not sum to an energy.
+        weights={"balance": 0.05, "start": 100, "sides": 1000},
     ),
     Entry(heat_2d_ms, partial(HCPINN, width=24), [GaussNewton(100)], seconds=1150),
     Entry(
         heat_2d_cg,
-        partial(ResPINN, width=28, blocks=3),
-        [GaussNewton(400, resampling=RAD())],
+        partial(
+            ResPINN,
+            width=18,
+            blocks=3,
+            halos=[("large", 0.7), ("small", 0.7)],
+            boundary_layers=[("t", 0, 0.03)],
+        ),
+        [GaussNewton(120, points=3072)],
         seconds=1150,
     ),
     Entry(heat_nd, partial(ResPINN, width=36, blocks=1), [GaussNewton(150)], seconds=280),

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from flowpinn.arguments import positive_number
 from flowpinn.catalog.computed import Computed, on_array
-from flowpinn.catalog.entry import Entry
+from flowpinn.catalog.entry import Entry, on_slow_features
 from flowpinn.geometry import Box
 from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Pin, Problem
@@ -19,8 +19,6 @@ from flowpinn.reference.meshes import Mesh, graded, lattice
 from flowpinn.training import RAD, GaussNewton, Huber
 
 _REYNOLDS, _SHARPNESS = 1000.0, 100.0
-# Layers that cross at a corner serve as a mesh that is graded towards it.
-_AT_THE_LID = [("x", 0, 0.03), ("x", 1, 0.03), ("y", 1, 0.03)]
 _AT_STEP_AND_OUTLET = [("x", 2, 0.05), ("y", 1, 0.05), ("x", 4, 0.02)]
 
 
@@ -115,15 +113,36 @@ def _slower_cavities(reynolds: float = _REYNOLDS, sharpness: float = _SHARPNESS)
     return [cavity(each, sharpness) for each in (100, 400, 1000, 2000, 3200) if each < reynolds]
 
 
+def _at_the_lid(thickness: float) -> list[tuple[str, float, float]]:
+    """Layers that cross at a corner serve as a mesh that is graded towards it."""
+    return [("x", 0, thickness), ("x", 1, thickness), ("y", 1, thickness)]
+
+
+def _pinned(scale: float) -> Callable[[Tensor, Tensor], Tensor]:
+    """A weight that rises towards the pin, where any error shifts the whole pressure."""
+    return lambda x, y: scale * (1 + 300 * torch.exp(-10 * x.hypot(y)))
+
+
+def _fading(power: int, scale: float = 1.0) -> Callable[[Tensor, Tensor], Tensor]:
+    """A weight that falls towards the ends of the lid, as this power of the distance."""
+
+    def weight(x: Tensor, y: Tensor) -> Tensor:
+        distance = (x.minimum(1 - x) ** 2 + (1 - y) ** 2 + 0.01**2).sqrt()
+        return scale * (distance / (distance + 0.3)) ** power
+
+    return weight
+
+
 ENTRIES = [
     Entry(
         ns_2d_c,
-        partial(ResPINN, width=14, blocks=4, activation="tanh", boundary_layers=_AT_THE_LID),
+        partial(ResPINN, width=14, blocks=4, activation="tanh", boundary_layers=_at_the_lid(0.007)),
         [
-            GaussNewton(140, points=1280, resampling=RAD()),
-            GaussNewton(60, points=5120, resampling=RAD(), damping=1e-9),
+            GaussNewton(140, points=1280, boundary_points=512, resampling=RAD()),
+            GaussNewton(50, points=5120, boundary_points=2048, resampling=RAD(), damping=1e-9),
         ],
         seconds=280,
+        weights={"momentum": _pinned(1), "mass": _pinned(0.3), "lid": 30, "walls": _pinned(30)},
     ),
     Entry(
         ns_2d_cg,
@@ -135,9 +154,11 @@ ENTRIES = [
     ),
     Entry(
         cavity,
-        partial(ResPINN, width=22, blocks=4, activation="tanh"),
-        [GaussNewton(400, points=2048, resampling=RAD())],
+        on_slow_features(width=18, blocks=4, boundary_layers=_at_the_lid(0.01)),
+        [GaussNewton(220, points=2560, boundary_points=768)],
         seconds=1150,
         through=_slower_cavities,
+        # Only viscosity sets the strength of the vortex, so far smaller residuals matter there.
+        weights={"momentum": _fading(5), "mass": _fading(3, 0.1), "lid": 0.1, "walls": 0.1},
     ),
 ]

@@ -137,6 +137,6 @@ ENTRIES = [
         [GaussNewton(200, resampling=RAD())],
         seconds=280,
     ),
-    Entry(poisson_3d_cg, partial(ResPINN, width=32, blocks=2), [GaussNewton(250)], seconds=1150),
+    Entry(poisson_3d_cg, partial(ResPINN, width=30, blocks=2), [GaussNewton(140)], seconds=1150),
     Entry(poisson_nd, partial(ResPINN, width=20, blocks=1), [GaussNewton(50)], seconds=280),
 ]

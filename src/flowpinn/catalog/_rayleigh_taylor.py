@@ -1,19 +1,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 from scipy.interpolate import RectBivariateSpline
 from torch import Tensor
 
 from flowpinn.catalog.computed import Computed
-from flowpinn.catalog.entry import Entry
+from flowpinn.catalog.entry import Entry, on_slow_features
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Initial, Periodic, Pin, Problem
 from flowpinn.reference.buoyancy import RisingLayer
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 from flowpinn.transfer import sent
 
 _RAYLEIGH, _PRANDTL = 1e6, 0.71
@@ -67,9 +65,17 @@ def _splined(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> Callable[..., 
 ENTRIES = [
     Entry(
         rayleigh_taylor,
-        partial(ResPINN, width=22, blocks=3, activation="tanh"),
-        [GaussNewton(120, points=1536, resampling=RAD())],
+        on_slow_features(
+            features=6,
+            scale=1.0,
+            width=20,
+            blocks=4,
+            boundary_layers=[("y", 0, 0.05), ("y", 1, 0.05)],
+        ),
+        [GaussNewton(65, points=1792, boundary_points=512)],
         seconds=1150,
         windows=8,
+        # The flow starts nearly at rest, so its first sizes would balance the terms badly.
+        weights={"start": 100, "walls": 100},
     )
 ]

@@ -1,4 +1,5 @@
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -54,7 +55,7 @@ def wave_2d_cg() -> Problem:
     This is the pointwise form, which PINNacle trains on; its data solve u_tt = ∇·(c∇u). The two
     values of c are stand-ins, taken from its generator, since its table was not available.
     """
-    c = two_materials(12, (-1, 1))
+    c = _medium()
 
     def start(x: Tensor, y: Tensor) -> Tensor:
         return torch.exp(-((x + 0.5) ** 2 + y**2) / (2 * 0.3**2))
@@ -78,14 +79,20 @@ def wave_2d_cg() -> Problem:
     )
 
 
+def _medium() -> Callable[[Tensor, Tensor], Tensor]:
+    return two_materials(12, (-1, 1))
+
+
 ENTRIES = [
     Entry(wave, partial(ResPINN, width=32, blocks=1), [GaussNewton(70)], seconds=50),
     Entry(wave_1d_c, partial(ResPINN, width=32, blocks=1), [GaussNewton(100)], seconds=280),
     Entry(
         wave_2d_cg,
-        partial(ResPINN, width=28, blocks=2),
-        [GaussNewton(100)],
+        partial(ResPINN, width=22, blocks=2),
+        [GaussNewton(20, points=4096)],
         seconds=1150,
-        windows=10,
+        windows=20,
+        # Under the weight c, a network that cannot resolve the grains averages them as waves do.
+        weights={"wave": _medium(), "start.u": 5000, "start.u_t": 50, "sides": 50},
     ),
 ]

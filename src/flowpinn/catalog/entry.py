@@ -7,9 +7,11 @@ from typing import Any
 
 from torch import nn
 
+from flowpinn.models import FourierEmbedding, Model, ResPINN
 from flowpinn.problem import Problem
 from flowpinn.solution import Solution
 from flowpinn.training import Stage, solve
+from flowpinn.training.given_weights import Weights
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Entry:
     seconds: float
     windows: int | Sequence[float] | None = None
     through: Callable[..., Sequence[Problem]] = lambda **_: ()
+    weights: Weights | None = None
 
     @property
     def name(self) -> str:
@@ -44,4 +47,18 @@ class Entry:
             seconds=self.seconds if seconds is None else seconds,
             windows=self.windows,
             through=self.through(**parameters),
+            weights=self.weights,
         )
+
+
+def on_slow_features(features: int = 4, scale: float = 0.7, **options: Any) -> Callable[..., Model]:
+    """A tanh `ResPINN` that starts smooth.
+
+    The frequencies of the conditions mislead where only a small part of the domain varies fast.
+    """
+
+    def model(problem: Problem, seed: int) -> Model:
+        embedding = FourierEmbedding(problem, features, scale, seed=seed)
+        return ResPINN(problem, embedding=embedding, activation="tanh", seed=seed, **options)
+
+    return model
