@@ -57,12 +57,26 @@ def ginzburg_landau(epsilon: float = 0.004, kappa: float = 10.0) -> Problem:
     )
 
 
+def _ahead_of_the_front(t: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """A weight for the unstable state A = 0, where an error grows until it is as large as A.
+
+    It is 1 / size², for the size that the linearised equation gives the start, between 1 and a
+    floor that rises to 1 as time runs out.
+    """
+    size = torch.exp(1 + 10 * t - 25 * (x**2 + y**2) / (1 + 0.4 * t)).clamp(max=1)
+    return (size + 0.005 ** (1 - t)) ** -2
+
+
 ENTRIES = [
     Entry(
         ginzburg_landau,
-        partial(ResPINN, width=22, blocks=3),
-        [GaussNewton(150, points=3072, resampling=RAD())],
+        partial(ResPINN, width=20, blocks=4, activation="tanh"),
+        [GaussNewton(115, points=3072, boundary_points=1536, resampling=RAD())],
         seconds=1150,
-        windows=5,
+        windows=7,
+        weights={
+            "amplitude": _ahead_of_the_front,
+            "start": lambda t, x, y: 30 * _ahead_of_the_front(t, x, y),
+        },
     )
 ]
