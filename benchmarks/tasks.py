@@ -61,6 +61,7 @@ TASKS = {
         Task("kdv", 5, 1e-4),
         Task("heat_2d_ms", 20, 1e-3),
         Task("burgers_2d", 20, 0.52, halved="pooled"),
+        Task("burgers_2d", 20, 0.52, halved="pooled", parameters={"smoothing": 0.004}),
         Task("poisson_3d_cg", 20, 0.5, halved="pooled"),
         Task("heat_2d_vc", 20, 0.98, halved="pooled"),
         Task("heat_2d_cg", 20, 2.3e-2, halved="pooled"),

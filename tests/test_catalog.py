@@ -17,6 +17,7 @@ from flowpinn.objective import Network, balanced_objective, check_fit
 from flowpinn.problem import State
 from flowpinn.problem.constraints import Paired
 from flowpinn.reference.plane import OnPeriodicPlane
+from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.plan import plan
 
 REFINEMENTS = {  # coarse enough to be quick
@@ -53,7 +54,10 @@ def test_the_recipe_fits_its_problem(name, needs):
     problem = entry.problem(**needs(name))
     network = Network(entry.model(problem, seed=0))
     check_fit(problem, network)
-    assert plan(entry.stages, balanced_objective(problem, network)) == list(entry.stages)
+    objective = GivenWeights(problem, entry.weights or {}).applied(
+        balanced_objective(problem, network)
+    )
+    assert plan(entry.stages, objective) == list(entry.stages)
 
 
 @pytest.mark.parametrize("name", ["burgers_1d", "heat_2d_ms", "heat_nd", "poisson_nd", "wave_1d_c"])
@@ -189,6 +193,13 @@ def test_burgers_has_its_check_values():
     assert [start[f](0 * x, 0 * x)[0] for f in "uv"] == pytest.approx(
         [0.609343, 1.394456], abs=1e-6
     )
+
+
+def test_smoothing_reaches_burgers_equation_and_not_its_reference():
+    smoothed, viscous = fp.catalog.burgers_2d(smoothing=0.004), fp.catalog.burgers_2d(0.005)
+    ours, theirs = (p.conditions["momentum"].residual(*range(10)) for p in (smoothed, viscous))
+    assert ours == pytest.approx(theirs)
+    assert smoothed.reference.solver.diffusivities == [1e-3, 1e-3]
 
 
 def test_the_spectral_references_have_their_check_values():

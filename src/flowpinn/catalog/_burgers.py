@@ -44,13 +44,16 @@ def burgers_1d(nu: float = 0.01 / math.pi) -> Problem:
     )
 
 
-def burgers_2d(nu: float = 1e-3) -> Problem:
+def burgers_2d(nu: float = 1e-3, smoothing: float = 0.0) -> Problem:
     """(u, v) carries itself with viscosity ν, periodic on [0, 1]², from random waves.
 
     PINNacle's domain is 4 × 4 copies of this one. The start is a stand-in: it is drawn again by
     PINNacle's recipe and seed, but was not compared with its file.
+
+    `smoothing` is an artificial viscosity, which the equation gets and the reference does not. A
+    front that is too thin for the network moves at the wrong speed.
     """
-    positive_number("nu", nu)
+    viscosity = positive_number("nu", nu) + (smoothing and positive_number("smoothing", smoothing))
     rng = np.random.RandomState(SEED)
     amplitudes, offsets = rng.standard_normal((2, 2, 16)), rng.standard_normal(2)
 
@@ -71,8 +74,8 @@ def burgers_2d(nu: float = 1e-3) -> Problem:
         v_x: Tensor, v_y: Tensor, lap_u: Tensor, lap_v: Tensor,
     ) -> dict[str, Tensor]:  # fmt: skip
         return {
-            "u": u_t + u * u_x + v * u_y - nu * lap_u,
-            "v": v_t + u * v_x + v * v_y - nu * lap_v,
+            "u": u_t + u * u_x + v * u_y - viscosity * lap_u,
+            "v": v_t + u * v_x + v * v_y - viscosity * lap_v,
         }
 
     u0, v0 = partial(start, 0), partial(start, 1)
@@ -100,7 +103,7 @@ def burgers_2d(nu: float = 1e-3) -> Problem:
 
 def _on_two_modes(problem: Problem, seed: int) -> Model:
     embedding = PeriodicEmbedding(problem, modes=2)
-    return ResPINN(problem, width=20, blocks=4, activation="tanh", embedding=embedding, seed=seed)
+    return ResPINN(problem, width=18, blocks=3, activation="tanh", embedding=embedding, seed=seed)
 
 
 ENTRIES = [
@@ -113,8 +116,8 @@ ENTRIES = [
     Entry(
         burgers_2d,
         _on_two_modes,
-        [GaussNewton(50, points=4096)],
+        [GaussNewton(40, points=4096)],
         seconds=1150,
-        windows=[0.04, 0.09, 0.16, 0.28, 0.5],
+        windows=[0.04, 0.1, 0.2, 0.45],
     ),
 ]
