@@ -54,9 +54,8 @@ def test_the_recipe_fits_its_problem(name, needs):
     problem = entry.problem(**needs(name))
     network = Network(entry.model(problem, seed=0))
     check_fit(problem, network)
-    objective = GivenWeights(problem, entry.weights or {}).applied(
-        balanced_objective(problem, network)
-    )
+    weights = entry.weights() if callable(entry.weights) else entry.weights or {}
+    objective = GivenWeights(problem, weights).applied(balanced_objective(problem, network))
     assert plan(entry.stages, objective) == list(entry.stages)
 
 

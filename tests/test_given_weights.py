@@ -8,6 +8,7 @@ from support import mixed_system, objective_and_batch, relative, weights_of
 from torch import nn
 
 import flowpinn as fp
+from flowpinn.problem.windows import window_problem
 from flowpinn.training.given_weights import GivenWeights
 
 
@@ -51,7 +52,7 @@ def test_under_stated_weights_a_noisy_table_still_counts_for_less():
         ({"end": 1}, "Did you mean 'ends'"),
         ({"ends": 0}, "positive"),
         ([1, 2], "must be a dict"),
-        ({"diffusion": lambda x: x - 0.5}, "weights.'diffusion'.: .* not negative"),
+        ({"diffusion": lambda x: x - 0.5}, "weights.'diffusion'.: .* not be negative"),
         ({"ends": lambda x: 1 / x}, "must be finite"),
         ({"start": lambda t: t}, "zero everywhere"),
         ({"diffusion": lambda u: u**2}, "only on t, x"),
@@ -110,10 +111,35 @@ def test_the_jacobian_and_the_pieces_of_a_batch_follow_functions():
     assert sum(pieces) == pytest.approx(vector.square().sum().item())
 
 
+def test_initial_values_keep_their_weights_in_a_later_window():
+    conditions = {
+        "swing": fp.Equation(lambda u, u_tt: u_tt + u),
+        "place": fp.Initial(u=1),
+        "kick": fp.Initial(u_t=2),
+    }
+    whole = fp.Problem(fp.Box(t=(0, 2)), ["u"], conditions)
+    later = window_problem(whole, 1, 2, lambda points, index: points)
+    given = GivenWeights(whole, {"place": 9, "kick": 25})
+    objective = given.applied(objective_and_batch(later, fp.MLP(later, width=3))[0])
+    assert objective.weights == {"swing": 1, "place.u": 3, "place.u_t": 5}
+
+
+def test_a_weight_that_rounds_below_zero_is_zero(heat):
+    weights = {"diffusion": lambda x: torch.sin(torch.pi * x)}
+    stage = fp.Adam(2, points=16, sampler="grid")
+    solution = fp.solve(heat, stages=stage, weights=weights, dtype=torch.float32)
+    assert solution.history.stop_reason is fp.StopReason.STEPS
+
+
+def test_a_seam_is_weighed_at_its_low_end():
+    with pytest.raises(fp.ProblemError, match="zero everywhere"):
+        fp.solve(fp.catalog.convection(), weights={"wrap": lambda x: x})
+
+
 def test_a_constant_function_is_that_number_for_a_sequence_network(heat):
     def trained(weight):
-        model = fp.methods.PINNsFormer(heat, width=4, hidden=4)
-        fp.solve(heat, model, fp.LBFGS(2, points=8), weights={"ends": weight})
+        model = fp.methods.PINNMamba(heat, width=4, head=4)
+        fp.solve(heat, model, fp.LBFGS(2, points=8), weights={"diffusion": weight})
         return weights_of(model)
 
     assert relative(trained(lambda t: 9 + 0 * t), trained(9)) < 1e-6

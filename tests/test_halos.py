@@ -41,6 +41,11 @@ def test_its_derivatives_are_those_of_autograd():
         assert relative(stream, autograd_derivative(model, points, index)) < 1e-10
 
 
+def test_a_thin_halo_gives_an_input_of_order_one_on_its_wall():
+    embedding = fp.ResPINN(PROBLEM, halos=[("pipes", 1e-4)]).embedding
+    assert embedding(torch.tensor([[0.0, -1, 0]], dtype=torch.float64))[0, -1] == pytest.approx(1)
+
+
 def test_it_is_saved_and_reaches_every_window(tmp_path):
     model = fp.ResPINN(PROBLEM, width=4, halos=[("pipes", 0.5)])
     solution = fp.solve(PROBLEM, model, fp.GaussNewton(1, points=32), windows=2)

@@ -53,7 +53,9 @@ def burgers_2d(nu: float = 1e-3, smoothing: float = 0.0) -> Problem:
     `smoothing` is an artificial viscosity, which the equation gets and the reference does not. A
     front that is too thin for the network moves at the wrong speed.
     """
-    viscosity = positive_number("nu", nu) + (smoothing and positive_number("smoothing", smoothing))
+    viscosity = positive_number("nu", nu)
+    if smoothing != 0:
+        viscosity += positive_number("smoothing", smoothing)
     rng = np.random.RandomState(SEED)
     amplitudes, offsets = rng.standard_normal((2, 2, 16)), rng.standard_normal(2)
 

@@ -12,9 +12,12 @@ from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference.plane import OnPeriodicPlane
 from flowpinn.training import RAD, GaussNewton
+from flowpinn.training.given_weights import Weights
+
+_EPSILON, _KAPPA = 0.004, 10.0
 
 
-def ginzburg_landau(epsilon: float = 0.004, kappa: float = 10.0) -> Problem:
+def ginzburg_landau(epsilon: float = _EPSILON, kappa: float = _KAPPA) -> Problem:
     """A_t = ε ΔA + κ (A - (1 + 1.5i) |A|² A) for A = u + iv, periodic on [-1, 1]²: a spiral."""
     positive_number("epsilon", epsilon)
     positive_number("kappa", kappa)
@@ -57,14 +60,18 @@ def ginzburg_landau(epsilon: float = 0.004, kappa: float = 10.0) -> Problem:
     )
 
 
-def _ahead_of_the_front(t: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """A weight for the unstable state A = 0, where an error grows until it is as large as A.
+def _ahead_of_the_front(epsilon: float = _EPSILON, kappa: float = _KAPPA) -> Weights:
+    """Weights for the unstable state A = 0, where an error grows until it is as large as A.
 
-    It is 1 / size², for the size that the linearised equation gives the start, between 1 and a
-    floor that rises to 1 as time runs out.
+    They are 1 / size², for the size to which the linearised equation takes the start. It lies
+    between 1 and a floor that rises to 1 as time runs out.
     """
-    size = torch.exp(1 + 10 * t - 25 * (x**2 + y**2) / (1 + 0.4 * t)).clamp(max=1)
-    return (size + 0.005 ** (1 - t)) ** -2
+
+    def weight(t: Tensor, x: Tensor, y: Tensor) -> Tensor:
+        size = torch.exp(1 + kappa * t - 25 * (x**2 + y**2) / (1 + 100 * epsilon * t))
+        return (size.clamp(max=1) + 0.005 ** (1 - t)) ** -2
+
+    return {"amplitude": weight, "start": lambda t, x, y: 30 * weight(t, x, y)}
 
 
 ENTRIES = [
@@ -74,9 +81,6 @@ ENTRIES = [
         [GaussNewton(115, points=3072, boundary_points=1536, resampling=RAD())],
         seconds=1150,
         windows=7,
-        weights={
-            "amplitude": _ahead_of_the_front,
-            "start": lambda t, x, y: 30 * _ahead_of_the_front(t, x, y),
-        },
+        weights=_ahead_of_the_front,
     )
 ]

@@ -20,6 +20,7 @@ class Entry:
 
     `model(problem, seed=…)` builds the network, and `seconds` caps the training on a slow machine.
     `through` takes the parameters of `problem`, and gives easier problems to learn first.
+    `weights` are those of `solve`, or a function from the same parameters to them.
     """
 
     problem: Callable[..., Problem]
@@ -28,7 +29,7 @@ class Entry:
     seconds: float
     windows: int | Sequence[float] | None = None
     through: Callable[..., Sequence[Problem]] = lambda **_: ()
-    weights: Weights | None = None
+    weights: Weights | Callable[..., Weights] | None = None
 
     @property
     def name(self) -> str:
@@ -47,7 +48,7 @@ class Entry:
             seconds=self.seconds if seconds is None else seconds,
             windows=self.windows,
             through=self.through(**parameters),
-            weights=self.weights,
+            weights=self.weights(**parameters) if callable(self.weights) else self.weights,
         )
 
 

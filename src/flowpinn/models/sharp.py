@@ -48,7 +48,9 @@ class Sharpened(Embedding):
         ]
         distances = self._distances(problem.domain.fixed_points(_POINTS, Stream.PROBE)).detach()
         # The value furthest from zero, with its sign.
-        self.register_buffer("reaches", distances.gather(0, distances.abs().argmax(0)[None])[0])
+        reaches = distances.gather(0, distances.abs().argmax(0)[None])[0]
+        reaches[len(reaches) - len(halos) :].clamp_(min=1)  # the probes may all miss a thin halo
+        self.register_buffer("reaches", reaches)
         self.register_buffer("units", problem.domain.half_widths)
 
     def carry(self, jet: Jet) -> Jet:
@@ -99,6 +101,6 @@ def sharpened(
         for axis, at, d in layers
     ]
     jumps = [Corner(*corner) for corner in corners]
-    rings = [Halo(problem.domain, *halo) for halo in halos]
+    rings = [Halo(problem.domain, boundary, thickness) for boundary, thickness in halos]
     needed = planes or thin or jumps or rings or problem.interfaces
     return Sharpened(problem, smooth, planes, thin, jumps, rings) if needed else smooth

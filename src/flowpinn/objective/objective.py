@@ -105,10 +105,12 @@ class Objective:
         }
         equation = next((c for c in batch.samples if not c.region), None)
         if model.alignment and equation:
-            weight = model.alignment * self.weights[self.terms[equation][0]] ** 2
             # It is no sum over rows, so each process of a team takes a part of the whole.
             whole, parts = (batch, 1) if batch.whole is None else (batch.whole, self.team.size)
-            gap = misalignment(model, equation, whole.samples[equation].points) / parts
+            term, sample = self.terms[equation][0], whole.samples[equation]
+            evenly = torch.full_like(sample.points[:, 0], self.weights[term])
+            weight = model.alignment * self._profiled(term, sample, evenly).square().mean()
+            gap = misalignment(model, equation, sample.points) / parts
             losses[f"{equation.name} (alignment)"] = weight * gap
         return losses
 
@@ -197,7 +199,8 @@ class Objective:
     def _profiled(self, term: str, sample: Sample, values: Tensor) -> Tensor:
         if term not in self.profiles:
             return values
-        return values * self.profiles[term](sample.points[: len(values)]).sqrt()
+        # Where a weight should vanish, it may round to less.
+        return values * self.profiles[term](sample.points[: len(values)]).clamp(min=0).sqrt()
 
     def _pointwise(self, batch: Batch, term: str, sample: Sample, residual: Tensor) -> Tensor:
         """From the condition's residual to its part of r."""

@@ -8,14 +8,17 @@ from torch import Tensor
 
 from flowpinn.arguments import one_of, positive_number
 from flowpinn.errors import ProblemError
+from flowpinn.geometry import START
 from flowpinn.objective import Objective, with_stated_weights
 from flowpinn.problem import Constraint, Problem, first_non_finite
 from flowpinn.problem.checks import trial_state
+from flowpinn.problem.constraints import Prescribed
 from flowpinn.problem.expression import Expression, blame
 
 Weights: TypeAlias = Mapping[str, float | Callable[..., Tensor]]
 
 _TRIAL_POINTS, _PROFILE_POINTS = 8, 256
+_ROUNDING = 1e-9  # of a function's largest value
 
 
 class GivenWeights:
@@ -35,8 +38,8 @@ class GivenWeights:
             for c in problem.constraints
         }
         names = dict.fromkeys(name for c, own in terms.items() for name in (c.name, *own))
-        self._numbers: dict[str, float] = {}
-        self._profiles: dict[str, Callable[[Tensor], Tensor]] = {}
+        self._starts = _initial_terms(problem)
+        self._weights: dict[str, float | Expression] = {}
         self.record: dict[str, float | str] = {}
         for name, weight in given.items():
             one_of("A name in weights", name, names)
@@ -48,15 +51,29 @@ class GivenWeights:
                     profile = Expression(weight, problem.vocabulary)
                     # Partial sums, since a mirror image has the same plain sum.
                     mark = _trial_values(profile, constraint, problem).cumsum(0).square().mean()
-                self._profiles |= dict.fromkeys(chosen, profile.at)
+                self._weights |= dict.fromkeys(chosen, profile)
                 self.record |= dict.fromkeys(chosen, f"function {mark:.8g}")
             else:
                 numbers = dict.fromkeys(chosen, positive_number(f"weights[{name!r}]", weight))
-                self._numbers |= numbers
+                self._weights |= numbers
                 self.record |= numbers
 
     def applied(self, objective: Objective) -> Objective:
-        return replace(with_stated_weights(objective, self._numbers), profiles=self._profiles)
+        """A later window takes all its initial values in one condition, under other names."""
+        weights = self._weights | {
+            term: self._weights.get(self._starts[value], 1.0)
+            for value, term in _initial_terms(objective.problem).items()
+            if value in self._starts
+        }
+        numbers = {term: w for term, w in weights.items() if not isinstance(w, Expression)}
+        profiles = {term: w.at for term, w in weights.items() if isinstance(w, Expression)}
+        return replace(with_stated_weights(objective, numbers), profiles=profiles)
+
+
+def _initial_terms(problem: Problem) -> dict[str, str]:
+    """The term that gives each initial value, such as "u_t"."""
+    starts = (c for c in problem.constraints if isinstance(c, Prescribed) and c.region == (START,))
+    return {v: term for c in starts for term, v in c.by_term({v: v for v in c.targets}).items()}
 
 
 def _trial_values(profile: Expression, constraint: Constraint, problem: Problem) -> Tensor:
@@ -65,10 +82,13 @@ def _trial_values(profile: Expression, constraint: Constraint, problem: Problem)
             f"a weight may depend only on {', '.join(problem.axes)}. For weights that follow the "
             "solution, give a stage a weighting rule."
         )
-    points = trial_state(constraint, len(problem.fields), _PROFILE_POINTS).sample.points
+    sample = trial_state(constraint, len(problem.fields), _PROFILE_POINTS).sample
+    points = sample.points[: constraint.rows(sample)]  # a pair has the weight of its first point
     values = profile.at(points)
-    if found := first_non_finite(values.sqrt(), points, problem.domain):
-        raise ProblemError(f"a weight must be finite and not negative, but its root is {found}.")
+    if found := first_non_finite(values, points, problem.domain):
+        raise ProblemError(f"a weight must be finite, but it is {found}.")
+    if values.min() < -_ROUNDING * values.max():
+        raise ProblemError(f"a weight must not be negative, but it falls to {values.min():.3g}.")
     if not values.any():
         raise ProblemError("the weight is zero everywhere. To drop a condition, leave it out.")
     return values
