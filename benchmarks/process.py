@@ -17,8 +17,19 @@ def cost_of(command: Sequence[str]) -> dict[str, float]:
         sys.exit(f"This failed: {' '.join(command)}")
     return {
         "seconds": round(time.perf_counter() - began, 1),
-        "gigabytes": round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2),
+        "gigabytes": _gigabytes(usage),
     }
+
+
+def peak_gigabytes() -> float:
+    """Of this process."""
+    import resource  # which Windows lacks, where the tests still read the tables
+
+    return _gigabytes(resource.getrusage(resource.RUSAGE_SELF))
+
+
+def _gigabytes(usage) -> float:
+    return round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2)
 
 
 def commit() -> str:

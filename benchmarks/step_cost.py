@@ -21,7 +21,7 @@ from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective
 from flowpinn.optim.levenberg_marquardt import DampedInverse
 from pages import markdown, replace_table
-from process import commit
+from process import commit, peak_gigabytes
 
 RESULT = Path(__file__).parent / "results" / "step_cost.json"
 DEEP = partial(fp.ResPINN, width=64, blocks=10, layers=3, activation="wavelet")
@@ -88,8 +88,6 @@ def over_linear_algebra():
 
 
 def time_and_memory(stage, points):
-    import resource  # which Windows lacks, where the tests still read the table
-
     heat = fp.catalog.heat()
     objective, batch, _ = set_up(heat, SMALL(heat), stage(points=points))
     start = objective.network.weights()
@@ -98,7 +96,7 @@ def time_and_memory(stage, points):
         objective.network.assign(start)
         stage(points=points).start(objective).step(batch)
 
-    return seconds(first_step, repeats=3)[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return seconds(first_step, repeats=3)[0], peak_gigabytes()
 
 
 def growth(stage):

@@ -50,7 +50,9 @@ def test_each_example_runs_and_draws_its_picture(script, monkeypatch):
     assert Path(f"{script.stem}.png").stat().st_size > 10_000
 
 
-@pytest.mark.parametrize("script", ["accuracy.py", "tasks.py", "step_cost.py"])
+@pytest.mark.parametrize(
+    "script", ["accuracy.py", "tasks.py", "step_cost.py", "time_to_accuracy.py"]
+)
 def test_the_benchmark_page_shows_the_recorded_results(script):
     table = runpy.run_path(str(ROOT / "benchmarks" / script))["table"]()
     assert table in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")

@@ -1,0 +1,1 @@
+"""The runners of `time_to_accuracy.py`. Each needs only its own library and NumPy."""

@@ -1,0 +1,44 @@
+"""flowpinn: Gauss-Newton on a small network."""
+
+from functools import partial
+
+import torch
+
+import flowpinn as fp
+
+SETUPS = {
+    "heat": (partial(fp.HCPINN, width=14), [{"points": 1024}]),
+    "convection": (partial(fp.ResPINN, width=32, blocks=1), [{}]),
+    "allen_cahn_case2": (
+        partial(fp.ResPINN, width=16, blocks=4, activation="tanh"),
+        [{"points": 3072, "resampling": fp.RAD()}],
+    ),
+    "schrodinger": (partial(fp.HCPINN, width=16, depth=4), [{"points": 1024}]),
+    "kuramoto_sivashinsky": (partial(fp.HCPINN, width=16, depth=4), [{}]),
+}
+
+
+def run(problem, log):
+    build, stages = SETUPS[problem]
+    problem = getattr(fp.catalog, problem)()
+    model = build(problem)
+
+    @torch.no_grad()
+    def predict(points):
+        return model(torch.from_numpy(points))
+
+    class Looking(fp.GaussNewton):
+        def start(self, objective):
+            stepper = super().start(objective)
+            step = stepper.step
+
+            def step_and_look(batch):
+                loss = step(batch)
+                log.look(predict)
+                return loss
+
+            stepper.step = step_and_look
+            return stepper
+
+    fp.solve(problem, model, [Looking(**options) for options in stages], progress=False)
+    log.look(predict, always=True)

@@ -1,0 +1,141 @@
+"""Race flowpinn against its peers, and write the table and the picture of docs/benchmarks.md.
+
+    python benchmarks/time_to_accuracy.py PYTHON          run the problems that have no result
+    python benchmarks/time_to_accuracy.py PYTHON heat     run this one again
+
+PYTHON is that of another environment, with benchmarks/race/requirements.txt installed. A problem
+takes eight minutes. Run nothing else beside.
+"""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+
+import flowpinn as fp
+from flowpinn.geometry import Stream
+from pages import DOCS, markdown, replace_table, short
+from process import commit
+from race.equations import EQUATIONS
+
+HERE = Path(__file__).parent
+RESULTS = HERE / "results" / "time_to_accuracy"
+SECONDS = 120
+PEERS = ("DeepXDE", "jinns", "scimba")
+TARGETS = {("DeepXDE",): 20, ("jinns", "scimba"): 3}
+
+
+def curve(python, library, name, seconds=SECONDS):
+    """(seconds since the launch, error of the worst field) at each look."""
+    problem = getattr(fp.catalog, name)()
+    points = problem.domain.fixed_points(4096, Stream.SCORING)
+    exact = torch.stack([*problem.reference_values(points).values()], dim=1).numpy()
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(Path(folder, "points.npy"), points)
+        arguments = [library.lower(), name, folder, str(time.time()), str(seconds)]
+        run = subprocess.run([python, "-m", "race", *arguments], cwd=HERE, capture_output=True)
+        if run.returncode:
+            sys.exit(f"{library} failed on {name}:\n{run.stderr.decode(errors='replace')}")
+        return [_scored(path, exact) for path in sorted(Path(folder).glob("look-*"))]
+
+
+def _scored(path, exact):
+    with np.load(path) as look:
+        errors = np.linalg.norm(look["values"] - exact, axis=0) / np.linalg.norm(exact, axis=0)
+        return round(look["seconds"].item(), 2), float(f"{errors.max():.3g}")
+
+
+def record(python, name):
+    curves = {"flowpinn": curve(sys.executable, "flowpinn", name)}
+    curves |= {peer: curve(python, peer, name) for peer in PEERS}
+    curves["spectral"] = curve(sys.executable, "spectral", name)
+    result = {"commit": commit(), "processor": torch.cpu.get_capabilities()["cpu_name"]}
+    result |= {"cores": os.cpu_count(), "curves": curves}
+    RESULTS.mkdir(exist_ok=True)
+    (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+
+
+def recorded():
+    paths = {name: RESULTS / f"{name}.json" for name in EQUATIONS}
+    return {n: json.loads(p.read_text())["curves"] for n, p in paths.items() if p.exists()}
+
+
+def best(looks):
+    """The look with the lowest error. A peer is given that one, whatever came after."""
+    return min((look for look in looks if math.isfinite(look[1])), key=lambda look: look[1])
+
+
+def lasting(looks, error):
+    """The time from which the error stays at or under this one."""
+    since = math.inf
+    for seconds, found in looks:
+        since = min(since, seconds) if found <= error else math.inf
+    return since
+
+
+def sooner(ours, theirs):
+    """A peer that has levelled off is timed to where it did, not to a lucky dip later on."""
+    seconds, error = next(look for look in theirs if look[1] <= 1.25 * best(theirs)[1])
+    return seconds / lasting(ours, error)
+
+
+def row(name, curves):
+    ends = [curves["flowpinn"][-1], *(best(curves[each]) for each in (*PEERS, "spectral"))]
+    ratios = [
+        (min(sooner(curves["flowpinn"], curves[peer]) for peer in peers), target)
+        for peers, target in TARGETS.items()
+    ]
+    return [
+        f"`{name}`",
+        *(f"{short(error)}, {seconds:.{int(seconds < 10)}f} s" for seconds, error in ends),
+        *(f"{r:.1f}×" if r >= target else f"**{r:.1f}×, missed**" for r, target in ratios),
+    ]
+
+
+def table():
+    ratios = (f"Sooner than {' and '.join(peers)}, ≥ {t}×" for peers, t in TARGETS.items())
+    rows = (row(name, curves) for name, curves in recorded().items())
+    return markdown(["Race", "flowpinn", *PEERS, "Spectral", *ratios], rows)
+
+
+def picture():
+    results = recorded()
+    figure = Figure((12, 6.5), layout="constrained")
+    panels = figure.subplots(2, 3).ravel()
+    for ax, (name, curves) in zip(panels, results.items(), strict=False):
+        for library, looks in curves.items():
+            style = {"marker": "o", "color": "black"} if library == "spectral" else {}
+            ax.loglog(*np.transpose(looks), label=library, **style)
+        ax.set(title=name, xlabel="seconds since launch", ylabel="relative L2 error")
+        ax.set(xlim=(1, SECONDS), ylim=(None, 3))
+        ax.grid(alpha=0.3)
+    for ax in panels[len(results) :]:
+        ax.set_axis_off()
+    panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False)
+    return figure
+
+
+def main(python, names):
+    if unknown := set(names) - set(EQUATIONS):
+        sys.exit(f"Unknown problems {sorted(unknown)}. Choose from {', '.join(EQUATIONS)}.")
+    for name in names or [name for name in EQUATIONS if name not in recorded()]:
+        record(python, name)
+        replace_table("benchmarks.md", table())
+    if recorded():
+        picture().savefig(DOCS / "images" / "time_to_accuracy.png", dpi=90)
+    print(table())
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2 or not (interpreter := shutil.which(sys.argv[1])):
+        sys.exit(__doc__)
+    main(Path(interpreter).absolute(), sys.argv[2:])
