@@ -51,7 +51,7 @@ def test_each_example_runs_and_draws_its_picture(script, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "script", ["accuracy.py", "tasks.py", "step_cost.py", "time_to_accuracy.py"]
+    "script", ["accuracy.py", "tasks.py", "step_cost.py", "time_to_accuracy.py", "large_network.py"]
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):
     table = runpy.run_path(str(ROOT / "benchmarks" / script))["table"]()
