@@ -60,7 +60,7 @@ def write(document: Document, store: Store, scale: Scale) -> None:
         better(p, runs(p, "ResPINN"), runs(p, "MLP"), equal_time=True)
         for p in tasks.TABLE_5_PROBLEMS
     )
-    document.claim(Claim.of("ResPINN beats a plain network on PINNacle's tasks.", findings))
+    document.claim(Claim.of("ResPINN beats a plain network on each of these tasks.", findings))
 
     document.heading("Table 6: against PirateNet")
     rows = (
