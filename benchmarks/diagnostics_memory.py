@@ -5,13 +5,12 @@
 Each runs in a process of its own. The script exits non-zero if one takes 4 GB or more.
 """
 
-import multiprocessing
-import resource
 import sys
 
 import numpy as np
 
 import flowpinn as fp
+from process import apart, peak_gigabytes
 
 NAMES = [
     "singular_values",
@@ -31,15 +30,13 @@ def measure(name):
     )
     grid = np.meshgrid(*(np.linspace(*ends, 101) for ends in problem.domain.bounds.values()))
     getattr(fp.diagnostics, name)(problem, model, np.stack(grid, axis=-1).reshape(-1, 2))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak * (1 if sys.platform == "darwin" else 1024) / 1e9
+    return peak_gigabytes()
 
 
 if __name__ == "__main__":
     peaks = []
     for name in sys.argv[1:] or NAMES:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            gigabytes = pool.apply(measure, [name])
+        gigabytes = apart(measure, name)
         print(f"| `{name}` | {gigabytes:.1f} GB |", flush=True)
         peaks.append(gigabytes)
     sys.exit(max(peaks) >= 4)

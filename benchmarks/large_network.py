@@ -6,14 +6,12 @@ It takes eight minutes. Run nothing else beside.
 """
 
 import json
-import multiprocessing
 import warnings
-from itertools import product
 from pathlib import Path
 
 import flowpinn as fp
 from pages import markdown, replace_table, short
-from process import commit, peak_gigabytes
+from process import apart, commit, peak_gigabytes
 
 RESULT = Path(__file__).parent / "results" / "large_network.json"
 PROBLEMS, SECONDS, GIGABYTES = ("convection", "reaction"), 120, 4
@@ -29,7 +27,7 @@ def run(name, stage):
         "error": solution.errors()["u"].l2,
         "steps": solution.history.stages[0].steps,
         "seconds": round(solution.history.stages[0].seconds),
-        "gigabytes": peak_gigabytes(),
+        "gigabytes": round(peak_gigabytes(), 2),
     }
 
 
@@ -50,10 +48,8 @@ def table():
 
 
 def main():
-    result = {"commit": commit(), "runs": {name: {} for name in PROBLEMS}}
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name, stage in product(PROBLEMS, STAGES):
-            result["runs"][name][stage] = pool.apply(run, (name, stage))
+    result = {"commit": commit()}
+    result["runs"] = {name: {s: apart(run, name, s) for s in STAGES} for name in PROBLEMS}
     RESULT.write_text(json.dumps(result, indent=1) + "\n", encoding="utf-8")
     replace_table("benchmarks.md", table())
     print(table())

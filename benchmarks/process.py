@@ -1,5 +1,6 @@
 """What a command costs, start-up included."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -17,8 +18,14 @@ def cost_of(command: Sequence[str]) -> dict[str, float]:
         sys.exit(f"This failed: {' '.join(command)}")
     return {
         "seconds": round(time.perf_counter() - began, 1),
-        "gigabytes": _gigabytes(usage),
+        "gigabytes": round(_gigabytes(usage), 2),
     }
+
+
+def apart(function, *arguments):
+    """Call it in a new process, so that its memory counts towards no other job's peak."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def peak_gigabytes() -> float:
@@ -29,7 +36,7 @@ def peak_gigabytes() -> float:
 
 
 def _gigabytes(usage) -> float:
-    return round(usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9, 2)
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
 
 def commit() -> str:

@@ -7,7 +7,6 @@ Run nothing else beside. `--compiled` adds torch.compile, which needs a C++ comp
 """
 
 import json
-import multiprocessing
 import sys
 import time
 from functools import partial
@@ -21,7 +20,7 @@ from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective
 from flowpinn.optim.levenberg_marquardt import DampedInverse
 from pages import markdown, replace_table
-from process import commit, peak_gigabytes
+from process import apart, commit, peak_gigabytes
 
 RESULT = Path(__file__).parent / "results" / "step_cost.json"
 DEEP = partial(fp.ResPINN, width=64, blocks=10, layers=3, activation="wavelet")
@@ -101,8 +100,7 @@ def time_and_memory(stage, points):
 
 def growth(stage):
     """From 4,096 to 40,960 points, each in a process of its own."""
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        few, many = (pool.apply(time_and_memory, (stage, points)) for points in (4096, 40_960))
+    few, many = (apart(time_and_memory, stage, points) for points in (4096, 40_960))
     return many[0] / few[0], many[1] / few[1]
 
 

@@ -9,7 +9,6 @@ already in the cache. Run nothing else beside.
 
 import json
 import math
-import multiprocessing
 import os
 import sys
 import tempfile
@@ -24,7 +23,7 @@ import ghia
 from flowpinn.geometry import Stream
 from flowpinn.solution.solution import Errors
 from pages import markdown, replace_table, short
-from process import commit, cost_of
+from process import apart, commit, cost_of
 
 RESULTS = Path(__file__).parent / "results" / "tasks"
 GIGABYTES = 4
@@ -119,12 +118,6 @@ def scored(task, folder, path):
         "converged": solution.converged,
         "steps": sum(stage.steps for stage in solution.history.stages),
     }
-
-
-def apart(function, *arguments):
-    """In another process, since a run's peak memory would otherwise include this one's."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, arguments)
 
 
 def record(task, folder):

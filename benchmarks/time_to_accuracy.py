@@ -23,6 +23,7 @@ from matplotlib.figure import Figure
 
 import flowpinn as fp
 from flowpinn.geometry import Stream
+from flowpinn.solution.solution import Errors
 from pages import DOCS, markdown, replace_table, short
 from process import commit
 from race.equations import EQUATIONS
@@ -50,8 +51,8 @@ def curve(python, library, name, seconds=SECONDS):
 
 def _scored(path, exact):
     with np.load(path) as look:
-        errors = np.linalg.norm(look["values"] - exact, axis=0) / np.linalg.norm(exact, axis=0)
-        return round(look["seconds"].item(), 2), float(f"{errors.max():.3g}")
+        errors = [each.l2 for each in map(Errors.between, look["values"].T, exact.T)]
+        return round(look["seconds"].item(), 2), float(f"{np.max(errors):.3g}")
 
 
 def record(python, name):
@@ -84,7 +85,8 @@ def lasting(looks, error):
 
 def sooner(ours, theirs):
     """A peer that has levelled off is timed to where it did, not to a lucky dip later on."""
-    seconds, error = next(look for look in theirs if look[1] <= 1.25 * best(theirs)[1])
+    level = 1.25 * best(theirs)[1]
+    seconds, error = next(look for look in theirs if look[1] <= level)
     return seconds / lasting(ours, error)
 
 

@@ -93,6 +93,6 @@ ENTRIES = [
         seconds=1150,
         windows=20,
         # Under the weight c, a network that cannot resolve the grains averages them as waves do.
-        weights={"wave": _medium(), "start.u": 5000, "start.u_t": 50, "sides": 50},
+        weights=lambda: {"wave": _medium(), "start.u": 5000, "start.u_t": 50, "sides": 50},
     ),
 ]
