@@ -1,8 +1,10 @@
 """Physics-informed neural networks as latent flows: state a `Problem`, and `solve` it."""
 
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
-from flowpinn import catalog, diagnostics, methods, plot, reference
+from flowpinn import catalog, methods, reference
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
 from flowpinn.geometry import Ball, Box, Parameters, Polygon
 from flowpinn.models import (
@@ -50,6 +52,20 @@ from flowpinn.training import (
     solve,
     solve_progressively,
 )
+
+if TYPE_CHECKING:
+    from flowpinn import diagnostics, plot
+else:
+
+    def __getattr__(name: str) -> object:
+        """These two wait for their first use, since a solve does not need matplotlib."""
+        if name not in ("diagnostics", "plot"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return import_module(f"{__name__}.{name}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __version__ = version("flowpinn")
 

@@ -42,9 +42,11 @@ class Tape:
 
     def rows(self, stack: Tensor, cotangent: Tensor, parameters: Sequence[Tensor]) -> list[Rows]:
         """For each parameter θ, ∂/∂θ Σ_sf (cotangent · stack)[s, n, f] as `(N, θ.numel())`."""
+        with torch.enable_grad():  # handed the cotangent itself, autograd would import SymPy
+            pairing = (cotangent * stack).sum()
         # An adaptive solver's rejected steps are on the tape but do not reach the result.
         gradients = torch.autograd.grad(
-            stack, self._outputs, cotangent, retain_graph=True, materialize_grads=True
+            pairing, self._outputs, retain_graph=True, materialize_grads=True
         )
         return [self._block(parameter, gradients, stack.shape[1]) for parameter in parameters]
 

@@ -19,7 +19,7 @@ from flowpinn.transfer import sent
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
 
-_PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**24, (1024, 4096), 64
+_PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**25, (1024, 4096), 64
 
 
 @dataclass(frozen=True)

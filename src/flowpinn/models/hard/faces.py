@@ -7,9 +7,9 @@ from itertools import combinations, count, product
 from typing import TypeAlias
 
 import torch
-from torch import Tensor, func
+from torch import Tensor
 
-from flowpinn.derivatives import unit_index
+from flowpinn.derivatives import Basis, nested_derivatives, unit_index
 from flowpinn.derivatives.breaks import find_break
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME, Domain, Region, Stream, face_names
@@ -58,12 +58,10 @@ def pin(points: Tensor, axis: int, position: float) -> Tensor:
     )
 
 
-def differentiated(function: Function, axis: int, order: int) -> Function:
-    """∂^order along an axis, in forward mode, so that it can be differentiated in turn."""
-    if not order:
-        return function
-    lower = differentiated(function, axis, order - 1)
-    return lambda x: func.jvp(lower, (x,), (pin(torch.zeros_like(x), axis, 1.0),))[1]
+def derivative_at(function: Function, axis: int, order: int, points: Tensor) -> Tensor:
+    """∂^order along an axis, `(N,)`."""
+    basis = Basis(points.shape[1], [unit_index(points.shape[1], axis, order)])
+    return nested_derivatives(lambda x: function(x)[:, None], points, basis)[-1, :, 0].detach()
 
 
 def roughness(
@@ -162,7 +160,7 @@ def _require_agreement(
         return
     high, low = sorted((first, second), key=_order, reverse=True)
     edge = pin(pin(probe, high.axis, high.position), low.axis, low.position)
-    ours, theirs = high(edge), differentiated(low, high.axis, high.order - low.order)(edge)
+    ours, theirs = high(edge), derivative_at(low, high.axis, high.order - low.order, edge)
     gaps = (ours - theirs).abs().nan_to_num(torch.inf) * problem.domain.half_widths[
         high.axis
     ] ** high.order

@@ -8,14 +8,15 @@ on the seam. Instead, ψ lets the corner diffuse away, in closed form.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, func
 
 from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample
-from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, differentiated, pin
+from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at, pin
 from flowpinn.problem import Problem, Scales
 from flowpinn.problem.constraints import equation_order
 from flowpinn.problem.given import initial_state
@@ -31,11 +32,14 @@ class PeriodicAxis:
     low: float
     high: float
 
-    def jump(self, function: Function, order: int, points: Tensor) -> Tensor:
-        """∂^order at the low end less that at the high end."""
-        derivative = differentiated(function, self.axis, order)
-        at_low, at_high = (derivative(pin(points, self.axis, x)) for x in (self.low, self.high))
+    def gap(self, function: Function, points: Tensor) -> Tensor:
+        """The value at the low end less that at the high end."""
+        at_low, at_high = (function(pin(points, self.axis, x)) for x in (self.low, self.high))
         return at_low - at_high
+
+    def jump(self, function: Function, order: int, points: Tensor) -> Tensor:
+        """The gap in ∂^order, without a graph."""
+        return self.gap(partial(derivative_at, function, self.axis, order), points)
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,8 @@ class Corner:
         before = _erfc_integrals(seam.high - x, width, highest)
         total = function(points)
         for order, known in self.jumps.items():
-            share = (seam.jump(function, order, points) if known is None else known) / 2
+            derivative = _differentiated(function, seam.axis, order)
+            share = (seam.gap(derivative, points) if known is None else known) / 2
             for m, k in enumerate(range(order, -1, -2), start=1):
                 total = total + share * (before[k] - (-1) ** k * after[k])
                 share = share * -(width**2) / (4 * m)
@@ -126,6 +131,14 @@ def spreading_rates(problem: Problem, scales: Scales, probe: Tensor) -> Tensor:
                 known = diffusivity.isfinite() & (diffusivity > 0)
                 rates[known, seam.axis] = 4 * lengths[time] * diffusivity[known]
     return rates
+
+
+def _differentiated(function: Function, axis: int, order: int) -> Function:
+    """∂^order in a form that `torch.func` can transform too. Its first call takes seconds."""
+    if not order:
+        return function
+    lower = _differentiated(function, axis, order - 1)
+    return lambda x: func.jvp(lower, (x,), (pin(torch.zeros_like(x), axis, 1.0),))[1]
 
 
 def _erfc_integrals(distance: Tensor, width: Tensor, highest: int) -> list[Tensor]:
