@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 
@@ -40,5 +41,7 @@ def _gigabytes(usage) -> float:
 
 
 def commit() -> str:
-    command = ["git", "rev-parse", "--short", "HEAD"]
-    return subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()
+    """The short name of HEAD, marked if the code differs from it. Records and docs may differ."""
+    git = partial(subprocess.check_output, cwd=Path(__file__).parent.parent, text=True)
+    changed = git(["git", "status", "--porcelain", "--", "*.py"])
+    return git(["git", "rev-parse", "--short", "HEAD"]).strip() + "-dirty" * bool(changed)

@@ -4,7 +4,7 @@
     python benchmarks/time_to_accuracy.py PYTHON heat     run this one again
 
 PYTHON is that of another environment, with benchmarks/race/requirements.txt installed. A problem
-takes eight minutes. Run nothing else beside.
+takes about eight minutes. Run nothing else beside.
 """
 
 import json
@@ -56,8 +56,15 @@ def _scored(path, exact):
 
 
 def record(python, name):
-    curves = {"flowpinn": curve(sys.executable, "flowpinn", name)}
-    curves |= {peer: curve(python, peer, name) for peer in PEERS}
+    pythons = {"flowpinn": sys.executable, **dict.fromkeys(PEERS, python)}
+    curves = {}
+    for library, interpreter in pythons.items():
+        curve(
+            interpreter, library, name, seconds=0
+        )  # so that none reads its files from a cold disk
+        curves[library] = curve(interpreter, library, name)
+        if not any(math.isfinite(error) for _, error in curves[library]):
+            sys.exit(f"{library} gave no finite result on {name}. Change its set-up in race/.")
     curves["spectral"] = curve(sys.executable, "spectral", name)
     result = {"commit": commit(), "processor": torch.cpu.get_capabilities()["cpu_name"]}
     result |= {"cores": os.cpu_count(), "curves": curves}

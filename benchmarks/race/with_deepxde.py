@@ -13,11 +13,11 @@ os.environ["DDE_BACKEND"] = "pytorch"
 import deepxde as dde
 
 SETUPS = {
-    "heat": Setup(hard=True, points=512),
-    "convection": Setup((32, 32), pace=20, points=1024, weight=1000),
-    "allen_cahn_case2": Setup((20, 20, 20, 20), "tanh", zoom=2, weight=100),
-    "schrodinger": Setup(hard=True, points=1024),
-    "kuramoto_sivashinsky": Setup(zoom=2, hard=True, points=1024),
+    "heat": Setup((20, 20), pace=2, zoom=2, hard=True, points=256, options={"adam": 100}),
+    "convection": Setup((24, 24), pace=60, zoom=0.5, hard=True, points=512, options={"adam": 2000}),
+    "allen_cahn_case2": Setup((20,) * 4, "tanh", zoom=3, points=512, weight=100),
+    "schrodinger": Setup(points=512),
+    "kuramoto_sivashinsky": Setup((20,) * 4, "tanh", zoom=10, hard=True, points=512),
 }
 
 
@@ -66,7 +66,7 @@ def run(problem, log):
     model = dde.Model(data, network)
     weights = [1.0] * equation.fields + [setup.weight] * len(starts)
     model.compile("adam", lr=2e-3, loss_weights=weights, verbose=0)
-    model.train(setup.options.get("adam", 1000), callbacks=[_Looking(log)], verbose=0)
+    model.train(setup.options.get("adam", 200), callbacks=[_Looking(log)], verbose=0)
     dde.optimizers.set_LBFGS_options(gtol=0, maxiter=10**9)
     dde.optimizers.LBFGS_options.update(iter_per_step=100, fun_per_step=10**9)
     # torch's L-BFGS skips updates with yᵀs under 1e-10, so a small loss would stall it.

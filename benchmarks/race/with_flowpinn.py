@@ -6,15 +6,19 @@ import torch
 
 import flowpinn as fp
 
-SETUPS = {
+_DEEP = partial(fp.HCPINN, width=16, depth=4)
+SETUPS = {  # the model, the options of a start on few points if there is one, and of the rest
     "heat": (partial(fp.HCPINN, width=14), [{"points": 1024}]),
-    "convection": (partial(fp.ResPINN, width=32, blocks=1), [{}]),
+    "convection": (
+        partial(fp.ResPINN, width=32, blocks=1),
+        [{"steps": 30, "points": 512}, {"damping": 1e-10}],
+    ),
     "allen_cahn_case2": (
         partial(fp.ResPINN, width=16, blocks=4, activation="tanh"),
-        [{"points": 3072, "resampling": fp.RAD()}],
+        [{"steps": 45, "points": 512}, {"damping": 1e-10, "points": 3072, "resampling": fp.RAD()}],
     ),
-    "schrodinger": (partial(fp.HCPINN, width=16, depth=4), [{"points": 1024}]),
-    "kuramoto_sivashinsky": (partial(fp.HCPINN, width=16, depth=4), [{}]),
+    "schrodinger": (_DEEP, [{"steps": 15, "points": 256}, {"damping": 1e-9, "points": 1024}]),
+    "kuramoto_sivashinsky": (_DEEP, [{"steps": 60, "points": 768}, {"damping": 1e-10}]),
 }
 
 

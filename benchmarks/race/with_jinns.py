@@ -15,11 +15,13 @@ from race.equations import EQUATIONS
 from race.setup import Setup
 
 SETUPS = {
-    "heat": Setup(hard=True, points=1024, options={"gram_reg": 1e-10}),
-    "convection": Setup((32, 32), pace=30, weight=1000, options={"gram_reg": 1e-4}),
-    "allen_cahn_case2": Setup((16,) * 5, "tanh", zoom=3, weight=100, options={"gram_reg": 1e-6}),
-    "schrodinger": Setup((16,) * 4, hard=True, points=1024, options={"gram_reg": 1e-7}),
-    "kuramoto_sivashinsky": Setup(zoom=3, hard=True, options={"gram_reg": 1e-8}),
+    "heat": Setup((14,) * 3, hard=True, points=1024, options={"gram_reg": 1e-14}),
+    "convection": Setup((24, 24), pace=30, points=1024, weight=1000, options={"gram_reg": 1e-7}),
+    "allen_cahn_case2": Setup((16,) * 4, "tanh", zoom=3, points=3072, options={"gram_reg": 1e-8}),
+    "schrodinger": Setup((16,) * 3, points=1024, options={"gram_reg": 1e-8}),
+    "kuramoto_sivashinsky": Setup(
+        (16,) * 4, pace=2, zoom=5, hard=True, options={"gram_reg": 1e-10}
+    ),
 }
 
 

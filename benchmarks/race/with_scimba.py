@@ -1,4 +1,4 @@
-"""scimba on JAX, which has several natural-gradient optimisers."""
+"""scimba on JAX, with its energy natural gradient."""
 
 from functools import partial
 
@@ -23,12 +23,13 @@ from scimba_jax.physical_models.initial_residuals import ProjectionResidual
 from race.equations import EQUATIONS
 from race.setup import Setup
 
+_DAMPING = "matrix_regularization"
 SETUPS = {
-    "heat": Setup(hard=True, points=1024, options={"matrix_regularization": 1e-10}),
-    "convection": Setup((32, 32), pace=30, weight=1000),
-    "allen_cahn_case2": Setup((16,) * 5, "tanh", zoom=3, weight=100),
-    "schrodinger": Setup((16,) * 4, hard=True, points=1024),
-    "kuramoto_sivashinsky": Setup(zoom=3, hard=True),
+    "heat": Setup((14,) * 3, hard=True, points=1024, options={_DAMPING: 1e-14}),
+    "convection": Setup((24, 24), pace=30, points=1024, weight=1000, options={_DAMPING: 1e-7}),
+    "allen_cahn_case2": Setup((16,) * 4, "tanh", zoom=3, options={_DAMPING: 1e-8}),
+    "schrodinger": Setup((16,) * 3, points=1024, options={_DAMPING: 1e-8}),
+    "kuramoto_sivashinsky": Setup((16,) * 4, zoom=3, hard=True, options={_DAMPING: 1e-9}),
 }
 
 
