@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import torch
@@ -77,9 +78,10 @@ def recorded():
     return {n: json.loads(p.read_text())["curves"] for n, p in paths.items() if p.exists()}
 
 
-def best(looks):
-    """The look with the lowest error. A peer is given that one, whatever came after."""
-    return min((look for look in looks if math.isfinite(look[1])), key=lambda look: look[1])
+def final(looks):
+    """The median error of the last five seconds, since it jumps from step to step."""
+    finite = [(seconds, error) for seconds, error in looks if math.isfinite(error)]
+    return median(error for seconds, error in finite if seconds >= finite[-1][0] - 5)
 
 
 def lasting(looks, error):
@@ -92,20 +94,25 @@ def lasting(looks, error):
 
 def sooner(ours, theirs):
     """A peer that has levelled off is timed to where it did, not to a lucky dip later on."""
-    level = 1.25 * best(theirs)[1]
+    level = 1.25 * final(theirs)
     seconds, error = next(look for look in theirs if look[1] <= level)
     return seconds / lasting(ours, error)
 
 
 def row(name, curves):
-    ends = [curves["flowpinn"][-1], *(best(curves[each]) for each in (*PEERS, "spectral"))]
+    def ending(library):
+        seconds, error = curves[library][-1]
+        return f"{short(error)}, {seconds:.{int(seconds < 10)}f} s"
+
     ratios = [
         (min(sooner(curves["flowpinn"], curves[peer]) for peer in peers), target)
         for peers, target in TARGETS.items()
     ]
     return [
         f"`{name}`",
-        *(f"{short(error)}, {seconds:.{int(seconds < 10)}f} s" for seconds, error in ends),
+        ending("flowpinn"),
+        *(short(final(curves[peer])) for peer in PEERS),
+        ending("spectral"),
         *(f"{r:.1f}×" if r >= target else f"**{r:.1f}×, missed**" for r, target in ratios),
     ]
 

@@ -1,6 +1,7 @@
 """The peers of `benchmarks/time_to_accuracy.py` get the catalogue's problems, and a fair clock."""
 
 import math
+import subprocess
 import sys
 
 import pytest
@@ -9,7 +10,7 @@ from support import points_in
 
 import flowpinn as fp
 import time_to_accuracy
-from flowpinn.problem.checks import trial_state
+from flowpinn.problem.trial import trial_state
 from race.equations import EQUATIONS
 from race.setup import Setup
 
@@ -40,7 +41,19 @@ def test_neither_side_gains_from_a_lucky_dip():
     ours = [(1, 1e-4), (2, 1e-2), (4, 1e-4), (8, 1e-6)]
     levelled = [(10, 1), (20, 1.1e-3), (60, math.nan), (110, 1e-3)]
     assert time_to_accuracy.sooner(ours, levelled) == 20 / 4
+    dipping = [*levelled, (111, 1e-5), (112, 1e-3)]
+    assert time_to_accuracy.sooner(ours, dipping) == 20 / 4
     assert time_to_accuracy.sooner(ours, [(10, 1e-7)]) == 0
+
+
+def test_a_solve_does_not_wait_for_imports_that_it_does_not_need():
+    program = """
+import sys, flowpinn as fp
+fp.solve(fp.catalog.schrodinger(), fp.HCPINN, fp.GaussNewton(1, points=32))
+assert not {"matplotlib", "sympy", "torch._dynamo"} & set(sys.modules)
+assert fp.plot.field and fp.diagnostics.ntk and not hasattr(fp, "plots")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_runner_is_scored_from_its_own_process():
