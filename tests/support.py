@@ -100,3 +100,15 @@ def own_module(inputs=2, outputs=1, activation=nn.Tanh, seed=0):
         torch.manual_seed(seed)
         layers = [nn.Linear(inputs, 10), activation(), nn.Linear(10, 10), activation()]
         return nn.Sequential(*layers, nn.Linear(10, outputs)).double()
+
+
+def press_ctrl_c(patch, owner, name):
+    """Interrupt the first call of a function."""
+    presses, function = [KeyboardInterrupt], getattr(owner, name)
+
+    def interrupted(*arguments, **options):
+        if presses:
+            raise presses.pop()
+        return function(*arguments, **options)
+
+    patch.setattr(owner, name, interrupted)

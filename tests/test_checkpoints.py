@@ -15,6 +15,7 @@ from support import own_module, weights_of
 
 import flowpinn as fp
 from flowpinn.training import checkpoint
+from flowpinn.training.attempts import Attempt
 
 DATA = Path(__file__).parent / "data"
 
@@ -148,6 +149,14 @@ def test_the_default_solve_resumes_among_its_remedies(monkeypatch, tmp_path):
         with pytest.raises(Killed):
             fp.solve(growth(), checkpoint=tmp_path)
     assert outcome(fp.solve(growth(), checkpoint=tmp_path)) == outcome(unbroken)
+
+
+def test_a_default_solve_resumes_where_its_verdict_rounds_differently(monkeypatch, tmp_path):
+    run = partial(fp.solve, growth(), small, checkpoint=tmp_path)
+    first, damping = run(), Attempt.damping
+    assert first.history.remedies == ["points by residual"]
+    monkeypatch.setattr(Attempt, "damping", lambda *a: damping(*a) * (1 + 1e-12))
+    assert outcome(run()) == outcome(first)
 
 
 def test_a_finished_run_is_read_back_and_a_module_of_ones_own_gets_its_weights(tmp_path):

@@ -170,3 +170,8 @@ def test_a_misfit_in_a_few_rows_or_as_large_as_the_field_is_no_noise(count):
     t = torch.linspace(0, 1, count, dtype=torch.float64)
     assert split_noise(0.1 * torch.exp(-8 * t), t[:, None], None, 1)[1] > 0.02
     assert split_noise(999.0 * (t == t[3]), t[:, None], None, 1)[0] == 0
+
+
+def test_a_column_of_normal_derivatives_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="does not use the column 'u_n'"):
+        with_data(CLEAN | {"u_n": [0.0, 0.0, 0.0]})

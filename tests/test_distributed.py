@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import mixed_system, relative, weights_of
+from support import mixed_system, press_ctrl_c, relative, weights_of
 from torch import distributed
 
 import flowpinn as fp
 from flowpinn.errors import IntegrationError
 from flowpinn.team import Team
-from flowpinn.training import checkpoint, gauss_newton
+from flowpinn.training import attempts, checkpoint, gauss_newton
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
 
@@ -33,6 +33,11 @@ def inverse():
         "seen": fp.Data({"t": [1.0], "u": [np.exp(-2)]}),
     }
     return fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
+
+
+def growth():
+    conditions = {"growth": fp.Equation(lambda u, u_t: u_t - u), "start": fp.Initial(u=1)}
+    return fp.Problem(fp.Box(t=(0, 10)), ["u"], conditions)
 
 
 def on_heat(stage, model=SMALL, **options):
@@ -54,6 +59,10 @@ CASES = {
     "chunked": on_heat(fp.GaussNewton(3, **FEW), problem=mixed_system()),
     "wide": on_heat(fp.GaussNewton(3, **FEW), fp.ResPINN),
     "inverse": on_heat(fp.GaussNewton(4, **FEW), problem=inverse()),
+    "nadam": on_heat(fp.TorchOptimizer(3, optimizer=torch.optim.NAdam, **FEW), weights={}),
+    "flow": on_heat(
+        fp.GaussNewton(2, **FEW), partial(fp.OPINN, width=3), through=[fp.catalog.heat()]
+    ),
 }
 KILLED = on_heat(fp.GaussNewton(8, **FEW))
 
@@ -73,6 +82,17 @@ def compare(folder, group):
     time.sleep(0.3 * group.rank())  # so that their clocks would end the run at different steps
     timed = fp.solve(**on_heat(fp.Adam(10**9, **FEW)), seconds=0.5, group=group)
     found["timed"] = weights_of(timed.model)
+    for steps in (4, 8):
+        longer = on_heat(fp.GaussNewton(steps, **FEW), checkpoint=folder / "shared", group=group)
+        found["resumed"] = weights_of(fp.solve(**longer).model)
+    untuned = fp.solve(growth(), seconds=3600, group=group)
+    found["untuned"] = untuned.history.remedies, untuned(t=10)["u"].item()
+    with pytest.MonkeyPatch.context() as patch:
+        press_ctrl_c(patch, attempts, "judge")
+        try:
+            fp.solve(growth(), group=group)
+        except SystemExit as error:
+            found["interrupt"] = str(error)
     try:
         fp.solve(**on_heat(fp.Adam(2, points=8 + group.rank())), group=group)
     except RuntimeError as error:
@@ -124,6 +144,20 @@ def test_each_stage_matches_one_process(name, job):
     assert relative(first[1], losses) < 1e-9
     # SOAP's first eigenbases have null spaces, in which rounding alone decides the step.
     assert relative(first[0], weights) < (1e-2 if name == "soap" else 1e-9)
+
+
+def test_two_processes_resume_a_checkpoint(job):
+    unbroken = weights_of(fp.solve(**KILLED).model)
+    assert all(relative(found["resumed"], unbroken) < 1e-9 for found in job[2])
+
+
+def test_the_default_solve_takes_the_same_remedies_in_both(job):
+    first, second = (found["untuned"] for found in job[2])
+    assert first == second == (["time windows"], pytest.approx(np.exp(10), rel=1e-5))
+
+
+def test_ctrl_c_between_runs_ends_the_job(job):
+    assert all(found["interrupt"].startswith("Interrupted") for found in job[2])
 
 
 def test_all_run_out_of_time_at_the_same_step(job):

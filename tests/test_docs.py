@@ -75,7 +75,7 @@ def test_the_readme_repeats_the_benchmark_page():
 
 def test_the_benchmark_page_shows_the_recorded_untuned_results():
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
-    for table in runpy.run_path(str(ROOT / "benchmarks" / "untuned.py"))["tables"]().values():
+    for table in runpy.run_path(str(ROOT / "benchmarks" / "untuned.py"))["tables"]():
         assert table in page
 
 

@@ -5,10 +5,11 @@ import math
 
 import pytest
 import torch
-from support import PI, Formula, points_in, relative, weights_of
+from support import PI, Formula, points_in, press_ctrl_c, relative, weights_of
 
 import flowpinn as fp
 from flowpinn.models.resizing import grown
+from flowpinn.training import adaptive_windows, attempts
 
 
 def on_a_line(equation, **conditions):
@@ -62,6 +63,24 @@ def test_a_model_of_ones_own_is_never_replaced():
     solution = fp.solve(growth(12), model)
     assert solution.model is model
     assert solution.history.remedies == ["points by residual"]
+
+
+@pytest.mark.parametrize("during", ["judge", "march_adaptively"])
+def test_ctrl_c_between_runs_ends_the_remedies(during, monkeypatch):
+    press_ctrl_c(monkeypatch, attempts, during)
+    history = fp.solve(growth(10)).history
+    assert (history.stop_reason, history.remedies) == (fp.StopReason.INTERRUPTED, [])
+
+
+def test_a_window_that_spends_its_share_of_the_time_leaves_the_rest_to_other_remedies(monkeypatch):
+    attempt = adaptive_windows.March.attempt
+
+    def without_time(self, end, build, plan, deadline, inherit):
+        return attempt(self, end, build, plan, -math.inf, inherit)
+
+    monkeypatch.setattr(adaptive_windows.March, "attempt", without_time)
+    remedies = fp.solve(growth(8), seconds=3600).history.remedies
+    assert remedies[:2] == ["time windows", "points by residual"]
 
 
 def test_the_default_model_starts_where_a_root_is_defined():

@@ -137,8 +137,9 @@ def test_a_cell_of_each_method_has_the_error_that_it_has_on_the_cpu(cell, tmp_pa
         (fp.Adam(points=64, batches=2, weighting=fp.SelfAdaptive()), 0, 1),
         (fp.LBFGS(points=64), 2, 2),
         (fp.GaussNewton(points=64), 4, 2),
+        (fp.GaussNewton(points=64, resampling=fp.RAD()), 4, 2),
     ],
-    ids=["adam", "weighted", "lbfgs", "gauss-newton"],
+    ids=["adam", "weighted", "lbfgs", "gauss-newton", "resampled"],
 )
 def test_a_step_waits_only_for_numbers_that_decide_something(stage, for_a_step, for_an_evaluation):
     problem = mixed_system()

@@ -68,3 +68,16 @@ def test_it_is_saved_and_reaches_every_window(tmp_path):
 def test_a_halo_around_anything_else_is_refused(halo, message):
     with pytest.raises(ValueError, match=message):
         fp.ResPINN(PROBLEM, halos=[halo])
+
+
+def test_a_box_has_no_holes(heat):
+    with pytest.raises(fp.ProblemError, match="use boundary_layers"):
+        fp.ResPINN(heat, halos=[("x_min", 0.1)])
+
+
+@pytest.mark.parametrize(
+    "option", [{"halos": ("pipes", 0.1)}, {"breaks": [0.5]}, {"boundary_layers": [("x", 5)]}]
+)
+def test_features_that_are_not_listed_whole_are_refused(option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))} must be a list of"):
+        fp.ResPINN(PROBLEM, **option)

@@ -234,7 +234,7 @@ PRINTED = {
 
 def test_the_seam_of_the_printed_ansatz_is_detected():
     problem = fp.catalog.allen_cahn_case1()
-    ((corner,),) = fp.HardConstraints(problem).corners.values()
+    ((corner,),) = fp.HardConstraints(problem).seam_jumps.values()
     assert corner.jumps[1] == pytest.approx(4)
 
     biased = fp.Model(

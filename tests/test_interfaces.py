@@ -181,3 +181,9 @@ def test_boundary_layers_follow_from_the_exponents(equation, layers):
 def test_a_layer_a_ten_thousandth_wide_is_resolved():
     solution = fp.solve(rod(pde=fp.Equation(lambda u_x, u_xx: u_x - u_xx / 1e4)))
     assert solution(x=[0.5, 1 - 1e-4])["u"] == pytest.approx([0, math.exp(-1)], abs=1e-5)
+
+
+def test_a_break_that_no_probe_lies_beyond_gives_an_input_of_order_one(heat):
+    embedding = fp.ResPINN(heat, breaks=[("x", 0.99999)]).embedding
+    ends = torch.tensor([[0.0, 0], [0, 1]], dtype=torch.float64)
+    assert embedding(ends)[:, -1].tolist() == pytest.approx([-1, 1])

@@ -235,3 +235,10 @@ def test_a_residual_that_is_not_finite_at_the_start_names_a_point():
 def test_a_bad_reference_is_named(heat, reference, message):
     with pytest.raises(fp.ProblemError, match=f"The reference.*{message}"):
         dataclasses.replace(heat, reference=reference).reference_values(torch.zeros(3, 2))
+
+
+def test_one_condition_on_both_ends_of_time_gives_two_values():
+    ends = fp.Dirichlet(["t_min", "t_max"], u=1)
+    conditions = {"swing": fp.Equation(lambda u, u_tt: u_tt + u), "ends": ends}
+    solution = fp.solve(fp.Problem(fp.Box(t=(-1, 1)), ["u"], conditions))
+    assert solution(t=0)["u"] == pytest.approx(1 / math.cos(1))

@@ -9,7 +9,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from support import PI, Formula, Opaque, own_module, weights_of
+from support import PI, Formula, Opaque, own_module, press_ctrl_c, weights_of
 from torch import nn
 
 import flowpinn as fp
@@ -271,15 +271,7 @@ def test_ctrl_c_while_a_stage_starts_or_during_the_verdict_loses_nothing(heat, m
         def start(self, objective):
             raise KeyboardInterrupt
 
-    module = sys.modules["flowpinn.training.solve"]
-    presses, judge = [KeyboardInterrupt], module.judge
-
-    def interrupted_judge(*arguments):
-        if presses:
-            raise presses.pop()
-        return judge(*arguments)
-
-    monkeypatch.setattr(module, "judge", interrupted_judge)
+    press_ctrl_c(monkeypatch, sys.modules["flowpinn.training.solve"], "judge")
     solution = fp.solve(heat, small(heat), [QUICK, Slow(5)])
     assert solution.history.stop_reason is StopReason.INTERRUPTED
     assert solution.converged

@@ -239,3 +239,17 @@ def test_math_applied_to_an_unknown_is_refused_since_it_hides_the_slope():
     equation = fp.Equation(lambda k, u, u_t: u_t + k * math.sqrt(k) * u)
     with pytest.raises(fp.ProblemError, match=r"torch\.sqrt"):
         restated(conditions={**decay().conditions, "decay": equation})()
+
+
+def test_an_unknown_that_acts_in_a_small_place_counts_as_used():
+    def with_spot(radius):
+        def source(k, x, y, lap_u):
+            return lap_u + torch.where((x - 0.3) ** 2 + (y - 0.6) ** 2 < radius**2, k, 0)
+
+        conditions = {"heat": fp.Equation(source), "walls": fp.Dirichlet("boundary", u=0)}
+        square = fp.Box(x=(0, 1), y=(0, 1))
+        return fp.Problem(square, ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
+
+    assert list(with_spot(0.01).unknowns) == ["k"]
+    with pytest.raises(fp.ProblemError, match="No condition uses the unknown 'k'"):
+        with_spot(0)

@@ -77,7 +77,7 @@ def kernel_diagonal(network, residual):
     ("rule", "size"), [(fp.GradientNormBalance, gradient_norm), (fp.NTKBalance, kernel_diagonal)]
 )
 def test_balancing_follows_its_formula_at_its_interval(rule, size, monkeypatch):
-    monkeypatch.setattr("flowpinn.training.weighting.terms._JACOBIAN_ENTRIES", 300)
+    monkeypatch.setattr("flowpinn.training.weighting.terms.CHUNK_ENTRIES", 300)
     stage = fp.Adam(points=12, boundary_points=7, weighting=rule(every=2))
     objective, feed = feed_for(fp.catalog.reaction(), stage)
     expected = torch.ones(3, dtype=torch.float64)

@@ -4,9 +4,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import PI, own_module
+from support import PI, own_module, press_ctrl_c
 
 import flowpinn as fp
+from flowpinn.training import windows as marching
 
 QUICK = fp.GaussNewton(25, points=256)
 SMALL = partial(fp.ResPINN, width=10)
@@ -96,9 +97,14 @@ def test_ctrl_c_keeps_the_finished_windows():
     assert solution(t=3)["u"] == pytest.approx(np.cos(3), abs=1e-5)
 
 
+def test_ctrl_c_during_a_windows_verdict_trains_no_later_one(monkeypatch):
+    press_ctrl_c(monkeypatch, marching, "judge_after")
+    history = fp.solve(swing(12), SMALL, fp.GaussNewton(2, points=32), windows=3).history
+    assert (history.stop_reason, history.steps[-1]) == (fp.StopReason.INTERRUPTED, 2)
+
+
 def test_windows_are_refused_where_time_does_not_march(heat):
     both_ends = {**swing().conditions, "start": fp.Dirichlet(["t_min", "t_max"], u=1)}
-    both_ends["again"] = fp.Initial(u_t=0)
     with pytest.raises(fp.ProblemError, match=r"'start'.*march forward"):
         fp.solve(dataclasses.replace(swing(), conditions=both_ends), windows=2)
     steady = fp.Problem(fp.Box(x=(0, 1)), ["u"], {"zero": fp.Equation(lambda u: u)})

@@ -5,12 +5,10 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import positive_number
-from flowpinn.catalog.computed import Computed, on_arrays
+from flowpinn.catalog._reacting import reacting
 from flowpinn.catalog.entry import Entry
-from flowpinn.geometry import Box
 from flowpinn.models import ResPINN
-from flowpinn.problem import Equation, Initial, Periodic, Problem
-from flowpinn.reference.plane import OnPeriodicPlane
+from flowpinn.problem import Problem
 from flowpinn.training import RAD, GaussNewton
 from flowpinn.training.given_weights import Weights
 
@@ -32,31 +30,8 @@ def ginzburg_landau(epsilon: float = _EPSILON, kappa: float = _KAPPA) -> Problem
         square = u * u + v * v
         return [kappa * (u - square * (u - 1.5 * v)), kappa * (v - square * (v + 1.5 * u))]
 
-    def amplitude(
-        u: Tensor, v: Tensor, u_t: Tensor, v_t: Tensor, lap_u: Tensor, lap_v: Tensor
-    ) -> dict[str, Tensor]:
-        of_u, of_v = reaction(u, v)
-        return {"u": u_t - epsilon * lap_u - of_u, "v": v_t - epsilon * lap_v - of_v}
-
-    plane = OnPeriodicPlane(
-        space=[(-1, 1), (-1, 1)],
-        initial=on_arrays(u0, v0),
-        diffusivities=[epsilon, epsilon],
-        reaction=reaction,
-        points=192,
-        spans=[(1, 150)],
-        stride=2,
-    )
-    return Problem(
-        Box(t=(0, 1), x=(-1, 1), y=(-1, 1)),
-        fields=["u", "v"],
-        conditions={
-            "amplitude": Equation(amplitude),
-            "start": Initial(u=u0, v=v0),
-            "wrap_x": Periodic("x"),
-            "wrap_y": Periodic("y"),
-        },
-        reference=Computed(plane, "txy"),
+    return reacting(
+        "amplitude", [u0, v0], [epsilon] * 2, reaction, points=192, spans=[(1, 150)], stride=2
     )
 
 

@@ -4,13 +4,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowpinn.catalog._reacting import reacting
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry, on_slow_features
 from flowpinn.geometry import Box
 from flowpinn.models import HCPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.reference.plane import OnPeriodicPlane
 from flowpinn.training import RAD, GaussNewton
 
 
@@ -63,7 +63,6 @@ def gray_scott_2d() -> Problem:
 
     Most of the square stays at (u, v) = (1, 0), so only the error of v says much.
     """
-    of_u, of_v = 1e-5, 5e-6
 
     def u0(x: Tensor, y: Tensor) -> Tensor:
         return 1 - v0(-x, -y)
@@ -74,31 +73,9 @@ def gray_scott_2d() -> Problem:
     def reaction(u: Any, v: Any) -> list[Any]:
         return [0.04 * (1 - u) - u * v * v, u * v * v - 0.1 * v]
 
-    def reactions(
-        u: Tensor, v: Tensor, u_t: Tensor, v_t: Tensor, lap_u: Tensor, lap_v: Tensor
-    ) -> dict[str, Tensor]:
-        gains = reaction(u, v)
-        return {"u": u_t - of_u * lap_u - gains[0], "v": v_t - of_v * lap_v - gains[1]}
-
-    plane = OnPeriodicPlane(
-        space=[(-1, 1), (-1, 1)],
-        initial=on_arrays(u0, v0),
-        diffusivities=[of_u, of_v],
-        reaction=reaction,
-        points=384,
-        spans=[(30, 30), (200, 60)],
-        stride=3,
-    )
-    return Problem(
-        Box(t=(0, 200), x=(-1, 1), y=(-1, 1)),
-        fields=["u", "v"],
-        conditions={
-            "reactions": Equation(reactions),
-            "start": Initial(u=u0, v=v0),
-            "wrap_x": Periodic("x"),
-            "wrap_y": Periodic("y"),
-        },
-        reference=Computed(plane, "txy"),
+    spans = [(30, 30), (200, 60)]
+    return reacting(
+        "reactions", [u0, v0], [1e-5, 5e-6], reaction, points=384, spans=spans, stride=3
     )
 
 

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, sin
 
+from flowpinn.catalog._holes import drilled, on_any
 from flowpinn.catalog._random_medium import PIXELS, two_materials
-from flowpinn.catalog.computed import Computed, drilled, on_any, on_array
+from flowpinn.catalog.computed import Computed, on_array
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Ball, Box
 from flowpinn.models import HCPINN, ResPINN

@@ -5,7 +5,8 @@ import numpy as np
 import torch
 from torch import Tensor, sin
 
-from flowpinn.catalog.computed import Computed, drilled, on_any, on_array
+from flowpinn.catalog._holes import drilled, on_any
+from flowpinn.catalog.computed import Computed, on_array
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
 from flowpinn.models import ResPINN

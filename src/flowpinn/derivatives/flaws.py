@@ -15,7 +15,7 @@ from flowpinn.derivatives.nested import nested_derivatives
 _NODES = 1024
 
 
-def find_break(
+def find_flaw(
     function: Callable[[Tensor], Tensor],
     index: MultiIndex,
     through: Tensor,

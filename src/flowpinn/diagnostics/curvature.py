@@ -99,7 +99,7 @@ class _Rows:
         sampler, like = Sampler(random_stream(Stream.SCORING)), self.subject.network.like
         self._samples = {
             c: c.sample(self._boundary, sampler).to(like)
-            if c.region
+            if not c.is_equation
             else Sample.inside(self.subject.points())
             for c in self.objective.terms
         }

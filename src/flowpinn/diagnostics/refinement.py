@@ -143,7 +143,7 @@ def alignment(
     one_of("loss", loss, LOSSES)
     model, steps = subject.model, subject.model.flow.solver_steps(subject.pilot())
     subject.require(2 * len(steps) * subject.count, "The alignments")
-    equations = [c for c in problem.constraints if not c.region and loss == "residual"]
+    equations = [c for c in problem.constraints if c.is_equation and loss == "residual"]
     basis = Basis(len(problem.axes), (index for c in equations for index in c.basis.indices))
     measure = _residual_loss(subject) if loss == "residual" else _error_loss(subject)
     results = []
@@ -183,7 +183,7 @@ def _residual_loss(subject: Subject) -> Callable[[Tensor, Jet], Tensor]:
         squares = [
             (objective.weights.get(term, 1) * residual).square().sum()
             for equation in subject.problem.constraints
-            if not equation.region
+            if equation.is_equation
             for term, residual in equation.residuals(fields).items()
         ]
         return torch.stack(squares).sum()

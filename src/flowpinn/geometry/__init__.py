@@ -2,7 +2,17 @@
 
 from flowpinn.geometry.ball import Ball
 from flowpinn.geometry.box import Box, Parameters
-from flowpinn.geometry.domain import BOUNDARY, END, START, TIME, Domain, Region, Sample, face_names
+from flowpinn.geometry.domain import (
+    BOUNDARY,
+    END,
+    START,
+    TIME,
+    Domain,
+    Region,
+    Sample,
+    face_names,
+    with_coordinate,
+)
 from flowpinn.geometry.polygon import Polygon
 from flowpinn.geometry.sampling import SAMPLERS, Sampler, Stream, random_stream
 from flowpinn.geometry.shape import Shape
@@ -25,4 +35,5 @@ __all__ = [
     "Stream",
     "face_names",
     "random_stream",
+    "with_coordinate",
 ]

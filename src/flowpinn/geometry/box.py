@@ -24,7 +24,7 @@ from flowpinn.geometry.sampling import Sampler
 from flowpinn.geometry.shape import Shape
 from flowpinn.geometry.solids.charts import Bounds
 from flowpinn.geometry.solids.compound import Product
-from flowpinn.geometry.solids.simple import Block
+from flowpinn.geometry.solids.simple import Block, Round
 from flowpinn.geometry.solids.solid import Solid
 
 
@@ -102,6 +102,9 @@ class Box(Shape):
         in_space = torch.tensor([axis in self._names for axis in self.axes], device=points.device)
         on_face = (scaled.abs() > 1 - FACE_TOLERANCE) & in_space
         return scaled.sign() * (on_face & (on_face.cumsum(dim=1) == 1))
+
+    def round_holes(self, region: Region) -> list[Round]:
+        return []
 
     def during(self, start: float, end: float) -> "Box":
         bounds = self._bounds | {TIME: interval(TIME, (start, end))}

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -20,7 +20,7 @@ BOUNDARY = "boundary"
 FACE_TOLERANCE = 1e-5  # in half widths: wide enough for an end typed in float32
 
 Region: TypeAlias = tuple[str, ...]
-"""The names of boundary pieces; the empty tuple is the interior."""
+"""The names of boundary pieces, or of another place such as a pin; () is the interior."""
 
 
 def face_names(axis: str) -> tuple[str, str]:
@@ -37,6 +37,12 @@ def interval(axis: str, ends: Any) -> tuple[float, float]:
     if not -math.inf < low < high < math.inf:
         raise ProblemError(f"Axis {axis!r} needs finite ends, the lower first, but got {ends!r}.")
     return low, high
+
+
+def with_coordinate(points: Tensor, axis: int, position: float) -> Tensor:
+    """The points `(N, axes)`, all moved to one position along an axis."""
+    is_axis = torch.arange(points.shape[1], device=points.device) == axis
+    return torch.where(is_axis, position, points)
 
 
 @dataclass(frozen=True)
@@ -133,6 +139,14 @@ class Domain(ABC):
         """The ends of an axis, moved in a little, clear of anything singular on the boundary."""
         centre, reach = self.centre[axis].item(), 0.999 * self.half_widths[axis].item()
         return centre - reach, centre + reach
+
+    def check_axes(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.axes:
+                raise ProblemError(
+                    f"{name!r} is not an axis; the axes are {', '.join(self.axes)}."
+                    + suggestion(str(name), self.axes)
+                )
 
     def region(self, on: str | Sequence[str]) -> Region:
         """Resolve a boundary name, or a list of them, to pieces."""

@@ -20,6 +20,7 @@ from flowpinn.geometry.domain import (
     Sample,
     face_names,
     interval,
+    with_coordinate,
 )
 from flowpinn.geometry.naming import check_free
 from flowpinn.geometry.sampling import Sampler, Stream, random_stream
@@ -204,9 +205,7 @@ class Shape(Domain):
         return mismatched
 
     def _moved(self, sample: Sample, axis: str, side: int) -> Tensor:
-        points = sample.points.clone()
-        points[:, self._axes.index(axis)] = self.bounds[axis][side]
-        return points
+        return with_coordinate(sample.points, self._axes.index(axis), self.bounds[axis][side])
 
     def contains(self, points: Tensor, tolerance: float = 0.0) -> Tensor:
         columns, reach = self._columns(points), self._reach(points, tolerance)

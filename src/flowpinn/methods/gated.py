@@ -10,7 +10,7 @@ from torch import nn
 
 from flowpinn.arguments import positive_number
 from flowpinn.derivatives import Jet
-from flowpinn.geometry import START, TIME, Stream, random_stream
+from flowpinn.geometry import START, TIME, Stream, random_stream, with_coordinate
 from flowpinn.methods.parts import Harmonics, affine, check_size, fan_in_uniform, glorot
 from flowpinn.models import JetNetwork
 from flowpinn.models.layers import JetModule, Linear
@@ -126,8 +126,7 @@ class PirateNet(JetNetwork):
     @torch.no_grad()
     def _fitted_head(self, problem: Problem, start: list[Given]) -> JetModule:
         points = problem.domain.fixed_points(_FITTED_POINTS, Stream.PROBE)
-        at_start = points.clone()
-        at_start[:, problem.axes.index(TIME)] = problem.domain.bounds[TIME][0]
+        at_start = with_coordinate(points, problem.axes.index(TIME), problem.domain.bounds[TIME][0])
         targets = points.new_zeros(len(points), len(problem.fields))
         for given in start:
             targets[:, given.field] = given.value.at(at_start)

@@ -119,7 +119,7 @@ class _RegionStepper(Stepper):
         return min(losses)
 
     def _shifted(self, constraint: Constraint, sample: Sample, size: float) -> Sample:
-        if constraint.region:
+        if not constraint.is_equation:
             return sample
         points = sample.points
         moved = points + torch.from_numpy(self._rng.uniform(0, size, points.shape)).to(points)

@@ -1,6 +1,8 @@
 """Features for corners and thin layers, which a smooth network of x alone learns poorly."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,7 +51,9 @@ class Sharpened(Embedding):
         distances = self._distances(problem.domain.fixed_points(_POINTS, Stream.PROBE)).detach()
         # The value furthest from zero, with its sign.
         reaches = distances.gather(0, distances.abs().argmax(0)[None])[0]
-        reaches[len(reaches) - len(halos) :].clamp_(min=1)  # the probes may all miss a thin halo
+        # Ramps and halos rise to 1, though the probes may all miss where they do.
+        reaches.narrow(0, len(self._levels), len(self._strips)).clamp_(min=1)
+        reaches[len(reaches) - len(halos) :].clamp_(min=1)
         self.register_buffer("reaches", reaches)
         self.register_buffer("units", problem.domain.half_widths)
 
@@ -92,15 +96,23 @@ def sharpened(
     halos: Iterable[tuple[str, float]],
 ) -> Embedding:
     """The embedding, with more features if there are interfaces or any of these."""
-    planes = [Break(one_of("axis", axis, problem.axes), float(at)) for axis, at in breaks]
+    known = partial(one_of, "axis", valid=problem.axes)
+    planes = [Break(known(a), float(at)) for a, at in _entries("breaks", breaks, "axis, position")]
     planes = [plane for plane in planes if plane.cuts(problem.domain)]
     thin = [
-        BoundaryLayer(
-            one_of("axis", axis, problem.axes), float(at), positive_number("thickness", d)
-        )
-        for axis, at, d in layers
+        BoundaryLayer(known(axis), float(at), positive_number("thickness", d))
+        for axis, at, d in _entries("boundary_layers", layers, "axis, position, thickness")
     ]
-    jumps = [Corner(*corner) for corner in corners]
-    rings = [Halo(problem.domain, boundary, thickness) for boundary, thickness in halos]
+    jumps = [Corner(*each) for each in _entries("corners", corners, ", ".join(Corner._fields))]
+    rings = [
+        Halo(problem.domain, *each) for each in _entries("halos", halos, "boundary, thickness")
+    ]
     needed = planes or thin or jumps or rings or problem.interfaces
     return Sharpened(problem, smooth, planes, thin, jumps, rings) if needed else smooth
+
+
+def _entries(name: str, given: Iterable[Any], parts: str) -> list[Any]:
+    entries, size = list(given), len(parts.split(","))
+    if not all(isinstance(e, Sized) and not isinstance(e, str) and len(e) == size for e in entries):
+        raise ValueError(f"{name} must be a list of ({parts}), not {given!r}.")
+    return entries

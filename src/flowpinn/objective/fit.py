@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.derivatives.basis import step_down
-from flowpinn.derivatives.breaks import find_break
+from flowpinn.derivatives.flaws import find_flaw
 from flowpinn.geometry import Stream
 from flowpinn.models import Model
 from flowpinn.objective.network import Network
@@ -76,7 +76,7 @@ def _check_smooth(problem: Problem, network: Network, through: Tensor) -> None:
     for index in sorted(needed):
         lower, axis = step_down(index)
         ends = problem.domain.inner_ends(axis)
-        if found := find_break(network.module, index, through, ends):
+        if found := find_flaw(network.module, index, through, ends):
             names = [problem.vocabulary.spell(found[0], each) for each in (index, lower)]
             raise ValueError(
                 f"The problem needs {names[0]}, but the model's {names[1]} jumps or is hidden from "

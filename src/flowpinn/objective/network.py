@@ -59,7 +59,7 @@ class Network:
         An equation's see into the module's thin layers, and between its breaks and these.
         """
         sample = constraint.sample(count, sampler)
-        if not constraint.region:
+        if constraint.is_equation:
             sample = graded(sample, constraint.domain, self.layers, [*self.breaks, *breaks])
         return sample.to(self.like)
 

@@ -53,6 +53,10 @@ class Objective:
     profiles: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     """For some terms, a weight λ by point. Their r_i is the condition's residual times √λ."""
 
+    @property
+    def equation_terms(self) -> list[str]:
+        return [term for c, terms in self.terms.items() if c.is_equation for term in terms]
+
     def pulled(self, factor: float) -> "Objective":
         """The same, with the weights of all data multiplied."""
         data = {term for observed in self.problem.observed for term in observed.series}
@@ -61,12 +65,12 @@ class Objective:
 
     def draw(self, interior: int, boundary: int, sampler: Sampler) -> Batch:
         """Draw `interior` points for each equation and `boundary` for each other condition."""
-        counts = {c: boundary if c.region else interior for c in self.terms}
+        counts = {c: interior if c.is_equation else boundary for c in self.terms}
         return Batch({c: self.network.sample(c, count, sampler) for c, count in counts.items()})
 
     def length(self, interior: int, boundary: int) -> int:
         """About how many residuals such a draw has."""
-        sizes = {c: c.draw_size(boundary if c.region else interior) for c in self.terms}
+        sizes = {c: c.draw_size(interior if c.is_equation else boundary) for c in self.terms}
         return sum(len(self.terms[c]) * size for c, size in sizes.items())
 
     def residuals(self, samples: Samples) -> Residuals:
@@ -103,7 +107,7 @@ class Objective:
             for term, r in member_residuals(model, self.network, c, sample).items()
             if term in self.weights
         }
-        equation = next((c for c in batch.samples if not c.region), None)
+        equation = next((c for c in batch.samples if c.is_equation), None)
         if model.alignment and equation:
             # It is no sum over rows, so each process of a team takes a part of the whole.
             whole, parts = (batch, 1) if batch.whole is None else (batch.whole, self.team.size)

@@ -93,7 +93,9 @@ class Gauge:
         scales = estimate_scales(problem)
         self._floors, self._sizes = scales.floors.to(like), scales.sizes.to(like)
         self._samples = {
-            c: network.sample(c, _BOUNDARY_POINTS if c.region else count, sampler, problem.breaks)
+            c: network.sample(
+                c, count if c.is_equation else _BOUNDARY_POINTS, sampler, problem.breaks
+            )
             for c in network.constraints(problem)
         }
 
@@ -141,7 +143,7 @@ def _gains(constraint: Constraint, partials: Tensor) -> Tensor:
     """The residual that a slow error of unit size causes, for each field."""
     domain, basis = constraint.domain, constraint.basis
     gains = basis.powers(1 / domain.half_widths).to(partials)[:, None] * rms(partials, dim=1)
-    if not constraint.region and TIME in domain.axes:
+    if constraint.is_equation and TIME in domain.axes:
         # An evolution equation sums its residual over time, however large its other terms are.
         orders = partials.new_tensor(basis.indices)[:, domain.axes.index(TIME), None]
         gains = gains * (orders == (orders * (gains > 0)).max())

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from flowpinn.problem import Problem
 from flowpinn.problem.scales import unknown_scales
+from flowpinn.transfer import sent
 
 
 class Unknowns(nn.Module):
@@ -48,5 +49,5 @@ class Unknowns(nn.Module):
         else:
             value = low + (high - low) * (math.log(below / above) + stretch).sigmoid()
         # Rounding must not put it on a bound.
-        ends = shift.new_tensor([low, high])
+        ends = sent([low, high], shift)
         return value.clamp(*ends.nextafter(ends.flip(0)))

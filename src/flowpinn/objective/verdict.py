@@ -94,7 +94,7 @@ def judge_after(
 
 
 def _incomplete(problem: Problem, readings: Readings) -> str:
-    equations = sum(not reading.constraint.region for reading in readings.terms.values())
+    equations = sum(reading.constraint.is_equation for reading in readings.terms.values())
     if equations < len(problem.fields) and not problem.observed:
         return f"{equations} equation(s) cannot determine {len(problem.fields)} field(s)"
     if piece := bare_boundary(problem):

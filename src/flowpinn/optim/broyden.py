@@ -12,6 +12,7 @@ from scipy.optimize import line_search
 from torch import Tensor
 
 from flowpinn.optim.trials import tamed
+from flowpinn.transfer import sent
 
 Update: TypeAlias = Literal["broyden", "bfgs"]
 Evaluate: TypeAlias = Callable[[Tensor], tuple[float, Tensor]]
@@ -44,7 +45,7 @@ def self_scaled_update(
         tau = min(tau * nu, sigma) if theta <= 0 else tau * min(nu, 1 / theta)
         phi = (1 - theta) / sigma
     columns = torch.stack([moved, s / ys - moved / yhy, s], dim=1)
-    factors = s.new_tensor([-1 / (yhy * tau), phi * yhy / tau, 1 / ys])
+    factors = sent([-1 / (yhy * tau), phi * yhy / tau, 1 / ys], s)
     inverse.addmm_(columns * factors, columns.T, beta=1 / tau)
 
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import Domain, Sample
-from flowpinn.problem.checks import trial_state
 from flowpinn.problem.constraints import Constraint, equation_order
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.joints import Joint, smoothness
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import State
+from flowpinn.problem.trial import trial_state
 
 MAX_BREAKS = 12  # on one axis; more are left to the network
 _LINES, _CELLS, _HALVINGS = 32, 509, 48
@@ -44,7 +44,7 @@ def find_breaks(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> tu
     """The planes across which a residual jumps for equal fields, unless an interface lies there."""
     domain, found = constraints[0].domain, []
     states = {
-        c: trial_state(c, len(vocabulary.fields), _LINES) for c in constraints if not c.region
+        c: trial_state(c, len(vocabulary.fields), _LINES) for c in constraints if c.is_equation
     }
     for axis, name in enumerate(domain.axes):
         jumps = [_jumps(equation, state, axis) for equation, state in states.items()]
@@ -84,7 +84,7 @@ def jumping_coefficient(
 ) -> str | None:
     """The name of a second or higher derivative across a break whose own coefficient jumps."""
     axis, domain = vocabulary.axes.index(where.axis), constraints[0].domain
-    for equation in (c for c in constraints if not c.region):
+    for equation in (c for c in constraints if c.is_equation):
         state = trial_state(equation, len(vocabulary.fields), _LINES)
         state = state.rows(domain.contains(_moved(state, axis, where.position).sample.points))
         gap = _SAME * domain.half_widths[axis].item()

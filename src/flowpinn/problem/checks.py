@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import product
 
 import torch
 from torch import Tensor
 
 from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import END, START, TIME, Domain, Sampler, Stream, random_stream
+from flowpinn.geometry import END, START, TIME, Domain
 from flowpinn.problem.constraints import Constraint, Paired, Prescribed, equation_order
 from flowpinn.problem.expression import blame
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.symbols import NormalDerivative, State
+from flowpinn.problem.trial import trial_state
 
-_TRIAL_POINTS = 64
+_TRIAL_POINTS, _CLOSER_POINTS = 64, 2**14
 _TIME_FACES = frozenset({START, END})
 
 
@@ -23,18 +25,8 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
     """Try each constraint on made-up fields, then check that together they state a problem."""
     terms: list[str] = []
     fixed_in_time = 0
-    guesses = torch.tensor([*vocabulary.guesses.values()], dtype=torch.float64)
-    used = torch.zeros(len(guesses), dtype=torch.bool)
     for constraint in constraints:
-        with blame(f"Condition {constraint.name!r}"):
-            state = trial_state(constraint, len(vocabulary.fields), _TRIAL_POINTS)
-        # Asking for a gradient exposes NumPy calls, which would hide a dependence from autograd.
-        state = replace(
-            state,
-            sample=replace(state.sample, points=state.sample.points.clone().requires_grad_()),
-            stack=state.stack.requires_grad_(),
-            unknowns=guesses.requires_grad_(),
-        )
+        state = _watched_state(constraint, vocabulary, _TRIAL_POINTS)
         with torch.enable_grad():
             residuals = constraint.residuals(state)
         _check_pointwise(constraint, state, residuals)
@@ -42,33 +34,34 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
             _check_normals(constraint)
             _check_values(constraint, state)
         terms += residuals
-        used |= _unknowns_used(constraint, state)
-        if _TIME_FACES.intersection(constraint.region):
-            fixed_in_time += len(residuals) - _algebraic_values(constraint, constraints)
+        if ends := len(_TIME_FACES.intersection(constraint.region)):
+            values = len(residuals) - _algebraic_values(constraint, constraints)
+            fixed_in_time += values * (1 if isinstance(constraint, Paired) else ends)
     if repeated := [term for term in terms if terms.count(term) > 1]:
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
     _check_fields_used(constraints, vocabulary)
-    if unused := [name for name, u in zip(vocabulary.guesses, used, strict=True) if not u]:
-        raise ProblemError(
-            f"No condition uses the unknown {unused[0]!r}. Ask for it by name, in torch operations "
-            f"that have a slope: torch.sigmoid((t - {unused[0]}) / width), not t > {unused[0]}."
-        )
+    _check_unknowns_used(constraints, vocabulary)
     if not any(isinstance(constraint, Observed) for constraint in constraints):
         _check_start(constraints, vocabulary, fixed_in_time)
-
-
-def trial_state(constraint: Constraint, fields: int, count: int) -> State:
-    """Points of a constraint with arbitrary, repeatable values in (0.25, 0.75) for the fields."""
-    rng = random_stream(Stream.PROBE)
-    sample = constraint.sample(count, Sampler(rng))
-    shape = (len(constraint.basis), len(sample.points), fields)
-    return State(sample, constraint.basis, torch.from_numpy(rng.uniform(0.25, 0.75, shape)))
 
 
 def first_non_finite(values: Tensor, points: Tensor, domain: Domain) -> str | None:
     """Describe the first value that is not finite as "nan at t=0, x=1", if there is one."""
     (bad,) = torch.where(~values.isfinite())
     return f"{values[bad[0]].item()} at {domain.describe(points[bad[0]])}" if len(bad) else None
+
+
+def _watched_state(constraint: Constraint, vocabulary: Vocabulary, count: int) -> State:
+    """Asking for a gradient exposes NumPy calls, which would hide a dependence from autograd."""
+    with blame(f"Condition {constraint.name!r}"):
+        state = trial_state(constraint, len(vocabulary.fields), count)
+    guesses = torch.tensor([*vocabulary.guesses.values()], dtype=torch.float64)
+    return replace(
+        state,
+        sample=replace(state.sample, points=state.sample.points.clone().requires_grad_()),
+        stack=state.stack.requires_grad_(),
+        unknowns=guesses.requires_grad_(),
+    )
 
 
 def _check_values(constraint: Constraint, state: State) -> None:
@@ -105,15 +98,21 @@ def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, 
 
 
 @torch.enable_grad()
-def _unknowns_used(constraint: Constraint, state: State) -> Tensor:
-    """Which unknowns the residuals depend on, even if their slope is zero at the guess."""
-    assert state.unknowns is not None
-    if not constraint.has_unknowns:
-        return torch.zeros_like(state.unknowns, dtype=torch.bool)
-    total = torch.cat([*constraint.residuals(state).values()]).sum()
-    # NaN passes along every path of the graph, and along nothing else.
-    nan = torch.full_like(total, torch.nan)
-    return torch.autograd.grad(total, state.unknowns, nan, materialize_grads=True)[0].isnan()
+def _check_unknowns_used(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
+    """The residuals must depend on each, if only in a small place or with no slope at the guess."""
+    used = torch.zeros(len(vocabulary.guesses), dtype=torch.bool)
+    for count, constraint in product((_TRIAL_POINTS, _CLOSER_POINTS), constraints):
+        if constraint.has_unknowns and not used.all():
+            state = _watched_state(constraint, vocabulary, count)
+            assert state.unknowns is not None
+            # NaN passes along every path of the graph that some point takes, and along no other.
+            spoilt = torch.nan * torch.cat([*constraint.residuals(state).values()]).sum()
+            used |= torch.autograd.grad(spoilt, state.unknowns, materialize_grads=True)[0].isnan()
+    if unused := [name for name, u in zip(vocabulary.guesses, used, strict=True) if not u]:
+        raise ProblemError(
+            f"No condition uses the unknown {unused[0]!r}. Ask for it by name, in torch operations "
+            f"that have a slope: torch.sigmoid((t - {unused[0]}) / width), not t > {unused[0]}."
+        )
 
 
 def _check_fields_used(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:

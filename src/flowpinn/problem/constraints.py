@@ -37,6 +37,11 @@ class Constraint(ABC):
         self.has_unknowns = any(isinstance(symbol, Coefficient) for symbol in symbols)
         self.basis = Basis(len(domain.axes), (i for s in self.symbols for i in s.indices))
 
+    @property
+    def is_equation(self) -> bool:
+        """Whether it holds throughout the interior."""
+        return not self.region
+
     @cached_property
     def lean_basis(self) -> Basis:
         """`basis`, with one stream for a Laplacian whose parts are needed for nothing else."""
@@ -235,4 +240,4 @@ def highest_order(constraints: Iterable[Constraint], field: int, axis: int) -> i
 
 def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
     """The same, in the interior equations alone."""
-    return highest_order((c for c in constraints if not c.region), field, axis)
+    return highest_order((c for c in constraints if c.is_equation), field, axis)

@@ -82,7 +82,7 @@ def _faces(problem: Problem) -> Iterator[tuple[Given, str, float]]:
 
 def _ratio(flat: dict[Constraint, State], field: int, axis: int, other: int) -> float | None:
     """a / b in a·u_xx + b·u_yy, or in a·u_xx - b·u_t, if an equation has that form."""
-    for equation in (c for c in flat if not c.region and c.basis.order == 2):
+    for equation in (c for c in flat if c.is_equation and c.basis.order == 2):
         dimension, in_time = len(equation.domain.axes), equation.domain.axes[other] == TIME
         indices = [unit_index(dimension, axis, 2), unit_index(dimension, other, 2 - in_time)]
         waves = in_time and unit_index(dimension, other, 2) in equation.basis.stream

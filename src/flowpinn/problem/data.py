@@ -1,5 +1,6 @@
 """Measurements as a condition."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,7 @@ from flowpinn.geometry import Domain
 from flowpinn.problem.conditions import Condition, Context
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observations, Observed, Series
-from flowpinn.problem.symbols import Derivative
+from flowpinn.problem.symbols import Derivative, NormalDerivative
 from flowpinn.problem.table import Table, numbers, tidy
 
 _ROUNDING = 1e-3  # in half widths: a sensor on the boundary may be listed a little outside it
@@ -66,7 +67,8 @@ class Data(Condition):
         """Coordinates, observations, and their "noise of u" or "weights of u", of one length."""
         table = self._table
         spellings = (form for h in table.headers for form in (tidy(h), tidy(h).lower()))
-        derived = [name for name in spellings if isinstance(vocabulary.find(name), Derivative)]
+        symbols = {name: vocabulary.find(name) for name in spellings}
+        derived = [name for name, symbol in symbols.items() if isinstance(symbol, Derivative)]
         headers = table.match(dict.fromkeys([*vocabulary.axes, *vocabulary.fields, *derived]))
         labels = [name for name in headers if name not in vocabulary.axes]
         missing = [repr(axis) for axis in vocabulary.axes if axis not in headers]
@@ -76,6 +78,12 @@ class Data(Condition):
                 f"it needs a column named {wanted}, but has {table.headers[:20]}. Rename a column, "
                 "use reset_index() for a DataFrame's index, or read the file with its own "
                 "separator and skiprows."
+            )
+        for name in (n for n, symbol in symbols.items() if isinstance(symbol, NormalDerivative)):
+            warnings.warn(
+                f"fp.Data does not use the column {name!r}, since its points have no normals. "
+                "Give the derivatives by the axes, or state the flux with fp.Neumann.",
+                stacklevel=2,
             )
         columns = {name: table.column(header) for name, header in headers.items()}
         for kind, given in (("noise", self._noise), ("weights", self._weights)):

@@ -13,7 +13,7 @@ from flowpinn.problem.symbols import State
 def exponents(flat: Mapping[Constraint, State], axis: int) -> Tensor:
     """Each complex λ, with coefficients at their means. A lone zero if there are none to trust."""
     # A first guess may be wrong by any factor, and then so is every rate that it implies.
-    equations = {c: state for c, state in flat.items() if not c.region and not c.has_unknowns}
+    equations = {c: state for c, state in flat.items() if c.is_equation and not c.has_unknowns}
     state = next(iter(flat.values()))
     axes, fields = state.sample.points.shape[1], state.stack.shape[2]
     orders = [equation_order(equations, field, axis) for field in range(fields)]

@@ -41,7 +41,7 @@ def estimate_frequencies(
         elif not isinstance(constraint, Paired):
             candidates += _of_given_functions(constraint, state)
     # A first guess may be wrong by any factor, and then so is the rate that it implies.
-    equations = [c for c in problem.constraints if not c.region and not c.has_unknowns]
+    equations = [c for c in problem.constraints if c.is_equation and not c.has_unknowns]
     if TIME in problem.axes:
         candidates += _starting_rates(problem, equations, offsets)
     if problem.axes == (TIME,) or TIME not in problem.axes:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from flowpinn.geometry import Sample
-from flowpinn.problem.checks import trial_state
+from flowpinn.geometry import Sample, with_coordinate
 from flowpinn.problem.constraints import Constraint, Seam, equation_order
+from flowpinn.problem.trial import trial_state
 
 _POINTS = 32
 
@@ -17,7 +17,7 @@ def wraps_smoothly(constraints: Sequence[Constraint], fields: int, axis: str) ->
         return False
     at = seams[0].domain.axes.index(axis)
     return any(equation_order(constraints, field, at) for field in range(fields)) and not any(
-        _jumps(equation, fields, at) for equation in constraints if not equation.region
+        _jumps(equation, fields, at) for equation in constraints if equation.is_equation
     )
 
 
@@ -26,8 +26,7 @@ def _jumps(equation: Constraint, fields: int, axis: int) -> bool:
     state = trial_state(equation, fields, _POINTS)
     ends = []
     for position in equation.domain.bounds[equation.domain.axes[axis]]:
-        points = state.sample.points.clone()
-        points[:, axis] = position
+        points = with_coordinate(state.sample.points, axis, position)
         ends.append(equation.residuals(replace(state, sample=Sample.inside(points))))
     return any(
         ((ends[0][term] - ends[1][term]).abs() > 1e-6 * (ends[0][term] - inside).abs().max()).any()

@@ -3,9 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from flowpinn.arguments import suggestion
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME, Sample, Sampler, Stream
+from flowpinn.geometry import TIME, Sample, Sampler, Stream, with_coordinate
 from flowpinn.geometry.domain import FACE_TOLERANCE, face_names
 from flowpinn.problem.conditions import Condition, Context
 from flowpinn.problem.constraints import Prescribed
@@ -35,12 +34,7 @@ class Pin(Condition):
                 f"a Pin needs a number for some coordinates, as in {{{axes[-1]!r}: 0}}, "
                 f"not {self.at!r}."
             )
-        for axis in place:
-            if axis not in axes:
-                raise ProblemError(
-                    f"{axis!r} is not an axis; the axes are {', '.join(axes)}."
-                    + suggestion(str(axis), axes)
-                )
+        context.domain.check_axes(place)
         if TIME in place:
             raise ProblemError("a Pin holds at all times. For one time, use fp.Initial or fp.Data.")
         if len(place) == 1:
@@ -76,7 +70,7 @@ class Pinned(Prescribed):
         return found
 
     def _moved(self, sample: Sample) -> Sample:
-        points = sample.points.clone()
+        points = sample.points
         for axis, position in self.place.items():
-            points[:, self.domain.axes.index(axis)] = position
+            points = with_coordinate(points, self.domain.axes.index(axis), position)
         return Sample.inside(points[self.domain.contains(points, FACE_TOLERANCE)])

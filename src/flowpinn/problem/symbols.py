@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import Basis, MultiIndex
 from flowpinn.geometry import Sample
+from flowpinn.transfer import sent
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Coefficient:
 
     def read(self, state: State) -> Tensor:
         if state.unknowns is None:
-            return state.stack.new_tensor(self.guess)
+            return sent(self.guess, state.stack)
         return state.unknowns[self.index]
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from flowpinn.geometry import END, START, Box, Domain, Sample, Stream
 from flowpinn.objective import Network
 from flowpinn.problem import Constraint, Observed, Problem, State
-from flowpinn.problem.checks import trial_state
 from flowpinn.problem.joints import Joint
 from flowpinn.problem.pins import Pinned
+from flowpinn.problem.trial import trial_state
 
 _POINTS, _SHAPE_POINTS, _WAVES = 32, 1024, 12
 _tensor = partial(torch.tensor, dtype=torch.float64)

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from flowpinn.arguments import suggestion
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Domain
 
@@ -27,12 +26,7 @@ _TOLERANCE = 1e-6  # in half widths: wide enough for nodes made in float32
 
 def grid_nodes(domain: Domain, asked: Mapping[str, Any]) -> Nodes:
     """Read counts, coordinates and arrays, and fill in the axes that are left out."""
-    for axis in asked:
-        if axis not in domain.axes:
-            raise ProblemError(
-                f"{axis!r} is not an axis; the axes are {', '.join(domain.axes)}."
-                + suggestion(axis, domain.axes)
-            )
+    domain.check_axes(asked)
     defaults = _defaults(domain, asked)
     chosen = {a: _read(domain, a, asked[a]) if a in asked else defaults[a] for a in domain.axes}
     sizes = {axis: n if isinstance(n, int) else n.size for axis, n in chosen.items()}

@@ -56,9 +56,9 @@ def march_adaptively(
             Gauge(window.problem, window.network, Stream.HELD_OUT, trainer.seed).read().largest
         )
         kept = residual <= (TOLERANCE if last_try or history.cut_short else policy.good)
-        histories.append(history.marked(kept=kept))
         if kept:
-            march.accept(window)
+            history = march.accept(window).history
+        histories.append(history.marked(kept=kept))
         if kept and end == finish:
             return march, histories
         steps = sum(stage.steps for stage in history.stages)

@@ -11,10 +11,10 @@ from flowpinn.geometry import Stream
 from flowpinn.models import Model
 from flowpinn.objective import Gauge, Readings, Verdict, judge
 from flowpinn.problem import Problem
-from flowpinn.solution import History, Solution
+from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.adaptive_windows import march_adaptively
 from flowpinn.training.defaults import default_stages
-from flowpinn.training.loop import despite_interrupts
+from flowpinn.training.interrupts import end_if_shared, noting_interrupts
 from flowpinn.training.trainer import Trainer
 
 _PEAKED = 0.45  # the evenness under which a residual is concentrated in a small part
@@ -63,8 +63,12 @@ class Attempts:
         self._histories: list[History] = []
 
     @property
-    def cut_short(self) -> bool:
-        return self._histories[-1].cut_short
+    def must_stop(self) -> bool:
+        """Whether the solve's time is spent, or the user stopped it."""
+        last = self._histories[-1]
+        if last.stop_reason is StopReason.SECONDS and last.stages[-1].window is not None:
+            return self._trainer.team.now() >= self._deadline  # a window has only a share of it
+        return last.cut_short
 
     @property
     def next_seed(self) -> int:
@@ -80,15 +84,24 @@ class Attempts:
         network, plan = trainer.network(problem, model), partial(default_stages, **options)
         history = trainer.run(problem, network, plan, self._deadline, pull)
         self._histories.append(history.marked(remedy=remedy))
-        return despite_interrupts(
+        attempt, pressed = noting_interrupts(
             lambda: Attempt(
                 problem.with_guesses(network.unknown_values),
                 model,
                 judge(problem, network, trainer.seed),
                 Gauge(problem, network, Stream.HELD_OUT, trainer.seed).read(),
                 (*(after.runs if after else ()), len(self._histories) - 1),
-            )
+            ),
+            trainer.team,
         )
+        if pressed:
+            self.note_interrupt()
+        return attempt
+
+    def note_interrupt(self) -> None:
+        """For Ctrl-C between runs, where no loop catches it."""
+        end_if_shared(self._trainer.team)
+        self._histories[-1] = self._histories[-1].marked(reason=StopReason.INTERRUPTED)
 
     def march(self, build: Callable[[Problem], Model]) -> Attempt | None:
         """Solve in windows of time. None if they did not reach the end."""

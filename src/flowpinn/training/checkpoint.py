@@ -1,6 +1,7 @@
 """The file from which a killed solve resumes."""
 
 import math
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -70,6 +71,8 @@ class Checkpoint:
     ) -> bool:
         """Whether a saved run is to get more steps or stages. Any other change is refused."""
         theirs, ours = saved["stages"], [(stage.signature, stage.steps) for stage in stages]
+        if self._settings["default stages"]:
+            theirs, ours = _without_damping(theirs), _without_damping(ours)
         last, taken = len(theirs) - 1, saved["progress"]["step"]
         same = ours[:last] == theirs[:last] and [name for name, _ in ours[last:]][:1] == [
             theirs[last][0]
@@ -133,6 +136,11 @@ class Checkpoint:
         self._fingerprints, self._ended = [description["problem"], *easier], description["ended"]
         self._runs = _unpacked(description["runs"], tensors)
         migrate(version, self._runs)
+
+
+def _without_damping(stages: Sequence[tuple[str, int | None]]) -> list[tuple[str, int | None]]:
+    """A remedy takes its first damping from a verdict, which another machine rounds differently."""
+    return [(re.sub(r"damping=[^,]*, ", "", signature), steps) for signature, steps in stages]
 
 
 def _ran_out_of_time(saved: Mapping[str, Any]) -> bool:

@@ -44,7 +44,7 @@ def default_model(problem: Problem, seed: int, width: int | None = None, **optio
 @torch.no_grad()
 def _is_defined(problem: Problem, model: Model) -> bool:
     network, sample = Network(model), Sample.inside(problem.domain.fixed_points(256, Stream.PROBE))
-    equations = (c for c in problem.constraints if not c.region)
+    equations = (c for c in problem.constraints if c.is_equation)
     residuals = (r for c in equations for r in c.residuals(network.state(sample, c.basis)).values())
     return all(residual.isfinite().all() for residual in residuals)
 
@@ -52,7 +52,7 @@ def _is_defined(problem: Problem, model: Model) -> bool:
 def default_stages(objective: Objective, **options: Any) -> list[Stage]:
     """Gauss-Newton with about two residuals of the equations for each weight."""
     size, axes = objective.network.size, len(objective.problem.axes)
-    equations = sum(len(terms) for c, terms in objective.terms.items() if not c.region)
+    equations = len(objective.equation_terms)
     points = max(2 * size // max(equations, 1), 384 if axes == 1 else 1024)
     options = {"tolerance": GOAL, "patience": PATIENCE, "points": points} | options
     return [GaussNewton(**options)] if suits_gauss_newton(objective) else plan(None, objective)

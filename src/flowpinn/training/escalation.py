@@ -17,7 +17,7 @@ from flowpinn.problem import Problem
 from flowpinn.problem.windows import obstacle_to_windows
 from flowpinn.solution import Solution
 from flowpinn.training.attempts import Attempt, Attempts
-from flowpinn.training.loop import despite_interrupts
+from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.resampling import RAD
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.weighting import Huber
@@ -53,13 +53,15 @@ class Escalation:
             self._best = self._attempts.train(model, "", _LEADING, None, steps=30, tolerance=1e-4)
         else:
             self._best = self._attempts.train(model, "", _LEVEL, None, **self._patient)
-        with suppress(KeyboardInterrupt):  # between runs, where no loop catches it
+        try:
             for remedy in self._remedies():
-                if self._attempts.cut_short:
+                if self._attempts.must_stop:
                     break
                 # A model of another kind may leave the range in which the equation is defined.
                 with suppress(ProblemError):
                     remedy()
+        except KeyboardInterrupt:
+            self._attempts.note_interrupt()
         return despite_interrupts(lambda: self._attempts.solution(self._final_choice()))
 
     def _remedies(self) -> Iterator[Callable[[], None]]:

@@ -83,7 +83,7 @@ class Feed:
         sampler = Sampler(self._rng, stage.sampler, shifted=step > 1)
         pool = dict(objective.draw(*stage.point_counts(objective), sampler).samples)
         if stage.resampling is not None:
-            for equation in (c for c in pool if not c.region):
+            for equation in (c for c in pool if c.is_equation):
                 old = self._pool.get(equation, pool[equation])
                 pool[equation] = stage.resampling.redraw(objective, equation, old, sampler)
         return pool
@@ -95,7 +95,7 @@ class Feed:
             shuffled = {
                 c: sent(self._rng.permutation(len(sample.points)), sample.points, torch.int64)
                 for c, sample in self._pool.items()
-                if not c.region
+                if c.is_equation
             }
             self._deals = [
                 {c: rows[at::count] for c, rows in shuffled.items()} for at in range(count)

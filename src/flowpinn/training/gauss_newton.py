@@ -80,8 +80,7 @@ class GaussNewton(Stage):
         """Fewer for a large network, whose step costs the square of their number."""
         if objective.network.size <= _MOST_TALL_WEIGHTS:
             return super().default_points(objective)
-        equations = sum(len(terms) for c, terms in objective.terms.items() if not c.region)
-        return max(_WIDE_RESIDUALS // max(equations, 1), self.batches)
+        return max(_WIDE_RESIDUALS // max(len(objective.equation_terms), 1), self.batches)
 
     def shape(self, objective: Objective) -> tuple[int, int]:
         """That of the Jacobian."""

@@ -11,9 +11,9 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import START
 from flowpinn.objective import Objective, with_stated_weights
 from flowpinn.problem import Constraint, Problem, first_non_finite
-from flowpinn.problem.checks import trial_state
 from flowpinn.problem.constraints import Prescribed
 from flowpinn.problem.expression import Expression, blame
+from flowpinn.problem.trial import trial_state
 
 Weights: TypeAlias = Mapping[str, float | Callable[..., Tensor]]
 

@@ -3,10 +3,9 @@
 import math
 import time
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
@@ -18,27 +17,17 @@ from flowpinn.solution import History, StageSummary, StopReason
 from flowpinn.solution.weights import weight_tensors
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.feed import Feed
+from flowpinn.training.interrupts import despite_interrupts, end_if_shared
 from flowpinn.training.referee import Referee
 from flowpinn.training.stage import Stage, Stepper
 from flowpinn.training.stopping import Progress
 from flowpinn.training.weighting import Huber
 
-_T = TypeVar("_T")
-
-_RETRIES = 3
 _BLOW_UP = 1e12  # times the first held-out loss
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0  # tqdm would otherwise leave a thread running
-
-
-def despite_interrupts(finish: Callable[[], _T]) -> _T:
-    """Run a short last step, again if need be, so that one more Ctrl-C cannot lose the run."""
-    for _ in range(_RETRIES):
-        with suppress(KeyboardInterrupt):
-            return finish()
-    return finish()
 
 
 class Loop:
@@ -103,8 +92,7 @@ class Loop:
             reason, detail = StopReason[progress.ended[0]], progress.ended[1]
             self._score_unless_scored()
         except KeyboardInterrupt:  # perhaps in mid-step, so the checkpoint stays as it was
-            if self._objective.team.size > 1:  # the others were elsewhere, and cannot be met again
-                raise SystemExit("Interrupted. A checkpoint has the last whole step.") from None
+            end_if_shared(self._objective.team)
             reason, detail = StopReason.INTERRUPTED, ""
             despite_interrupts(self._score_unless_scored)
         finally:
@@ -116,8 +104,8 @@ class Loop:
     def _iterate(
         self, stage: Stage, stepper: Stepper, progress: Progress, began: float, deadline: float
     ) -> tuple[StopReason, str]:
-        team = self._objective.team
-        now, duration = team.now(), 0.0
+        clock = self._objective.team.now if deadline < math.inf else time.perf_counter
+        now, duration = clock(), 0.0
         with _Bar(
             desc=stage.name,
             total=stage.steps,
@@ -139,7 +127,7 @@ class Loop:
                 bar.update()
                 if self._checkpoint and self._checkpoint.is_due:
                     self._keep(progress, stepper)
-                before, now = now, team.now()
+                before, now = now, clock()
                 duration = now - before
         return StopReason.STEPS, ""
 

@@ -42,7 +42,7 @@ def _obstacle(before: Stage | None, stage: Stage, objective: Objective) -> str |
     if stage.sampler == "grid":  # which rounds its count, and refuses too few for its dimension
         sampler = Sampler(random_stream(Stream.PROBE), "grid")
         samples = objective.draw(*stage.point_counts(objective), sampler).samples
-        if any(len(s.points) < stage.batches for c, s in samples.items() if not c.region):
+        if any(len(s.points) < stage.batches for c, s in samples.items() if c.is_equation):
             return f"its grid has fewer points than its {stage.batches} batches."
     inherits = before is not None and shares_points(before, stage, objective)
     if stage.needs_fixed_loss and stage.point_rule and not inherits:

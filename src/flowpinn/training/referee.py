@@ -26,11 +26,9 @@ class Referee:
         self, objective: Objective, seed: int, started: float, lenient: bool = False
     ) -> None:
         self._objective, self._started = objective, started
-        self._powers = {
-            term: 1 if lenient and not c.region else 2
-            for c, terms in objective.terms.items()
-            for term in terms
-        }
+        self._powers = {term: 2 for terms in objective.terms.values() for term in terms}
+        if lenient:
+            self._powers |= dict.fromkeys(objective.equation_terms, 1)
         sampler = Sampler(random_stream(Stream.HELD_OUT, seed))
         self._batch = objective.draw(scoring_points(objective.problem), _BOUNDARY_POINTS, sampler)
         self._best: tuple[float, torch.Tensor | None] = (math.inf, None)

@@ -11,6 +11,7 @@ from flowpinn.arguments import positive_number, whole_number
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective import Objective
 from flowpinn.problem import Constraint
+from flowpinn.transfer import sent
 
 _CHUNK = 4096
 _CANDIDATES_PER_POINT = 8
@@ -58,7 +59,7 @@ class RAD(Resampling):
         odds = (powers / powers.mean()).nan_to_num(1) + self.c
         # The first to ring of clocks with exponential times and these rates are a draw without
         # replacement.
-        times = torch.from_numpy(sampler.rng.exponential(size=len(odds))).to(odds) / odds
+        times = sent(sampler.rng.exponential(size=len(odds)), odds) / odds
         return candidates[times.argsort()[:count]]
 
 

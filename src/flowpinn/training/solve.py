@@ -25,7 +25,7 @@ from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.escalation import Escalation
 from flowpinn.training.given_weights import GivenWeights, Weights
-from flowpinn.training.loop import despite_interrupts
+from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.plan import plan, suits_gauss_newton
 from flowpinn.training.stage import Stage
 from flowpinn.training.trainer import Trainer

@@ -18,7 +18,7 @@ from flowpinn.problem import Problem
 from flowpinn.problem.expression import blame
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
-from flowpinn.training.loop import despite_interrupts
+from flowpinn.training.interrupts import end_if_shared, noting_interrupts
 from flowpinn.training.trainer import Planner, Trainer
 
 _POINTS = 256
@@ -30,6 +30,9 @@ class Window:
     problem: Problem
     network: Network
     history: History
+
+    def interrupted(self) -> "Window":
+        return replace(self, history=self.history.marked(reason=StopReason.INTERRUPTED))
 
 
 class March:
@@ -69,10 +72,12 @@ class March:
         with blame(f"In the window from t={start:g} to {end:g}"):
             return train(build(problem))
 
-    def accept(self, window: Window) -> None:
+    def accept(self, window: Window) -> Window:
+        """Judge and keep a window. It comes back interrupted if Ctrl-C was pressed meanwhile."""
         problem, network = window.problem, window.network
-        verdict, self._leeway = despite_interrupts(
-            lambda: judge_after(self._leeway, problem, network, self._trainer.seed)
+        (verdict, self._leeway), pressed = noting_interrupts(
+            lambda: judge_after(self._leeway, problem, network, self._trainer.seed),
+            self._trainer.team,
         )
         with torch.no_grad():
             values = network.module(
@@ -82,6 +87,7 @@ class March:
         self.edges.append(problem.domain.bounds[TIME][1])
         self._models.append(network.module)
         self._verdicts.append(verdict)
+        return window.interrupted() if pressed else window
 
     @property
     def model(self) -> Windowed:
@@ -108,11 +114,11 @@ def march(
         try:
             window = done.attempt(end, build, plan, now + share)
         except KeyboardInterrupt:  # while setting up, before the loop could catch it
+            end_if_shared(trainer.team)
             if not histories or deadline <= now:
                 raise
-            window = done.attempt(end, build, plan, now)
-            window = replace(window, history=window.history.marked(reason=StopReason.INTERRUPTED))
-        done.accept(window)
+            window = done.attempt(end, build, plan, now).interrupted()
+        window = done.accept(window)
         histories.append(window.history)
         if window.history.stop_reason is StopReason.INTERRUPTED:
             deadline = now  # the remaining windows get their models, but no training

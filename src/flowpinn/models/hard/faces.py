@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from flowpinn.derivatives import Basis, nested_derivatives, unit_index
-from flowpinn.derivatives.breaks import find_break
+from flowpinn.derivatives.flaws import find_flaw
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import END, START, TIME, Domain, Region, Stream, face_names
+from flowpinn.geometry import END, START, TIME, Domain, Region, Stream, face_names, with_coordinate
 from flowpinn.problem import Expression, Problem
 from flowpinn.problem.constraints import equation_order
 from flowpinn.problem.given import given_values
@@ -40,7 +40,7 @@ class FaceValue:
 
     def __call__(self, points: Tensor) -> Tensor:
         """The value at the points' projections onto the face."""
-        return self.value.at(pin(points, self.axis, self.position))
+        return self.value.at(with_coordinate(points, self.axis, self.position))
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,6 @@ class FieldFaces:
 
     start: list[FaceValue]
     walls: dict[int, list[FaceValue]]
-
-
-def pin(points: Tensor, axis: int, position: float) -> Tensor:
-    """Set one coordinate."""
-    return torch.where(
-        torch.arange(points.shape[1], device=points.device) == axis, position, points
-    )
 
 
 def derivative_at(function: Function, axis: int, order: int, points: Tensor) -> Tensor:
@@ -77,7 +70,7 @@ def roughness(
         for order, through in product(orders, probe[:_LINES]):
             index = unit_index(len(problem.axes), axis, order)
             for stretch in _stretches(problem.domain, through, axis, ends):
-                if found := find_break(lambda x: function(x)[:, None], index, through, stretch):
+                if found := find_flaw(lambda x: function(x)[:, None], index, through, stretch):
                     return (
                         f"near {problem.domain.describe(found[1])} it has a jump, a corner, or a "
                         f"part that autograd cannot differentiate by {name}"
@@ -108,7 +101,7 @@ def _flat_faces(domain: Domain, region: Region) -> Iterator[tuple[str, int, floa
         for face, position in zip(face_names(name), ends, strict=True):
             pieces = set(domain.boundaries.get(face, ()))
             held = pieces and pieces <= set(region)
-            if held and domain.contains(pin(points, axis, position)).all():
+            if held and domain.contains(with_coordinate(points, axis, position)).all():
                 yield face, axis, position
 
 
@@ -127,7 +120,7 @@ def field_faces(
             if at_start or on_wall:
                 face = FaceValue(given.constraint.name, axis, position, order, given.value)
                 if where := roughness(
-                    problem, field, face, pin(probe, axis, position), closed=True
+                    problem, field, face, with_coordinate(probe, axis, position), closed=True
                 ):
                     warnings.warn(
                         f"Condition {face.condition!r} is left to the loss on {piece!r}: {where}, "
@@ -159,7 +152,7 @@ def _require_agreement(
     if first.axis == second.axis and _order(first) != _order(second):
         return
     high, low = sorted((first, second), key=_order, reverse=True)
-    edge = pin(pin(probe, high.axis, high.position), low.axis, low.position)
+    edge = with_coordinate(with_coordinate(probe, high.axis, high.position), low.axis, low.position)
     ours, theirs = high(edge), derivative_at(low, high.axis, high.order - low.order, edge)
     gaps = (ours - theirs).abs().nan_to_num(torch.inf) * problem.domain.half_widths[
         high.axis

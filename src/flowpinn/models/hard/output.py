@@ -12,10 +12,16 @@ from torch.utils.weak import WeakIdKeyDictionary
 from flowpinn.arguments import one_of, positive_number
 from flowpinn.derivatives import Basis, Jet, nested_derivatives
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME, Stream
-from flowpinn.models.hard.faces import FaceValue, FieldFaces, Function, field_faces, pin
+from flowpinn.geometry import TIME, Stream, with_coordinate
+from flowpinn.models.hard.faces import FaceValue, FieldFaces, Function, field_faces
 from flowpinn.models.hard.formulas import Formula, own_formulas
-from flowpinn.models.hard.seams import Corner, corner, is_periodic, periodic_axes, spreading_rates
+from flowpinn.models.hard.seams import (
+    SeamJumps,
+    is_periodic,
+    periodic_axes,
+    seam_jumps,
+    spreading_rates,
+)
 from flowpinn.models.outputs import OutputMap
 from flowpinn.problem import Problem, estimate_scales
 
@@ -28,15 +34,15 @@ class HardConstraints(OutputMap):
 
     With τ the time since the start, ψ begins as e^{-Cτ} u0, or e^{-Cτ} (u0 + τ (v0 + C u0)) given
     a velocity v0, and is then corrected linearly across each axis to meet the walls. φ is the ramp,
-    squared given a velocity, times the distances to the walls.
+    squared given a velocity, times the distances to the walls in half widths.
 
     Args:
         decay: C. By default, the rate at which the solution is expected to change.
-        ramp: "saturating" for 1 - e^{-Cτ}, or "linear" for τ.
+        ramp: "saturating" for 1 - e^{-Cτ}, or "linear" for τ over the span of time.
         initial, dirichlet: False leaves that kind of condition to the loss.
         psi, phi: functions of the coordinates (or dicts of them by field) in place of ours.
-        scaled: decay towards the field's offset, and give φ the field's size. False gives the
-            formulas above as they stand.
+        scaled: decay towards the field's offset, and give φ the field's size. False leaves
+            both out, and makes the linear ramp τ itself.
     """
 
     offsets: Tensor
@@ -77,7 +83,7 @@ class HardConstraints(OutputMap):
         self.register_buffer("spreading", spreading_rates(problem, scales, probe))
 
         self._faces: list[FieldFaces] = []
-        self.corners: dict[FaceValue, list[Corner]] = {}
+        self.seam_jumps: dict[FaceValue, list[SeamJumps]] = {}
         for field, size in enumerate(scales.sizes.tolist()):
             ours = field not in self._own
             faces = field_faces(problem, field, initial and ours, dirichlet and ours, probe, size)
@@ -89,10 +95,10 @@ class HardConstraints(OutputMap):
             self._faces.append(faces)
             for face in faces.start:
                 found = (
-                    corner(problem, field, seam, face, probe, scales)
+                    seam_jumps(problem, field, seam, face, probe, scales)
                     for seam in periodic_axes(problem)
                 )
-                self.corners[face] = [each for each in found if each.jumps]
+                self.seam_jumps[face] = [each for each in found if each.jumps]
         self.broken_seams = {
             problem.axes[seam.axis]
             for seam, field, f in product(
@@ -158,7 +164,7 @@ class HardConstraints(OutputMap):
             return self.spreading[field, axis] * fraction ** len(self._faces[field].start)
 
         function: Function = face
-        for each in self.corners[face]:
+        for each in self.seam_jumps[face]:
             function = partial(each.rounded, function, partial(spread, each.seam.axis))
         return function
 
@@ -187,7 +193,7 @@ class HardConstraints(OutputMap):
 def _meet_walls(function: Function, walls: list[FaceValue], points: Tensor) -> Tensor:
     """Add what `function` lacks on one or two opposite walls, interpolated linearly between."""
     axis = walls[0].axis
-    projections = [pin(points, axis, wall.position) for wall in walls]
+    projections = [with_coordinate(points, axis, wall.position) for wall in walls]
     total, *on_walls = function(torch.cat([points, *projections])).chunk(1 + len(walls))
     for wall, other, reached in zip(walls, reversed(walls), on_walls, strict=True):
         span = wall.position - other.position

@@ -15,8 +15,8 @@ from torch import Tensor, func
 
 from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME, Sample
-from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at, pin
+from flowpinn.geometry import TIME, Sample, with_coordinate
+from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at
 from flowpinn.problem import Problem, Scales
 from flowpinn.problem.constraints import equation_order
 from flowpinn.problem.given import initial_state
@@ -34,7 +34,9 @@ class PeriodicAxis:
 
     def gap(self, function: Function, points: Tensor) -> Tensor:
         """The value at the low end less that at the high end."""
-        at_low, at_high = (function(pin(points, self.axis, x)) for x in (self.low, self.high))
+        at_low, at_high = (
+            function(with_coordinate(points, self.axis, x)) for x in (self.low, self.high)
+        )
         return at_low - at_high
 
     def jump(self, function: Function, order: int, points: Tensor) -> Tensor:
@@ -43,7 +45,7 @@ class PeriodicAxis:
 
 
 @dataclass(frozen=True)
-class Corner:
+class SeamJumps:
     """The jumps of some derivatives across a seam, by order; None for one that varies along it."""
 
     seam: PeriodicAxis
@@ -77,9 +79,9 @@ def periodic_axes(problem: Problem) -> list[PeriodicAxis]:
     return [PeriodicAxis(problem.axes.index(axis), *bounds[axis]) for axis in problem.periodic_axes]
 
 
-def corner(
+def seam_jumps(
     problem: Problem, field: int, seam: PeriodicAxis, face: FaceValue, probe: Tensor, scales: Scales
-) -> Corner:
+) -> SeamJumps:
     """How initial data jump across a seam. A jump in value is refused."""
     size = (scales.sizes[field] * scales.frequencies[face.axis] ** face.order).item()
     gap = seam.jump(face, 0, probe).abs().max().item()
@@ -98,7 +100,7 @@ def corner(
         jump = seam.jump(face, order, probe)
         if _NEGLIGIBLE * size * rate**order < jump.abs().max() < math.inf:
             jumps[order] = jump[0].item() if len(problem.axes) == 2 else None
-    return Corner(seam, jumps)
+    return SeamJumps(seam, jumps)
 
 
 def is_periodic(
@@ -117,10 +119,10 @@ def spreading_rates(problem: Problem, scales: Scales, probe: Tensor) -> Tensor:
     if TIME not in problem.axes:
         return rates
     dimension, time = len(problem.axes), problem.axes.index(TIME)
-    start = pin(probe, time, problem.domain.bounds[TIME][0])
+    start = with_coordinate(probe, time, problem.domain.bounds[TIME][0])
     for seam in periodic_axes(problem):
-        sample = Sample.inside(pin(start, seam.axis, seam.low))
-        for equation in (c for c in problem.constraints if not c.region):
+        sample = Sample.inside(with_coordinate(start, seam.axis, seam.low))
+        for equation in (c for c in problem.constraints if c.is_equation):
             u_t = equation.basis.stream.get(unit_index(dimension, time))
             u_xx = equation.basis.stream.get(unit_index(dimension, seam.axis, 2))
             if u_t is None or u_xx is None:
@@ -138,7 +140,7 @@ def _differentiated(function: Function, axis: int, order: int) -> Function:
     if not order:
         return function
     lower = _differentiated(function, axis, order - 1)
-    return lambda x: func.jvp(lower, (x,), (pin(torch.zeros_like(x), axis, 1.0),))[1]
+    return lambda x: func.jvp(lower, (x,), (with_coordinate(torch.zeros_like(x), axis, 1.0),))[1]
 
 
 def _erfc_integrals(distance: Tensor, width: Tensor, highest: int) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """Weights that hold later times back until earlier ones are solved."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -39,13 +40,13 @@ class Causal(Weighting):
     def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         time = view.objective.problem.axes.index(TIME)
         chunk_of, logarithms = {}, []
-        for equation in (c for c in view.objective.terms if not c.region):
+        for equation in (c for c in view.objective.terms if c.is_equation):
             times = view.samples[equation].points[:, time]
             chunks = times.argsort().argsort() * self.chunks // len(times)
-            counts = torch.bincount(chunks, minlength=self.chunks).clamp(min=1)
+            totals = partial(times.new_zeros(self.chunks).index_add, 0, chunks)
+            counts = totals(torch.ones_like(times)).clamp(min=1)  # bincount would wait for a GPU
             for term in view.objective.terms[equation]:
-                squares = view.residuals[term].square()
-                losses = times.new_zeros(self.chunks).index_add(0, chunks, squares) / counts
+                losses = totals(view.residuals[term].square()) / counts
                 chunk_of[term] = chunks
                 logarithms.append(-self.epsilon * (losses.cumsum(dim=0) - losses))
         return {

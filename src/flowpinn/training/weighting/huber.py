@@ -21,8 +21,7 @@ class Huber(Weighting):
     weighs: ClassVar[str] = "outliers"
 
     def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
-        equations = (terms for c, terms in view.objective.terms.items() if not c.region)
-        sizes = {term: view.residuals[term].abs() for terms in equations for term in terms}
+        sizes = {term: view.residuals[term].abs() for term in view.objective.equation_terms}
         return {
             term: (1 + size / (_KNEE * size.median())).rsqrt().nan_to_num(1).clamp(min=1e-6)
             for term, size in sizes.items()

@@ -83,7 +83,7 @@ class ResidualAttention(Weighting):
 
     def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         factors = {}
-        for equation in (c for c in view.objective.terms if not c.region):
+        for equation in (c for c in view.objective.terms if c.is_equation):
             points, rows = view.pool[equation].points, view.rows.get(equation, slice(None))
             for term in view.objective.terms[equation]:
                 weights = memory.setdefault(term, points.new_zeros(len(points)))

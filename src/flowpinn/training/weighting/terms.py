@@ -9,10 +9,10 @@ from torch import Tensor
 
 from flowpinn.arguments import whole_number
 from flowpinn.objective import Batch
+from flowpinn.objective.chunked import CHUNK_ENTRIES
 from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 _KEEP = 0.9
-_JACOBIAN_ENTRIES = 2**23  # in one chunk
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class NTKBalance(_Balance):
     def sizes(self, view: StepView) -> dict[str, Tensor]:
         objective = view.objective
         sizes: dict[str, Tensor] = {}
-        for constraint, _, batch in objective.chunks(Batch(view.samples), _JACOBIAN_ENTRIES):
+        for constraint, _, batch in objective.chunks(Batch(view.samples), CHUNK_ENTRIES):
             terms = objective.terms[constraint]
             totals = objective.linearise(batch)[1].square().view(len(terms), -1).sum(dim=1)
             for term, total in zip(terms, totals, strict=True):
