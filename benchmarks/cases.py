@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -42,8 +42,7 @@ def preset(make_model, make_problem, seconds):
 
 
 def recipe(name, **parameters):
-    entry = fp.catalog.ENTRIES[name]
-    return replace(entry, problem=partial(entry.problem, **parameters)).solve
+    return partial(fp.catalog.ENTRIES[name].solve, **parameters)
 
 
 stiff = partial(Case, gigabytes=4)

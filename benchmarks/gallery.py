@@ -15,6 +15,7 @@ import flowpinn as fp
 from flowpinn.plot.canvas import colour_bar, label
 from flowpinn.plot.sections import section
 from pages import DOCS, markdown
+from tasks import needs
 
 COLUMNS = 4
 FIELDS = {"gray_scott": "v", "gray_scott_2d": "v", "rayleigh_taylor": "theta"}
@@ -65,7 +66,7 @@ def page():
 def main(folder):
     (DOCS / "images" / "gallery").mkdir(exist_ok=True)
     for name, entry in fp.catalog.ENTRIES.items():
-        problem = entry.problem(folder) if name == "poisson_2d_ms" else entry.problem()
+        problem = entry.problem(**needs(name, folder))
         draw(name, problem, DOCS / "images" / "gallery" / f"{name}.png")
     (DOCS / "gallery.md").write_text(page(), encoding="utf-8")
 

@@ -17,6 +17,7 @@ import flowpinn as fp
 import ghia
 from flowpinn.geometry import Stream
 from pages import markdown, replace_table, short
+from tasks import needs
 
 COARSER = 2 / 3
 FILES = {  # the times of a file's columns; or None, if those are fields
@@ -34,7 +35,7 @@ def problems(folder):
         if name == "cavity":
             yield from ((f"cavity({re})", entry.problem(re)) for re in (1000, 5000))
         else:
-            yield name, entry.problem(*[folder] * (name == "poisson_2d_ms"))
+            yield name, entry.problem(**needs(name, folder))
 
 
 def distances(values, truth):

@@ -6,10 +6,12 @@
 Run nothing else beside. `--compiled` adds torch.compile, which needs a C++ compiler and minutes.
 """
 
+import copy
 import json
 import sys
 import time
 from functools import partial
+from itertools import count
 from pathlib import Path
 from statistics import median
 
@@ -19,6 +21,7 @@ import flowpinn as fp
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective
 from flowpinn.optim.levenberg_marquardt import DampedInverse
+from flowpinn.training.feed import Feed
 from pages import markdown, replace_table
 from process import apart, commit, peak_gigabytes
 
@@ -65,23 +68,30 @@ def set_up(problem, model, stage):
 def speed_up(name, compiled):
     (build, points, _), problem = GRADIENTS[name], getattr(fp.catalog, name)()
     model, stage = build(problem, dtype=torch.float32), fp.LBFGS(points=points, boundary_points=128)
-    nested, same, _ = set_up(problem, Nested(model), stage)
+    nested, same, _ = set_up(problem, Nested(copy.deepcopy(model)), stage)
     _, batch, stepper = set_up(problem, model, stage)
-    if compiled:
-        model.flow.carry = torch.compile(model.flow.carry)
+    if compiled:  # block by block, so that one compilation serves them all
+        torch.compiler.reset()
+        for block in model.flow.fields:
+            block.carry = torch.compile(block.carry, dynamic=False)
     theirs, ours = seconds(
-        lambda: nested.network.gradient(nested.loss(same)), lambda: stepper.loss_and_gradient(batch)
+        lambda: nested.network.gradient(nested.loss(same)),
+        lambda: stepper.loss_and_gradient(batch),
+        repeats=15,
     )
     return theirs / ours
 
 
 def over_linear_algebra():
-    """Steps of a real run, corrections and all, beside the Gram matrix and its factor."""
-    heat = fp.catalog.heat()
-    objective, batch, stepper = set_up(heat, SMALL(heat), fp.GaussNewton())
+    """Real steps, with their new points and corrections, beside the Gram matrix and its factor."""
+    heat, stage = fp.catalog.heat(), fp.GaussNewton()
+    objective, batch, stepper = set_up(heat, SMALL(heat), stage)
     jacobian = objective.linearise(batch)[1]
+    feed, steps = Feed(objective, stage, random_stream(Stream.TRAINING), None), count(1)
     step, algebra = seconds(
-        lambda: stepper.step(batch), lambda: DampedInverse(jacobian).factorise(1), repeats=20
+        lambda: stepper.step(feed.batch(next(steps))),
+        lambda: DampedInverse(jacobian).factorise(1),
+        repeats=20,
     )
     return step / algebra
 

@@ -29,6 +29,11 @@ RESULTS = Path(__file__).parent / "results" / "tasks"
 GIGABYTES = 4
 
 
+def needs(entry, folder):
+    """The parameters that an entry cannot do without."""
+    return {"folder": folder} if entry == "poisson_2d_ms" else {}
+
+
 @dataclass(frozen=True)
 class Task:
     """`measure` must be under `target`; and that of `halved`, under half the best constant's."""
@@ -45,7 +50,7 @@ class Task:
         return "-".join([self.entry, *map(str, self.parameters.values())])
 
     def settings(self, folder):
-        return self.parameters | ({"folder": folder} if self.entry == "poisson_2d_ms" else {})
+        return self.parameters | needs(self.entry, folder)
 
 
 TASKS = {

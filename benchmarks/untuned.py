@@ -8,7 +8,6 @@ The tables go into docs/benchmarks.md.
 """
 
 import json
-import re
 import subprocess
 import sys
 import time
@@ -21,12 +20,11 @@ import numpy as np
 import flowpinn as fp
 from own import DEVELOPMENT, HELD_OUT
 from own.restated import FAMILIES, UNITS
-from pages import DOCS, markdown, short
+from pages import markdown, replace_table, short
 from process import commit
 from tasks import TASKS
 
 RESULTS = Path(__file__).parent / "results" / "untuned"
-PAGE = DOCS / "benchmarks.md"
 TARGET, UNKNOWN_TARGET, WRONG = 1e-4, 1e-3, 1e-2
 LIMIT, BUDGET = 120, 108  # seconds for the process, and for `solve` within it
 STARVED = (1.5, 4, 10)
@@ -104,7 +102,7 @@ def is_met(name):
     )
 
 
-def problem_table(problems):
+def problem_table(title, problems):
     rows = []
     for name in problems:
         result = recorded(f"own/{name}")
@@ -118,8 +116,8 @@ def problem_table(problems):
                 "yes" if run["converged"] else "no",
             ]
             rows.append([f"`{name}`", *cells, ", ".join(run["remedies"])])
-    table = markdown(["Problem", "Error", "Unknowns", "Time", "Converged", "Remedies"], rows)
-    return f"{sum(map(is_met, problems))} of {len(problems)} meet the target.\n\n{table}"
+    errors = f"Error ({sum(map(is_met, problems))} of {len(problems)} met)"
+    return markdown([title, errors, "Unknowns", "Time", "Converged", "Remedies"], rows)
 
 
 def verdict_table():
@@ -141,16 +139,12 @@ def units_table():
     for name in FAMILIES:
         if errors := [run["error"] for run in recorded(f"units/{name}")["runs"]]:
             rows.append([name, *map(short, errors), f"{max(errors) / min(errors):.1f}"])
-    return markdown(["Problem", *UNITS, "Largest ratio"], rows)
+    return markdown(["Restated", *UNITS, "Largest ratio"], rows)
 
 
 def tables():
-    return {
-        "development": problem_table(DEVELOPMENT),
-        "held out": problem_table(HELD_OUT),
-        "verdict": verdict_table(),
-        "units": units_table(),
-    }
+    own = [problem_table("Developed on", DEVELOPMENT), problem_table("Held out", HELD_OUT)]
+    return [*own, verdict_table(), units_table()]
 
 
 def main(words):
@@ -160,11 +154,8 @@ def main(words):
     for job in jobs or [job for job in JOBS if not recorded(job)["runs"]]:
         record(job)
         print(job, recorded(job), flush=True)
-    page = PAGE.read_text(encoding="utf-8")
-    for name, table in tables().items():
-        between = rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)"
-        page = re.sub(between, table + "\n", page, count=1, flags=re.DOTALL)
-    PAGE.write_text(page, encoding="utf-8")
+    for table in tables():
+        replace_table("benchmarks.md", table)
 
 
 if __name__ == "__main__":
