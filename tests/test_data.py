@@ -175,3 +175,4 @@ def test_a_misfit_in_a_few_rows_or_as_large_as_the_field_is_no_noise(count):
 def test_a_column_of_normal_derivatives_is_not_dropped_in_silence():
     with pytest.warns(UserWarning, match="does not use the column 'u_n'"):
         with_data(CLEAN | {"u_n": [0.0, 0.0, 0.0]})
+    with_data(CLEAN | {"u_n": [0.1, 0.1, 0.1]}, noise="u_n")

@@ -79,16 +79,19 @@ class Data(Condition):
                 "use reset_index() for a DataFrame's index, or read the file with its own "
                 "separator and skiprows."
             )
+        columns = {name: table.column(header) for name, header in headers.items()}
+        for kind, given in (("noise", self._noise), ("weights", self._weights)):
+            for label, level in _by_label(kind, given, labels).items():
+                columns[f"{kind} of {label}"] = self._level(kind, level)
+                if isinstance(level, str):  # the column is used, whatever its name suggests
+                    symbols.pop(tidy(level), None)
+                    symbols.pop(tidy(level).lower(), None)
         for name in (n for n, symbol in symbols.items() if isinstance(symbol, NormalDerivative)):
             warnings.warn(
                 f"fp.Data does not use the column {name!r}, since its points have no normals. "
                 "Give the derivatives by the axes, or state the flux with fp.Neumann.",
                 stacklevel=2,
             )
-        columns = {name: table.column(header) for name, header in headers.items()}
-        for kind, given in (("noise", self._noise), ("weights", self._weights)):
-            for label, level in _by_label(kind, given, labels).items():
-                columns[f"{kind} of {label}"] = self._level(kind, level)
         lengths = {name: len(column) for name, column in columns.items() if column.ndim}
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
