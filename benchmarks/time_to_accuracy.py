@@ -145,9 +145,8 @@ def main(python, names):
         sys.exit(f"Unknown problems {sorted(unknown)}. Choose from {', '.join(EQUATIONS)}.")
     for name in names or [name for name in EQUATIONS if name not in recorded()]:
         record(python, name)
-        replace_table("benchmarks.md", table())
-    if recorded():
-        picture().savefig(DOCS / "images" / "time_to_accuracy.png", dpi=90)
+    replace_table("benchmarks.md", table())
+    picture().savefig(DOCS / "images" / "time_to_accuracy.png", dpi=90)
     print(table())
 
 
