@@ -60,9 +60,8 @@ def record(python, name):
     pythons = {"flowpinn": sys.executable, **dict.fromkeys(PEERS, python)}
     curves = {}
     for library, interpreter in pythons.items():
-        curve(
-            interpreter, library, name, seconds=0
-        )  # so that none reads its files from a cold disk
+        # A first launch, so that none reads its files from a cold disk.
+        curve(interpreter, library, name, seconds=0)
         curves[library] = curve(interpreter, library, name)
         if not any(math.isfinite(error) for _, error in curves[library]):
             sys.exit(f"{library} gave no finite result on {name}. Change its set-up in race/.")

@@ -7,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import flowpinn as fp
+import tasks
 
 matplotlib.use("Agg")
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already use the cores
@@ -41,4 +42,4 @@ def needs(tmp_path_factory):
     (folder / "ref").mkdir()
     np.savetxt(folder / "ref" / "poisson_a_coef.dat", rng.uniform(1, 9, (5, 5)), newline="\r\n")
     np.savetxt(folder / "ref" / "poisson_f_coef.dat", rng.normal(size=100), newline="\r\n")
-    return lambda name: {"folder": folder} if name == "poisson_2d_ms" else {}
+    return lambda name: tasks.needs(name, folder)

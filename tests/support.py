@@ -25,6 +25,11 @@ FIXED_STEP_MODELS = {
 }
 
 
+def growth(end):
+    conditions = {"growth": fp.Equation(lambda u, u_t: u_t - u), "start": fp.Initial(u=1)}
+    return fp.Problem(fp.Box(t=(0, end)), ["u"], conditions, reference=lambda t: torch.exp(t))
+
+
 def mixed_system():
     """Every kind of condition and of name, on two coupled fields."""
     return fp.Problem(

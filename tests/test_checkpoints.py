@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import own_module, weights_of
+from support import growth, own_module, weights_of
 
 import flowpinn as fp
 from flowpinn.training import checkpoint
@@ -117,14 +117,9 @@ def kill_at_write(monkeypatch, count):
     monkeypatch.setattr(os, "fsync", sync)
 
 
-def growth():
-    conditions = {"growth": fp.Equation(lambda u, u_t: u_t - u), "start": fp.Initial(u=1)}
-    return fp.Problem(fp.Box(t=(0, 12)), ["u"], conditions)
-
-
 @pytest.mark.parametrize("write", [2, 5, 6, 12])
 def test_a_kill_during_a_write_loses_only_that_write_in_any_window(write, monkeypatch, tmp_path):
-    run = partial(fp.solve, growth(), small, fp.GaussNewton(4, points=16), windows=3)
+    run = partial(fp.solve, growth(12), small, fp.GaussNewton(4, points=16), windows=3)
     with monkeypatch.context() as patch:
         kill_at_write(patch, write)
         with pytest.raises(Killed):
@@ -135,24 +130,24 @@ def test_a_kill_during_a_write_loses_only_that_write_in_any_window(write, monkey
 
 @pytest.mark.parametrize(("steps", "seconds"), [(2, None), (10**9, 1.5)])
 def test_every_window_gets_the_steps_that_it_lacks(steps, seconds, tmp_path):
-    run = partial(fp.solve, growth(), small, windows=3)
+    run = partial(fp.solve, growth(12), small, windows=3)
     first = run(fp.Adam(steps, points=8), seconds=seconds, checkpoint=tmp_path / "run")
     stage = fp.Adam(max(stage.steps for stage in first.history.stages) + 3, points=8)
     assert outcome(run(stage, checkpoint=tmp_path / "run")) == outcome(run(stage))
 
 
 def test_the_default_solve_resumes_among_its_remedies(monkeypatch, tmp_path):
-    unbroken = fp.solve(growth())
+    unbroken = fp.solve(growth(12))
     assert unbroken.history.remedies
     with monkeypatch.context() as patch:
         kill_at_write(patch, unbroken.history.steps[-1] * 3 // 4)
         with pytest.raises(Killed):
-            fp.solve(growth(), checkpoint=tmp_path)
-    assert outcome(fp.solve(growth(), checkpoint=tmp_path)) == outcome(unbroken)
+            fp.solve(growth(12), checkpoint=tmp_path)
+    assert outcome(fp.solve(growth(12), checkpoint=tmp_path)) == outcome(unbroken)
 
 
 def test_a_default_solve_resumes_where_its_verdict_rounds_differently(monkeypatch, tmp_path):
-    run = partial(fp.solve, growth(), small, checkpoint=tmp_path)
+    run = partial(fp.solve, growth(12), small, checkpoint=tmp_path)
     first, damping = run(), Attempt.damping
     assert first.history.remedies == ["points by residual"]
     monkeypatch.setattr(Attempt, "damping", lambda *a: damping(*a) * (1 + 1e-12))
@@ -176,7 +171,7 @@ def test_a_run_that_ran_out_of_time_goes_on(tmp_path):
     ("changes", "message"),
     [
         ({"seed": 1}, "seed=0, not 1"),
-        ({"problem": growth()}, "axes"),
+        ({"problem": growth(12)}, "axes"),
         ({"problem": inverse().with_guesses({"k": 3})}, "unknowns"),
         ({"stages": fp.Adam(5, lr=0.1, points=8)}, "5 steps of Adam"),
         ({"stages": fp.Adam(4, points=8)}, "only more steps"),

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import mixed_system, press_ctrl_c, relative, weights_of
+from support import growth, mixed_system, press_ctrl_c, relative, weights_of
 from torch import distributed
 
 import flowpinn as fp
@@ -33,11 +33,6 @@ def inverse():
         "seen": fp.Data({"t": [1.0], "u": [np.exp(-2)]}),
     }
     return fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
-
-
-def growth():
-    conditions = {"growth": fp.Equation(lambda u, u_t: u_t - u), "start": fp.Initial(u=1)}
-    return fp.Problem(fp.Box(t=(0, 10)), ["u"], conditions)
 
 
 def on_heat(stage, model=SMALL, **options):
@@ -85,12 +80,12 @@ def compare(folder, group):
     for steps in (4, 8):
         longer = on_heat(fp.GaussNewton(steps, **FEW), checkpoint=folder / "shared", group=group)
         found["resumed"] = weights_of(fp.solve(**longer).model)
-    untuned = fp.solve(growth(), seconds=3600, group=group)
+    untuned = fp.solve(growth(10), seconds=3600, group=group)
     found["untuned"] = untuned.history.remedies, untuned(t=10)["u"].item()
     with pytest.MonkeyPatch.context() as patch:
         press_ctrl_c(patch, attempts, "judge")
         try:
-            fp.solve(growth(), group=group)
+            fp.solve(growth(10), group=group)
         except SystemExit as error:
             found["interrupt"] = str(error)
     try:

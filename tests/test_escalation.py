@@ -5,7 +5,7 @@ import math
 
 import pytest
 import torch
-from support import PI, Formula, points_in, press_ctrl_c, relative, weights_of
+from support import PI, Formula, growth, points_in, press_ctrl_c, relative, weights_of
 
 import flowpinn as fp
 from flowpinn.models.resizing import grown
@@ -14,11 +14,6 @@ from flowpinn.training import adaptive_windows, attempts
 
 def on_a_line(equation, **conditions):
     return fp.Problem(fp.Box(x=(0, 1)), ["u"], {"pde": fp.Equation(equation), **conditions})
-
-
-def growth(end):
-    conditions = {"growth": fp.Equation(lambda u, u_t: u_t - u), "start": fp.Initial(u=1)}
-    return fp.Problem(fp.Box(t=(0, end)), ["u"], conditions, reference=lambda t: torch.exp(t))
 
 
 def test_growth_by_a_factor_of_20_000_is_marched_through_recorded_and_saved(tmp_path):

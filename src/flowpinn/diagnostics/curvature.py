@@ -98,9 +98,9 @@ class _Rows:
     def draw(self) -> None:
         sampler, like = Sampler(random_stream(Stream.SCORING)), self.subject.network.like
         self._samples = {
-            c: c.sample(self._boundary, sampler).to(like)
-            if not c.is_equation
-            else Sample.inside(self.subject.points())
+            c: Sample.inside(self.subject.points())
+            if c.is_equation
+            else c.sample(self._boundary, sampler).to(like)
             for c in self.objective.terms
         }
         self.points = {c.name: to_array(sample.points) for c, sample in self._samples.items()}

@@ -1,7 +1,7 @@
 """Measurements as a condition."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -66,9 +66,8 @@ class Data(Condition):
     def _columns(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         """Coordinates, observations, and their "noise of u" or "weights of u", of one length."""
         table = self._table
-        spellings = (form for h in table.headers for form in (tidy(h), tidy(h).lower()))
-        symbols = {name: vocabulary.find(name) for name in spellings}
-        derived = [name for name, symbol in symbols.items() if isinstance(symbol, Derivative)]
+        spellings = _spellings(table.headers)
+        derived = [name for name in spellings if isinstance(vocabulary.find(name), Derivative)]
         headers = table.match(dict.fromkeys([*vocabulary.axes, *vocabulary.fields, *derived]))
         labels = [name for name in headers if name not in vocabulary.axes]
         missing = [repr(axis) for axis in vocabulary.axes if axis not in headers]
@@ -80,18 +79,15 @@ class Data(Condition):
                 "separator and skiprows."
             )
         columns = {name: table.column(header) for name, header in headers.items()}
-        for kind, given in (("noise", self._noise), ("weights", self._weights)):
-            for label, level in _by_label(kind, given, labels).items():
-                columns[f"{kind} of {label}"] = self._level(kind, level)
-                if isinstance(level, str):  # the column is used, whatever its name suggests
-                    symbols.pop(tidy(level), None)
-                    symbols.pop(tidy(level).lower(), None)
-        for name in (n for n, symbol in symbols.items() if isinstance(symbol, NormalDerivative)):
-            warnings.warn(
-                f"fp.Data does not use the column {name!r}, since its points have no normals. "
-                "Give the derivatives by the axes, or state the flux with fp.Neumann.",
-                stacklevel=2,
-            )
+        levels = {
+            (kind, label): level
+            for kind, given in (("noise", self._noise), ("weights", self._weights))
+            for label, level in _by_label(kind, given, labels).items()
+        }
+        for (kind, label), level in levels.items():
+            columns[f"{kind} of {label}"] = self._level(kind, level)
+        taken = _spellings(level for level in levels.values() if isinstance(level, str))
+        _warn_of_normals((name for name in spellings if name not in taken), vocabulary)
         lengths = {name: len(column) for name, column in columns.items() if column.ndim}
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
@@ -105,6 +101,21 @@ class Data(Condition):
         for header in self._table.match([tidy(level)]).values():
             return self._table.column(header)
         raise ProblemError(f"{kind}={level!r} names no column; there are {self._table.headers}.")
+
+
+def _spellings(headers: Iterable[str]) -> list[str]:
+    """The names that these headers could stand for."""
+    return list(dict.fromkeys(form for h in headers for form in (tidy(h), tidy(h).lower())))
+
+
+def _warn_of_normals(unused: Iterable[str], vocabulary: Vocabulary) -> None:
+    for name in unused:
+        if isinstance(vocabulary.find(name), NormalDerivative):
+            warnings.warn(
+                f"fp.Data does not use the column {name!r}, since its points have no normals. "
+                "Give the derivatives by the axes, or state the flux with fp.Neumann.",
+                stacklevel=3,
+            )
 
 
 def _by_label(kind: str, given: Any, labels: list[str]) -> Mapping[str, Any]:
