@@ -1,0 +1,202 @@
+"""The solves behind the files in `data/`, which released versions wrote.
+
+`python tests/samples.py FOLDER` writes them with the installed version, and records in
+`expected.json` what it reads back. Run it once for each release that changes a format.
+"""
+
+import json
+import math
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+import flowpinn as fp
+from flowpinn.problem.corners import find_corners
+from flowpinn.training.checkpoint import Checkpoint
+from flowpinn.training.loop import Loop
+
+
+def poisson(domain, walls="boundary"):
+    conditions = {"poisson": fp.Equation(lambda lap_u: lap_u + 1), "rim": fp.Dirichlet(walls, u=0)}
+    return fp.Problem(domain, ["u"], conditions)
+
+
+def plate():
+    return poisson(fp.Box(x=(0, 2), y=(0, 1)) - fp.Ball(x=1, y=0.5, radius=0.2, name="hole"))
+
+
+def triangle():
+    return poisson(fp.Polygon([(0, 0), (1, 1), (1, -1)]))
+
+
+def cooling():
+    t = np.linspace(0, 60, 40)
+    table = {"t": t, "T": 20 + 70 * np.exp(-0.03 * t) + 0.4 * np.sin(np.arange(40.0) ** 2)}
+    conditions = {
+        "cooling": fp.Equation(lambda rate, room, T, T_t: T_t + rate * (T - room)),
+        "readings": fp.Data(table, noise=0.3),
+    }
+    unknowns = {"rate": fp.Unknown(0.1, positive=True), "room": fp.Unknown(15, bounds=(0, 40))}
+    return fp.Problem(fp.Box(t=(0, 60)), ["T"], conditions, unknowns=unknowns)
+
+
+def family():
+    conditions = {"decay": fp.Equation(lambda k, u, u_t: u_t + k * u), "start": fp.Initial(u=1)}
+    return fp.Problem(fp.Box(t=(0, 1)) * fp.Parameters(k=(1, 2)), ["u"], conditions)
+
+
+def layered_rod():
+    conditions = {
+        "inside": fp.Equation(lambda u_xx: u_xx),
+        "joint": fp.Interface(
+            lambda x: x - 0.5, flux=lambda x, u_n: torch.where(x < 0.5, 1.0, 100.0) * u_n
+        ),
+        "ends": fp.Dirichlet("boundary", u=lambda x: x),
+    }
+    return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions)
+
+
+def switched():
+    heater = fp.Equation(lambda t, u, u_t: u_t + u - torch.where(t < 0.4, 1.0, 0.0))
+    return fp.Problem(fp.Box(t=(0, 1)), ["u"], {"heater": heater, "start": fp.Initial(u=0)})
+
+
+def thin_layer():
+    conditions = {
+        "transport": fp.Equation(lambda u_x, u_xx: u_x - 0.005 * u_xx),
+        "ends": fp.Dirichlet("boundary", u=lambda x: x),
+    }
+    return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions)
+
+
+def quench():
+    conditions = {
+        "heat": fp.Equation(lambda u_t, u_xx: u_t - u_xx),
+        "start": fp.Initial(u=1),
+        "ends": fp.Dirichlet("boundary", u=0),
+    }
+    return fp.Problem(fp.Box(t=(0, 0.2), x=(0, 1)), ["u"], conditions)
+
+
+def growth(rate=1.0):
+    conditions = {"growth": fp.Equation(lambda u, u_t: u_t - rate * u), "start": fp.Initial(u=1)}
+    return fp.Problem(fp.Box(t=(0, 12)), ["u"], conditions)
+
+
+def loose_end():
+    conditions = {"bend": fp.Equation(lambda u_xx: u_xx - 1), "left": fp.Dirichlet("x_min", u=0)}
+    return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions)
+
+
+def small(problem, **options):
+    return fp.ResPINN(problem, width=5, **options)
+
+
+BRIEF = fp.GaussNewton(12, points=128)
+
+# Each is a problem and the other arguments of `solve`.
+SOLUTIONS = {
+    "shape": (triangle, {"model": small, "stages": BRIEF}),
+    "inverse": (cooling, {}),
+    "parameters": (family, {"model": small, "stages": BRIEF}),
+    "interface": (layered_rod, {}),
+    "breaks": (switched, {}),
+    "boundary-layers": (thin_layer, {}),
+    "corners": (quench, {"model": lambda p: small(p, corners=find_corners(p)), "stages": BRIEF}),
+    "halos": (plate, {"model": partial(small, halos=[("hole", 0.1)]), "stages": BRIEF}),
+    "opinn": (fp.catalog.heat, {"model": partial(fp.OPINN, width=4), "stages": BRIEF}),
+    "chosen-windows": (growth, {}),
+    "undetermined": (loose_end, {}),
+}
+
+
+def decaying(optimizer):
+    return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / math.sqrt(step + 1))
+
+
+EVERY_STAGE = [
+    fp.Adam(4, 3e-3, final_lr=1e-3, points=24, batches=2, weighting=fp.GradientNormBalance(2)),
+    fp.TorchOptimizer(3, points=16, optimizer=lambda p: torch.optim.NAdam(p), schedule=decaying),
+    fp.Adam(3, points=16, weighting=[fp.SelfAdaptive(), fp.NTKBalance()]),
+    fp.LBFGS(4, points=16, memory=3),
+    fp.GaussNewton(20, points=32, resampling=fp.RAD(k=2), weighting=fp.Huber()),
+]
+
+# The same, with the number of steps after which Ctrl-C is pressed.
+CHECKPOINTS = {
+    "default": (thin_layer, {}, 6),
+    "default-inverse": (cooling, {}, 36),
+    "default-windows": (growth, {}, 75),
+    "stages": (cooling, {"model": small, "stages": EVERY_STAGE}, 20),
+    "windows": (growth, {"model": small, "stages": BRIEF, "windows": 3, "seed": 2}, 17),
+    "through": (
+        partial(growth, -0.5),
+        {"model": small, "stages": BRIEF, "through": [growth(-0.1)], "weights": {"start": 10}},
+        15,
+    ),
+}
+
+
+def interrupted(problem, options, steps, path):
+    """Solve, keeping every step in the checkpoint, and press Ctrl-C after so many."""
+    step, left = Loop._step, iter(range(steps))
+
+    def counted(*arguments):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+        return step(*arguments)
+
+    with patch.object(Loop, "_step", counted), patch.object(Checkpoint, "is_due", True):
+        return fp.solve(problem, **options, checkpoint=path)
+
+
+def stages_of(solution):
+    return [
+        [stage.name, stage.steps, stage.reason.name, stage.window, stage.remedy, stage.kept]
+        for stage in solution.history.stages
+    ]
+
+
+def account(solution):
+    """What a user can read from a solution, as plain data."""
+    problem, verdict = solution.problem, solution.verdict
+    box = np.array(list(problem.domain.bounds.values()))
+    spread = (np.arange(1, 13)[:, None] * np.sqrt([2, 3][: len(box)])) % 1
+    points = torch.from_numpy(box[:, 0] + spread * (box[:, 1] - box[:, 0]))
+    points = points[problem.domain.contains(points)]
+    fields = solution(**dict(zip(problem.axes, points.T, strict=True)))
+    return {
+        "values": {name: values.tolist() for name, values in fields.items()},
+        "unknowns": solution.unknowns,
+        "standard errors": solution.standard_errors,
+        "stages": stages_of(solution),
+        "steps": solution.history.steps.tolist(),
+        "loss": solution.history.loss.tolist(),
+        "converged": solution.converged,
+        "verdict": str(verdict),
+        "residuals": dict(verdict.residuals),
+    }
+
+
+def write(folder):
+    expected = {"solutions": {}, "checkpoints": {}}
+    for name, (build, options) in SOLUTIONS.items():
+        path = folder / f"{name}.safetensors"
+        fp.solve(build(), **options).save(path)
+        expected["solutions"][name] = account(fp.load(path, build()))
+    for name, (build, options, steps) in CHECKPOINTS.items():
+        stopped = interrupted(build(), options, steps, folder / f"{name}-checkpoint.safetensors")
+        assert stopped.history.stop_reason is fp.StopReason.INTERRUPTED, name
+        unbroken = fp.solve(build(), **options)
+        expected["checkpoints"][name] = {"stopped": account(stopped), "unbroken": account(unbroken)}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", fp.ConvergenceWarning)
+    write(Path(sys.argv[1]))

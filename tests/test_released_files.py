@@ -1,0 +1,58 @@
+"""What version 0.5.1 saved opens whole, and what it left unfinished goes on."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from samples import CHECKPOINTS, SOLUTIONS, account
+
+import flowpinn as fp
+
+FOLDER = Path(__file__).parent / "data" / "0.5.1"
+EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
+
+
+def assert_same_values(found, expected, tolerance):
+    assert found["values"].keys() == expected["values"].keys()
+    for field, values in expected["values"].items():
+        margin = tolerance * max(map(abs, values))
+        assert found["values"][field] == pytest.approx(values, abs=margin, rel=0)
+    assert found["unknowns"] == pytest.approx(expected["unknowns"], rel=tolerance)
+
+
+@pytest.mark.parametrize("name", SOLUTIONS)
+def test_a_solution_opens_whole_and_survives_another_save(name, tmp_path):
+    problem, expected = SOLUTIONS[name][0](), EXPECTED["solutions"][name]
+    opened = fp.load(FOLDER / f"{name}.safetensors", problem)
+    opened.save(tmp_path / "again")
+    for solution in (opened, fp.load(tmp_path / "again", problem)):
+        found = account(solution)
+        assert_same_values(found, expected, 1e-11)
+        assert found | {"values": None} == expected | {"values": None}
+
+
+def resumed(name, folder, **changes):
+    build, options, _ = CHECKPOINTS[name]
+    path = shutil.copy(FOLDER / f"{name}-checkpoint.safetensors", folder)
+    return account(fp.solve(build(), **options | changes, checkpoint=path))
+
+
+@pytest.mark.parametrize("name", ["default", "default-inverse", "stages", "through"])
+def test_a_checkpoint_holds_the_state_at_which_it_was_stopped(name, tmp_path):
+    found, stopped = resumed(name, tmp_path, seconds=1e-9), EXPECTED["checkpoints"][name]["stopped"]
+    assert_same_values(found, stopped, 1e-11)
+    assert found["steps"] == stopped["steps"]
+    assert found["loss"] == pytest.approx(stopped["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("name", CHECKPOINTS)
+def test_a_checkpoint_takes_the_steps_that_it_lacks(name, tmp_path):
+    found, expected = resumed(name, tmp_path), EXPECTED["checkpoints"][name]
+    stopped, unbroken = expected["stopped"], expected["unbroken"]
+    kept = len(stopped["steps"]) - 1  # the last score was taken after the interruption
+    assert found["loss"][:kept] == stopped["loss"][:kept]
+    assert found["steps"][-1] > stopped["steps"][-1]
+    assert found["converged"] == unbroken["converged"]
+    # Another machine rounds differently, and Gauss-Newton then takes another path.
+    assert_same_values(found, unbroken, 1e-4)
