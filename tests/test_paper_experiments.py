@@ -16,6 +16,7 @@ from experiments import EXPERIMENTS, hc, ours, rf, tasks
 from experiments.cell import Cell, Setup
 from experiments.printed import with_printed_losses
 from flowpinn.objective import Objective
+from sweep import machine
 from sweep.measure import run_cell
 from sweep.scoring import score
 from sweep.store import Store
@@ -195,3 +196,16 @@ def test_the_command_submits_one_array_to_slurm(tmp_path):
     assert all(
         Store(tmp_path).is_finished(rf.cell("tiny", "heat", "ResPINN", b).config) for b in (32, 64)
     )
+
+
+def test_a_record_is_marked_when_the_package_differs_from_its_commit(tmp_path, monkeypatch):
+    package = tmp_path / Path(fp.__file__).relative_to(Path(machine.__file__).parents[2])
+    package.parent.mkdir(parents=True)
+    package.write_text("")
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@b commit -m first"):
+        subprocess.run(["git", *command.split()], cwd=tmp_path, check=True, capture_output=True)
+    monkeypatch.setattr(fp, "__file__", str(package))
+    monkeypatch.setattr(machine, "__file__", str(tmp_path / "paper" / "sweep" / "machine.py"))
+    clean = machine.commit()
+    package.write_text("changed = True")
+    assert (len(clean), machine.commit()) == (10, f"{clean}+changes")

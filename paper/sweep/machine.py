@@ -17,14 +17,17 @@ import flowpinn
 
 def commit() -> str:
     """The checkout's commit, marked if the code that runs differs from it."""
-    checkout = Path(__file__).resolve().parents[2]
+    checkout, package = (
+        Path(__file__).resolve().parents[2],
+        Path(flowpinn.__file__).resolve().parent,
+    )
 
     def git(*arguments: str) -> str:
         done = subprocess.run(["git", *arguments], cwd=checkout, capture_output=True, text=True)
         return done.stdout.strip()
 
-    changed = git("status", "--porcelain", "src", "paper/experiments", "paper/sweep")
-    is_foreign = checkout not in Path(flowpinn.__file__).resolve().parents
+    changed = git("status", "--porcelain", package.name, "paper/experiments", "paper/sweep")
+    is_foreign = package.parent != checkout
     return (git("rev-parse", "--short=10", "HEAD") or "unknown") + "+changes" * bool(
         changed or is_foreign
     )
