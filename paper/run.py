@@ -1,5 +1,6 @@
 """Run the papers' experiments and ours."""
 
+from contextlib import closing
 from pathlib import Path
 
 import tyro
@@ -8,8 +9,9 @@ from experiments import EXPERIMENTS
 from experiments.cell import Cell, Scale
 from flowpinn.arguments import one_of
 from report.runs import Runs
+from sweep.resources import Resources
 from sweep.store import RECORDED, Store
-from sweep.submit import Resources, sweep
+from sweep.submit import sweep
 
 
 def run(
@@ -40,11 +42,13 @@ def run(
             print(f"{name}: {len(Runs.of(store, cells).finished)} of {len(cells)} finished")
         return
     failures = 0
-    for cell in sweep((cell for cells in chosen.values() for cell in cells), store, resources):
-        runs = Runs.of(store, cell)
-        failures += bool(runs.lack)
-        outcome = f"FAILED: {runs.records[0]['failure']}" if runs.lack else f"{runs.error:.1e}"
-        print(f"{cell.config.name}: {outcome}", flush=True)
+    wanted = (cell for cells in chosen.values() for cell in cells)
+    with closing(sweep(wanted, store, resources)) as recorded:
+        for cell in recorded:
+            runs = Runs.of(store, cell)
+            failures += bool(runs.lack)
+            outcome = f"FAILED: {runs.records[0]['failure']}" if runs.lack else f"{runs.error:.1e}"
+            print(f"{cell.config.name}: {outcome}", flush=True)
     if failures:
         raise SystemExit(
             f"{failures} failed; see {resources.logs}. The same command tries them again."

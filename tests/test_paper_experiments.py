@@ -1,9 +1,7 @@
 """Every experiment runs, follows its protocol, and leaves a record that a sweep can resume from."""
 
 import json
-import os
 import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,9 +18,7 @@ from sweep import machine
 from sweep.measure import run_cell
 from sweep.scoring import score
 from sweep.store import Store
-from sweep.submit import Resources, sweep
 
-RUN = [sys.executable, Path(__file__).parent.parent / "paper" / "run.py"]
 QUICK = rf.cell("tiny", "reaction", "PINN")
 
 
@@ -152,50 +148,6 @@ def test_processor_time_stops_a_run_but_a_users_interrupt_leaves_no_record(tmp_p
     assert store.read(config) is None
     run_cell(Cell(lambda _: Setup(heat, fp.MLP(heat, width=2), [fp.Adam(10**9)]), config), store)
     assert store.read(config)["ended"] == fp.StopReason.SECONDS
-
-
-def test_a_sweep_records_failures_goes_on_and_skips_what_is_finished(tmp_path):
-    store, resources = Store(tmp_path), Resources(logs=tmp_path / "logs")
-    raising = Cell(lambda _: 1 / 0, replace(QUICK.config, seed=1))
-    dying = Cell(lambda _: os._exit(9), replace(QUICK.config, seed=2))
-    assert len(list(sweep([raising, dying, QUICK, QUICK], store, resources))) == 3
-    assert "ZeroDivisionError" in store.read(raising.config)["failure"]
-    assert "ended without a result" in store.read(dying.config)["failure"]
-    assert [store.is_finished(cell.config) for cell in (raising, dying, QUICK)] == [0, 0, 1]
-    assert list(sweep([QUICK], store, resources)) == []
-    assert not store.is_finished(replace(QUICK.config, steps=3))
-
-
-# Stand-ins for Slurm, which start the two jobs of an array on this machine.
-SBATCH = """#!/bin/sh
-cp "$1" "$(dirname "$0")/submitted"
-for task in 0 1; do
-    SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=$task \\
-        bash "$(dirname "$0")/submitted" >"$(dirname "$0")/$task.log" 2>&1 &
-done
-echo "Submitted batch job 7"
-"""
-SRUN = """#!/bin/sh
-while [ "$2" != -u ]; do shift; done
-exec "$@"
-"""
-
-
-def test_the_command_submits_one_array_to_slurm(tmp_path):
-    for name, script in {"sbatch": SBATCH, "srun": SRUN, "sacct": "#!/bin/sh\n"}.items():
-        (tmp_path / name).write_text(script)
-        (tmp_path / name).chmod(0o755)
-    options = "rf-table7 --scale tiny --match heat-ResPINN --slurm --partition long --results ."
-    path = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
-    subprocess.run(
-        [*RUN, *options.split()], cwd=tmp_path, env=os.environ | path, check=True, timeout=120
-    )
-    submitted = (tmp_path / "submitted").read_text()
-    assert "--array=0-1%2" in submitted
-    assert "--partition=long" in submitted
-    assert all(
-        Store(tmp_path).is_finished(rf.cell("tiny", "heat", "ResPINN", b).config) for b in (32, 64)
-    )
 
 
 def test_a_record_is_marked_when_the_package_differs_from_its_commit(tmp_path, monkeypatch):

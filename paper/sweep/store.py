@@ -53,5 +53,9 @@ class Store:
         with replacing(self._path(config, "npz")) as file:
             np.savez_compressed(file, **maps)
 
+    def claim_path(self, config: Config) -> Path:
+        """The file that names the Slurm job which still owes this run's record."""
+        return self._path(config, "job")
+
     def _path(self, config: Config, suffix: str) -> Path:
         return self.folder / f"{config.name}.{suffix}"
