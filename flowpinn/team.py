@@ -84,7 +84,15 @@ class Team:
     def _largest(self, *numbers: float) -> list[float]:
         if self.group is None:
             return list(numbers)
-        device = "cuda" if distributed.get_backend(self.group) == "nccl" else "cpu"
+        device = _device_for_numbers(self.group)
         tensor = torch.tensor(numbers, dtype=torch.float64, device=device).nan_to_num()
         distributed.all_reduce(tensor, distributed.ReduceOp.MAX, group=self.group)
         return tensor.tolist()
+
+
+def _device_for_numbers(group: "distributed.ProcessGroup") -> str:
+    """The CPU if the group has a backend for it, and otherwise a device for which it has one."""
+    # A group's own name does not tell: it is "undefined" after a plain `init_process_group()`.
+    pairs = distributed.get_backend_config(group).split(",")
+    devices = [pair.partition(":")[0] for pair in pairs]
+    return "cpu" if "cpu" in devices else devices[0]
