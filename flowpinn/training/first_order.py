@@ -91,13 +91,7 @@ class GradientStepper(Stepper):
         return self._optimizer.state_dict(), self._schedule and self._schedule.state_dict()
 
     def restore(self, state: Any, batch: Batch) -> None:
-        self._optimizer.load_state_dict(state[0])
-        # torch converts the scalars that it loads to the weights' precision, which changes steps.
-        loaded = self._optimizer.state_dict()["state"]
-        for at, entries in state[0]["state"].items():
-            loaded[at].update(
-                {k: v for k, v in entries.items() if torch.is_tensor(v) and not v.ndim}
-            )
+        _load(self._optimizer, state[0], self.network.like.device)
         if self._schedule is not None:
             self._schedule.load_state_dict(state[1])
 
@@ -117,3 +111,21 @@ class GradientStepper(Stepper):
         elif self._schedule is not None:
             self._schedule.step()
         return losses[-1]
+
+
+def _load(optimizer: Optimizer, saved: dict[str, Any], device: torch.device) -> None:
+    """Give an optimiser whose weights are on `device` a state that was kept on the CPU."""
+    fresh_groups = optimizer.param_groups
+    optimizer.load_state_dict(saved)
+    loaded = optimizer.state_dict()["state"]
+    for at, entries in saved["state"].items():
+        # torch converts the scalars that it loads to the weights' precision, which changes steps.
+        # Its choice of device stands: a step count may belong on the CPU, but a moment never does.
+        for key, value in entries.items() if isinstance(entries, dict) else ():
+            if torch.is_tensor(value) and not value.ndim:
+                loaded[at][key] = value.to(loaded[at][key].device)
+    # torch does not move what is kept for a whole group: running sums, or a rate that is a tensor.
+    for fresh, group in zip(fresh_groups, optimizer.param_groups, strict=True):
+        for key, value in group.items():
+            if torch.is_tensor(value):
+                group[key] = value.to(getattr(fresh.get(key), "device", device))
