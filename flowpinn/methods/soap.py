@@ -2,6 +2,7 @@
 
 from dataclasses import KW_ONLY, dataclass
 
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from flowpinn.arguments import whole_number
@@ -44,6 +45,7 @@ class SOAP(Adam):
             precondition_frequency=self.every,
             precondition_1d=True,
         )
+        optimizer.register_step_post_hook(_make_contiguous)
         return GradientStepper(objective, optimizer, LambdaLR(optimizer, lambda n: self._share(n)))
 
     def _share(self, step: int) -> float:
@@ -52,3 +54,9 @@ class SOAP(Adam):
         if self.final_lr is None or self.steps is None:
             return 1.0
         return (self.final_lr / self.lr) ** ((step - self.warmup) / (self.steps - self.warmup))
+
+
+def _make_contiguous(optimizer: Optimizer, *_: object) -> None:
+    """Lay the bases out as a checkpoint does, since their layout decides how products round."""
+    for state in optimizer.state.values():
+        state["Q"] = [basis.contiguous() if len(basis) else basis for basis in state["Q"]]
