@@ -75,15 +75,15 @@ def decorrelation(
         tangent = model.units.diag().expand(shape).reshape(-1, dimension)
         for depth, step in enumerate(maps):
             state, tangent = subject.push(step, state, tangent)
-            jacobians = tangent.reshape(2, len(chunk), -1).to("cpu", torch.float64)
+            jacobians = tangent.reshape(2, len(chunk), -1).cpu().double()
             cosine[depth] += cosines(*jacobians).sum() / subject.count
             squared_norm[depth] += jacobians.square().sum() / (2 * subject.count * width)
             if depth == 0:
                 vectors = torch.stack([state, tangent], dim=1).reshape(*shape[:3], 2, width)
                 firsts += vectors.movedim(0, 2).flatten(2, 3)[: _PREDICTED_PAIRS - len(firsts)]
     depths = model.flow.depths(pilot) if isinstance(model.flow, ODEFlow) else []
-    start = Moments.of(torch.cat(firsts).to("cpu", torch.float64))
-    products = predicted_products(model.flow.to("cpu", torch.float64), start, depths)
+    start = Moments.of(torch.cat(firsts).cpu().double())
+    products = predicted_products(model.flow.cpu().double(), start, depths)
     # By depth and pair: the inner products of the two Jacobians, summed over their columns.
     inner = products.unflatten(1, (len(firsts), dimension)).sum(dim=2)[..., 1::2, 1::2]
     norms = inner.diagonal(dim1=2, dim2=3)

@@ -67,8 +67,10 @@ def input_gradients(
         for shift, step in zip(steps.diag(), steps, strict=True):
             # On an edge the stencil moves inwards, since the reference may not exist outside.
             reach = problem.domain.half_widths - 1.001 * shift
-            centre = chunk.to(shift).clamp(
-                problem.domain.centre - reach, problem.domain.centre + reach
+            centre = (
+                chunk.cpu()
+                .to(shift)
+                .clamp(problem.domain.centre - reach, problem.domain.centre + reach)
             )
             columns, ahead = subject.reference(centre + shift)
             slopes.append((ahead - subject.reference(centre - shift)[1]) / (2 * step))

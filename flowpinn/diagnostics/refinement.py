@@ -108,10 +108,10 @@ def readout(
         path = torch.stack(follow(steps, subject.model.encode(chunk)))
         columns, exact = subject.reference(chunk)
         fields = torch.stack([subject.model.decode(chunk, state)[:, columns] for state in path])
-        misses.append((fields.to(exact) - exact).square().sum(dim=1))
+        misses.append((fields.cpu().to(exact) - exact).square().sum(dim=1))
         sizes.append(exact.square().sum(dim=0))
         # The triangle of a QR factorisation holds all that least squares needs of the rows so far.
-        table = nn.functional.pad(path.to(exact), (1, 0), value=1.0)
+        table = nn.functional.pad(path.cpu().to(exact), (1, 0), value=1.0)
         table = torch.cat([table, exact.expand(len(path), -1, -1)], dim=2)
         triangles = [torch.linalg.qr(torch.cat([*triangles, table], dim=1), mode="r").R]
     states, targets = triangles[0][..., : width + 1], triangles[0][..., width + 1 :]

@@ -54,6 +54,8 @@ def singular_values(
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> SingularValues:
     subject = Subject(problem, model, points, max_gigabytes)
+    if subject.network.like.is_mps:  # which has no float64
+        subject.model.cpu()
     flow = subject.model.requires_grad_(False).double().flow
     maps = flow.step_maps(subject.pilot())
     shape = (len(maps), subject.count, flow.width)

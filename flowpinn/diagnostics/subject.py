@@ -101,7 +101,7 @@ class Subject:
 
     def reference(self, points: Tensor) -> tuple[list[int], Tensor]:
         """The columns of the fields that have a reference, and its values `(N, those fields)`."""
-        values = self.problem.reference_values(points.detach().to("cpu", torch.float64))
+        values = self.problem.reference_values(points.detach().cpu().double())
         columns = [self.problem.fields.index(field) for field in values]
         return columns, torch.stack([*values.values()], dim=1)
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor
 
 from flowpinn.arguments import one_of, positive_number
@@ -53,18 +54,21 @@ class _SelfScaledStepper(Stepper):
         super().__init__(objective)
         self._optimiser = optimiser
         self._batch: Batch | None = None
+        device = self.network.like.device
+        # The optimiser works in float64, which Apple's GPUs lack.
+        self._device = torch.device("cpu") if device.type == "mps" else device
 
     def state(self) -> Any:
         return self._optimiser.weights, self._optimiser.inverse
 
     def restore(self, state: Any, batch: Batch) -> None:
-        (weights, inverse), device = state, self.network.like.device
+        (weights, inverse), device = state, self._device
         self._begin(batch, weights.to(device))
         self._optimiser.inverse = None if inverse is None else inverse.to(device, copy=True)
 
     def step(self, batch: Batch) -> float | None:
         if batch is not self._batch:
-            self._begin(batch, self.network.weights().double())
+            self._begin(batch, self.network.weights().to(self._device).double())
         moved = self._optimiser.step()
         self.network.assign(self._optimiser.weights)
         loss = self._optimiser.loss
@@ -73,7 +77,7 @@ class _SelfScaledStepper(Stepper):
     def _begin(self, batch: Batch, start: Tensor) -> None:
         def in_float64(weights: Tensor) -> tuple[float, Tensor]:
             loss, gradient = self.evaluate(batch, weights)
-            return loss, gradient.double()
+            return loss, gradient.to(self._device).double()
 
         self._batch = batch
         self._optimiser.begin(start, in_float64)
