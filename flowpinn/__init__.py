@@ -21,6 +21,7 @@ from flowpinn.models import (
     RawEmbedding,
     ResPINN,
 )
+from flowpinn.objective import Reason
 from flowpinn.problem import (
     Data,
     Dirichlet,
@@ -107,6 +108,7 @@ __all__ = [
     "Problem",
     "ProblemError",
     "RawEmbedding",
+    "Reason",
     "ResPINN",
     "ResidualAttention",
     "Robin",

@@ -2,8 +2,24 @@
 
 import difflib
 import math
+import unicodedata
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import TypeVar
+
+_Name = TypeVar("_Name")
+
+
+def normalised(name: str) -> str:
+    """As Python reads an identifier, in which the micro sign µ becomes the letter μ."""
+    return unicodedata.normalize("NFKC", name)
+
+
+def as_listed(name: _Name, valid: Collection[str]) -> _Name | str:
+    """The valid name that Python would not tell from this one, or else this one as it is."""
+    if not isinstance(name, str) or name in valid:
+        return name
+    return next((each for each in valid if normalised(each) == normalised(name)), name)
 
 
 def suggestion(given: object, valid: Collection[str]) -> str:
@@ -14,6 +30,7 @@ def suggestion(given: object, valid: Collection[str]) -> str:
 
 
 def one_of(name: str, value: str, valid: Collection[str]) -> str:
+    value = as_listed(value, valid)
     if not isinstance(value, str) or value not in valid:
         options = ", ".join(map(repr, valid))
         raise ValueError(

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict
+from io import TextIOWrapper
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,7 +62,7 @@ def solve_entry(
             positive_number("--seconds", seconds)
         parameters = dict(_parameter(entry, setting) for setting in settings)
         _try_reference(entry.problem(**parameters))
-        out = out or _unused_folder(name)
+        out = (out or _unused_folder(name)).expanduser()
         out.mkdir(parents=True, exist_ok=True)
     except (ValueError, OSError, ImportError) as error:
         sys.exit(f"flowpinn: {error}")
@@ -124,6 +125,9 @@ def _picture(solution: Solution) -> Figure:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, TextIOWrapper):  # the locale's encoding may lack Greek letters
+            stream.reconfigure(encoding="utf-8", errors=stream.errors)
     tyro.extras.subcommand_cli_from_dict(
         {"list": list_entries, "solve": solve_entry},
         prog="flowpinn",

@@ -5,12 +5,20 @@ class ProblemError(ValueError):
     """A mistake in the statement of a problem."""
 
 
+class FunctionError(ProblemError):
+    """A user's function raised the exception that is this one's `__cause__`."""
+
+
 class SolutionFileError(ValueError):
     """A solution file that is damaged, too new, or saved for another problem or model."""
 
 
 class IntegrationError(ArithmeticError):
     """An adaptive solver could not integrate a model's flow."""
+
+
+class OutOfTime(Exception):
+    """A step was abandoned, since it ran far past the budget. It never leaves a solve."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -9,7 +9,7 @@ import typst
 import tyro
 
 from experiments.cell import Scale
-from flowpinn.atomic import replacing
+from flowpinn.atomic import atomic_file
 from report import hard_constraints, ours, overview, residual_flows, tasks
 from report.document import Document
 from sweep.store import RECORDED, Store
@@ -43,7 +43,7 @@ def build(out: Path, scale: Scale = "laptop", results: Path = RECORDED) -> None:
         content = json.dumps({"title": _TITLE, "blocks": document.blocks})
         (document.folder / "report.json").write_text(content, encoding="utf-8")
         pdf = typst.compile(shutil.copy(_LAYOUT, scratch), ignore_system_fonts=True)
-    with replacing(out / "report.pdf") as file:
+    with atomic_file(out / "report.pdf") as file:
         file.write(pdf)
     print(out / "report.pdf")
 

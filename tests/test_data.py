@@ -173,6 +173,67 @@ def test_a_misfit_in_a_few_rows_or_as_large_as_the_field_is_no_noise(count):
 
 
 def test_a_column_of_normal_derivatives_is_not_dropped_in_silence():
-    with pytest.warns(UserWarning, match="does not use the column 'u_n'"):
+    with pytest.raises(fp.ProblemError, match=r"'u_n' cannot be used.*fp\.Neumann"):
         with_data(CLEAN | {"u_n": [0.0, 0.0, 0.0]})
     with_data(CLEAN | {"u_n": [0.1, 0.1, 0.1]}, noise="u_n")
+
+
+def of_two_fields(columns, **options):
+    conditions = {
+        "pde": fp.Equation(lambda u_t, v_t, pressure_t: (u_t, v_t, pressure_t)),
+        "obs": fp.Data({"t": [0.0, 1.0], "u": [1.0, 2.0]} | columns, **options),
+    }
+    (observed,) = fp.Problem(fp.Box(t=(0, 1)), ["u", "v", "pressure"], conditions).observed
+    return dict(zip(observed.series, observed.observations.values.T.tolist(), strict=True))
+
+
+@pytest.mark.parametrize("header", ["v (m/s)", "v [m/s]", "v(m/s)", " V (km/(h·s)) "])
+def test_a_unit_in_brackets_is_read_as_the_name_before_it(header):
+    assert of_two_fields({header: [3, 4]}) == {"obs.u": [1, 2], "obs.v": [3, 4]}
+
+
+def test_coordinates_may_have_units_and_a_bare_name_or_a_noise_column_is_told_apart():
+    columns = {"t (s)": CLEAN["t"], "x [m]": CLEAN["x"], "u (K)": CLEAN["u"], "u (std)": [1, 1, 1]}
+    assert loss_of(with_data(columns, noise="u (std)")) == loss_of(with_data(CLEAN))
+    assert loss_of(with_data(CLEAN | {"u (fit)": [0, 0, 0]})) == loss_of(with_data(CLEAN))
+    with pytest.raises(fp.ProblemError, match="could each be 'u'"):
+        with_data(columns)
+
+
+@pytest.mark.parametrize(
+    ("header", "meant"),
+    [
+        *((header, "v") for header in ("v_obs", "V obs", "measured v", "vObs", "v1", "v / m/s")),
+        *((header, "u_t") for header in ("ut", "du/dt", "dudt", "u_t_obs")),
+        *((header, "pressure") for header in ("presure", "press", "Pressure_kPa")),
+    ],
+)
+def test_a_column_that_nearly_matches_what_has_no_data_is_refused(header, meant):
+    with pytest.raises(fp.ProblemError, match=f"nearly matches '{meant}'.*rename.*drop"):
+        of_two_fields({header: [3, 4]})
+
+
+@pytest.mark.parametrize("header", ["u_true", "u.1", "valve", "Unnamed: 0", "supply_V", "t_raw", 7])
+def test_other_columns_are_still_ignored(header):
+    assert of_two_fields({header: [3, 4]}) == {"obs": [1, 2]}
+
+
+def test_columns_of_pandas_are_paired_by_their_index():
+    rows = pd.DataFrame(CLEAN | {"noise": [1, 2, 3]})
+    turned = {"t": rows.t, "x": rows.x[::-1], "u": rows.u.sort_values(ascending=False)}
+    assert loss_of(with_data(turned)) == loss_of(with_data(CLEAN))
+    weighted = (loss_of(with_data(rows, noise=noise)) for noise in (rows.noise[::-1], "noise"))
+    assert next(weighted) == next(weighted)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"u": pd.Series(CLEAN["u"], index=[5, 6, 7])},
+        {"u": pd.Series(CLEAN["u"], index=[1, 1, 0])},
+        {"u": pd.Series(CLEAN["u"])[::-1], "x": CLEAN["x"]},
+    ],
+)
+def test_rows_that_no_index_can_pair_are_refused(changes):
+    with pytest.raises(fp.ProblemError, match=r"column 't' and the column 'u'.*to_numpy"):
+        with_data(dict(pd.DataFrame(CLEAN)) | changes)

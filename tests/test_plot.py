@@ -102,8 +102,10 @@ def test_parameters_are_held_at_their_middle_before_time_or_space():
 
 def test_a_slice_has_a_gap_at_a_hole_and_must_meet_the_shape():
     solution = solved(RING * fp.Box(t=(0, 1)), lambda x, y, t: x + t)
-    x, u = fp.plot.slices(solution, [2]).lines[0].get_data()
-    np.testing.assert_allclose(u, np.where(abs(x) >= 1, x + 2, np.nan))
+    x, u = fp.plot.slices(solution, [1]).lines[0].get_data()
+    np.testing.assert_allclose(u, np.where(abs(x) >= 1, x + 1, np.nan))
+    with pytest.raises(ValueError, match="shows at t = 2"):
+        fp.plot.slices(solution, [2])
     with pytest.raises(ValueError, match="shows at y = 3"):
         fp.plot.slices(solution, at={"y": 3})
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -30,6 +31,26 @@ def test_a_solution_opens_whole_and_survives_another_save(name, tmp_path):
         found = account(solution)
         assert_same_values(found, expected, 1e-11)
         assert found | {"values": None} == expected | {"values": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [("inverse", "CONVERGED"), ("halos", "LARGE_RESIDUAL"), ("undetermined", "UNDETERMINED_FIELD")],
+)
+def test_a_saved_verdict_gets_its_reason(name, reason):
+    solution = fp.load(FOLDER / f"{name}.safetensors", SOLUTIONS[name][0]())
+    assert solution.verdict.reason is fp.Reason[reason]
+
+
+def test_an_old_file_is_not_converged_on_a_problem_with_a_source_that_its_probes_miss():
+    problem = SOLUTIONS["parameters"][0]()
+
+    def decay(t, k, u, u_t):
+        return u_t + k * u - 1000 * ((t - 0.5).abs() < 0.02) * ((k - 1.5).abs() < 0.02)
+
+    other = replace(problem, conditions={**problem.conditions, "decay": fp.Equation(decay)})
+    with pytest.warns(fp.ConvergenceWarning, match="differs in a small place"):
+        assert not fp.load(FOLDER / "parameters.safetensors", other).converged
 
 
 def resumed(name, folder, **changes):

@@ -16,7 +16,7 @@ def exact(t, x):
     ("t", "x", "shape"),
     [
         (0.5, 0.25, ()),
-        (1, [0, 0.5, 1.001], (3,)),
+        (1, [0, 0.5, 1.0004], (3,)),
         (np.array([[0], [1]]), np.linspace(0, 1, 5)[::-1], (2, 5)),
         (0.3, np.linspace(0, 1, 20_000), (20_000,)),
         (0.3, [], (0,)),
@@ -90,3 +90,25 @@ def test_errors_need_a_finite_reference(heat, reference, message):
     solution = fp.solve(dataclasses.replace(heat, reference=reference), Formula(lambda t, x: x))
     with pytest.raises(fp.ProblemError, match=message):
         solution.errors()
+
+
+def test_outside_the_domain_fields_and_their_slopes_are_nan_unless_extrapolated():
+    ring = fp.Ball(x=0, y=0, radius=2) - fp.Ball(x=0, y=0, radius=1)
+    domain = ring * fp.Box(t=(0, 1)) * fp.Parameters(k=(1, 2))
+    problem = fp.Problem(domain, ["u"], {"flat": fp.Equation(lambda u_x: u_x - 1)})
+    solution = fp.solve(problem, Formula(lambda x, y, t, k: x))
+    at = {"x": [1.5, 2.001, 0, 2.1, 1.5, 1.5], "y": 0, "t": [0, 1, 0, 0, 5, 0], "k": [1] * 5 + [3]}
+    inside = np.array([1, 1, *[np.nan] * 4])
+    np.testing.assert_equal(solution(**at)["u"], inside * at["x"])
+    np.testing.assert_equal(solution.evaluate(lambda u_x: u_x, **at), inside)
+    np.testing.assert_equal(solution(**at, extrapolate=True)["u"], at["x"])
+    np.testing.assert_equal(solution.evaluate(lambda u_x: u_x, **at, extrapolate=True), 1)
+    x = torch.tensor(at["x"], requires_grad=True)
+    (slopes,) = torch.autograd.grad(solution(**at | {"x": x})["u"].sum(), x)
+    np.testing.assert_equal(slopes.numpy(), inside)
+
+
+def test_a_grid_that_was_meant_as_a_list_of_points_is_refused_at_once(solved_heat):
+    nodes = np.linspace(0, 1, 10**5, dtype=np.float32)
+    with pytest.raises(fp.ProblemError, match=r"\(100000, 100000\).*give them all one shape"):
+        solved_heat(t=nodes[:, None], x=nodes)

@@ -327,10 +327,15 @@ def test_a_gauss_newton_system_too_large_is_refused_before_any_stage(heat):
 
 
 @pytest.mark.parametrize(
-    "build", [lambda p: fp.MLP(p, width=64), lambda p: Opaque(fp.OPINN(p, width=3))]
+    ("build", "stage"),
+    [
+        (lambda p: fp.MLP(p, width=64), "GaussNewton"),
+        (lambda p: fp.ResPINN(p, width=64, blocks=10, layers=3), "GaussNewton"),
+        (lambda p: Opaque(fp.OPINN(p, width=3)), "Adam"),
+    ],
 )
-def test_a_model_that_does_not_suit_gauss_newton_gets_other_stages(heat, build):
-    assert fp.solve(heat, build(heat), seconds=1e-9).history.stages[0].name == "Adam"
+def test_a_model_of_any_size_gets_gauss_newton_unless_that_cannot_run(heat, build, stage):
+    assert fp.solve(heat, build(heat), seconds=1e-9).history.stages[0].name == stage
 
 
 @pytest.mark.parametrize(
@@ -376,3 +381,41 @@ def test_weight_decay_leaves_alone_a_parameter_that_the_loss_does_not_use(heat):
     model.spare = torch.nn.Parameter(torch.ones(1, dtype=torch.float64))
     fp.solve(heat, model, fp.TorchOptimizer(3, optimizer=torch.optim.AdamW, points=16))
     assert model.spare.item() == 1
+
+
+class Normed(nn.Module):
+    def __init__(self, norm):
+        super().__init__()
+        self.layers, self.norm = own_module(), norm
+
+    def forward(self, points):
+        return self.layers[1:](self.norm(self.layers[0](points)))
+
+
+def spelt_out(z):
+    return (z - z.mean(-1, keepdim=True)) / z.std(-1, keepdim=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda z: nn.functional.layer_norm(z, (10,)),
+        lambda z: nn.functional.instance_norm(z[:, None])[:, 0],
+    ],
+    ids=["layer", "instance"],
+)
+def test_a_module_whose_gradients_torch_gets_wrong_is_refused_and_left_as_it_was(heat, norm, dtype):
+    module = Normed(norm).to(dtype)
+    before = weights_of(module)
+    with pytest.raises(ValueError, match=r"off their finite differences.*F\.layer_norm"):
+        fp.solve(heat, module, fp.Adam(1))
+    assert torch.equal(weights_of(module), before)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32])
+@pytest.mark.parametrize(
+    "norm", [spelt_out, lambda z: nn.functional.rms_norm(z, (10,)), lambda z: (30 * z).sin()]
+)
+def test_a_module_whose_gradients_are_right_is_trained(heat, norm, dtype):
+    assert fp.solve(heat, Normed(norm), fp.Adam(1), dtype=dtype).history.stages[0].steps == 1

@@ -140,7 +140,7 @@ def test_data_that_the_equation_cannot_explain_are_not_converged():
 def test_a_solution_prints_evaluates_and_saves_its_unknowns(fitted, tmp_path):
     k = fitted.unknowns["k"]
     assert f"k = {k:.6g} ± " in str(fitted)
-    assert fitted.evaluate(lambda k, t: k * t, t=2) == pytest.approx(2 * k)
+    assert fitted.evaluate(lambda k, t: k * t, t=0.5) == pytest.approx(k / 2)
     fitted.save(tmp_path / "fit")
     again = fp.load(tmp_path / "fit", decay(fp.Unknown(7.0), scatter=0.01))
     assert (again.unknowns, again.verdict) == (fitted.unknowns, fitted.verdict)

@@ -27,6 +27,7 @@ class Subject:
     def __init__(self, problem: Problem, model: nn.Module, points: Points, limit: float) -> None:
         if not isinstance(problem, Problem) or not isinstance(model, nn.Module):
             raise TypeError("A diagnostic takes a problem and a model, such as solution.model.")
+        problem.check_unchanged()
         self.problem, self.network = problem, Network(without_adjoint(model))
         check_fit(problem, self.network, smooth=False)
         self._limit, self._given = positive_number("max_gigabytes", limit), None

@@ -5,6 +5,7 @@ from flowpinn.geometry.box import Box, Parameters
 from flowpinn.geometry.domain import (
     BOUNDARY,
     END,
+    MARGIN,
     START,
     TIME,
     Domain,
@@ -20,6 +21,7 @@ from flowpinn.geometry.shape import Shape
 __all__ = [
     "BOUNDARY",
     "END",
+    "MARGIN",
     "SAMPLERS",
     "START",
     "TIME",

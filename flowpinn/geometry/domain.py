@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from flowpinn.arguments import suggestion
+from flowpinn.arguments import as_listed, suggestion
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.sampling import Sampler, Stream, random_stream
 from flowpinn.transfer import sent
@@ -18,6 +18,10 @@ TIME = "t"
 START, END = "t_min", "t_max"
 BOUNDARY = "boundary"
 FACE_TOLERANCE = 1e-5  # in half widths: wide enough for an end typed in float32
+
+MARGIN = 1e-3
+"""How far outside, in half widths, a point still counts as inside: a sensor on the boundary may be
+listed to three digits."""
 
 Region: TypeAlias = tuple[str, ...]
 """The names of boundary pieces, or of another place such as a pin; () is the interior."""
@@ -155,7 +159,7 @@ class Domain(ABC):
         if not names:
             raise ProblemError(f"the list of boundaries is empty. Choose from {valid}.")
         pieces: list[str] = []
-        for name in names:
+        for name in (as_listed(name, self.boundaries) for name in names):
             if not isinstance(name, str) or name not in self.boundaries:
                 if reason := self._absence(str(name)):
                     raise ProblemError(

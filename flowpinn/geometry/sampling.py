@@ -28,7 +28,7 @@ class Stream(IntEnum):
     HELD_OUT = 6
     VERDICT = 7
     SCORING = 8
-    LEEWAY = 9
+    SENSITIVITY = 9
     STEPPER = 10
 
 

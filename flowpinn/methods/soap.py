@@ -1,6 +1,7 @@
 """The SOAP stage."""
 
 from dataclasses import KW_ONLY, dataclass
+from importlib.util import find_spec
 
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
@@ -33,6 +34,11 @@ class SOAP(Adam):
                 f"The rate cannot decay to final_lr within its warmup of {self.warmup} steps. "
                 "Take more steps, or a shorter warmup."
             )
+
+    def obstacle(self, objective: Objective) -> str | None:
+        if find_spec("pytorch_optimizer") is None:
+            return "it needs pytorch-optimizer. Install it with `pip install pytorch-optimizer`."
+        return None
 
     def start(self, objective: Objective) -> Stepper:
         import pytorch_optimizer  # it takes a second, which no other stage should pay

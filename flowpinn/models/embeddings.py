@@ -12,7 +12,7 @@ from flowpinn.arguments import one_of, positive_number, whole_number
 from flowpinn.derivatives import Jet
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.models.layers import JetModule
-from flowpinn.problem import Problem, estimate_scales
+from flowpinn.problem import Problem
 
 
 class Embedding(JetModule):
@@ -102,7 +102,7 @@ class FourierEmbedding(Embedding):
             "scale": scale,
             "axes": self.periodic.settings["axes"],
         }
-        deviations = self.periodic.deviations(estimate_scales(problem).frequencies)
+        deviations = self.periodic.deviations(problem.scales.frequencies)
         if scale is not None:
             deviations = torch.full_like(deviations, scale)
         draws = random_stream(Stream.EMBEDDING, seed).normal(size=(features, len(deviations)))

@@ -21,7 +21,7 @@ from flowpinn.models.layers import Chain, JetModule, Linear, make_activation
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import OutputMap, Rescale
 from flowpinn.models.sharp import sharpened
-from flowpinn.problem import Problem, estimate_scales
+from flowpinn.problem import Problem
 
 
 class Model(nn.Module):
@@ -70,7 +70,7 @@ class Model(nn.Module):
 
         smooth = _embedding(problem, embedding, output, seed)
         self.embedding = sharpened(problem, smooth, breaks, boundary_layers, corners, halos)
-        deviations = self.embedding.deviations(estimate_scales(problem).frequencies)
+        deviations = self.embedding.deviations(problem.scales.frequencies)
         bend = make_activation(flow.activation)
         first = Linear(len(deviations), flow.width, rng, deviations, bend.reach)
         self.encoder = Chain([first] if linear_encoder else [first, bend])

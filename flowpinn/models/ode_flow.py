@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -125,15 +126,30 @@ class ODEFlow(Flow):
         if accepted is not None:
             record = lambda depth, *_: accepted.append(depth.item())  # noqa: E731
             velocity.callback_accept_step = record  # type: ignore[attr-defined]
-        if self.adaptive and not jet.stack.isfinite().all():
-            raise IntegrationError(f"{self.method!r} was given a state that is not finite.")
-        try:
-            return jet.like(integrate(velocity, jet.stack, grid, method=self.method, **options)[1])
-        except AssertionError as error:
-            raise IntegrationError(
-                f"{self.method!r} could not integrate the flow ({str(error)[:60]}). "
-                "Loosen rtol and atol, or use method='rk4'."
-            ) from error
+        if self.adaptive:  # the adjoint integrates backwards, with steps of its own
+            velocity.callback_step = self._step_guard()  # type: ignore[attr-defined]
+            velocity.callback_step_adjoint = self._step_guard()  # type: ignore[attr-defined]
+        return jet.like(integrate(velocity, jet.stack, grid, method=self.method, **options)[1])
+
+    def _step_guard(self) -> Callable[[Tensor, Any, Tensor], None]:
+        """A check before each adaptive step. torchdiffeq's own are asserts, which -O removes."""
+        depths: list[float] = []
+
+        def check(depth: Tensor, state: Tensor | tuple[Tensor, ...], step: Tensor) -> None:
+            if depths and depth.item() == depths[0]:  # a graph may be differentiated many times
+                depths.clear()
+            depths.append(depth.item())
+            if not all(
+                part.isfinite().all() for part in (state if isinstance(state, tuple) else [state])
+            ):
+                raise IntegrationError(f"{self.method!r} met a state that is not finite.")
+            if len(depths) > _MAX_ADAPTIVE_STEPS or not depth.abs() + step > depth.abs():
+                raise IntegrationError(
+                    f"{self.method!r} could not integrate the flow in {_MAX_ADAPTIVE_STEPS:,} "
+                    "steps. Loosen rtol and atol, or use method='rk4'."
+                )
+
+        return check
 
     def _error_control(self, grid: Tensor, replay: bool) -> dict[str, Any]:
         default = 1e-7 if grid.dtype == torch.float64 else 1e-4
@@ -145,7 +161,6 @@ class ODEFlow(Flow):
                 "first_step": 2 * self.horizon if replay else self.horizon / 8,
                 # The default norm is a mean, in which one hard point hides among easy ones.
                 "norm": lambda error: error.abs().max(),
-                "max_num_steps": _MAX_ADAPTIVE_STEPS,
                 # Ending on the grid avoids the interpolant, which is of lower order.
                 "step_t": grid[1:],
                 "dtype": grid.dtype,

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from flowpinn.derivatives import Jet
-from flowpinn.problem import Problem, estimate_scales
+from flowpinn.problem import Problem
 
 
 class OutputMap(nn.Module, ABC):
@@ -34,9 +34,9 @@ class Rescale(OutputMap):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.settings = {}
-        scales = estimate_scales(problem)
-        self.register_buffer("offsets", scales.offsets)
-        self.register_buffer("sizes", scales.sizes)
+        scales = problem.scales
+        self.register_buffer("offsets", scales.offsets.clone())
+        self.register_buffer("sizes", scales.sizes.clone())
 
     def carry(self, points: Tensor, head: Jet) -> Jet:
         return head.scale(self.sizes).shift(self.offsets)

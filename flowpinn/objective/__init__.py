@@ -2,22 +2,24 @@
 
 from flowpinn.objective.balance import balanced_objective, with_stated_weights
 from flowpinn.objective.fit import check_fit
-from flowpinn.objective.leeway import Leeway
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Batch, Objective, Residuals, Samples
-from flowpinn.objective.readings import TOLERANCE, Gauge, Readings
-from flowpinn.objective.verdict import Verdict, judge, judge_after
+from flowpinn.objective.outcome import Reason, Verdict
+from flowpinn.objective.readings import TOLERANCE, Readings, ResidualMonitor
+from flowpinn.objective.sensitivity import Sensitivity
+from flowpinn.objective.verdict import judge, judge_after
 
 __all__ = [
     "TOLERANCE",
     "Batch",
-    "Gauge",
-    "Leeway",
     "Network",
     "Objective",
     "Readings",
+    "Reason",
+    "ResidualMonitor",
     "Residuals",
     "Samples",
+    "Sensitivity",
     "Verdict",
     "balanced_objective",
     "check_fit",

@@ -12,10 +12,11 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Objective
-from flowpinn.problem import Constraint, Observed, Problem, estimate_scales, first_non_finite, rms
+from flowpinn.problem import Constraint, Observed, Problem, first_non_finite, rms
 
 _POINTS = 256
-_PROBES = 16
+# A term's norm need only be roughly right, so those of a large system share fewer probes.
+_PROBES, _FEWEST_PROBES, _ALL_PROBES = 16, 1, 128
 _NEAR_ENOUGH = 1e-4  # for data that are, say, periodic to only as many digits as were typed
 _ROUNDING = 1000  # in units of the precision
 
@@ -31,7 +32,7 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
     sampler = Sampler(rng)
     interior = problem.domain.sample((), _POINTS, sampler).to(network.like)
     rounding = _ROUNDING * torch.finfo(network.like.dtype).eps
-    scales = estimate_scales(problem)
+    scales = problem.scales
     sizes = scales.sizes.to(network.like)
     terms: dict[Constraint, list[str]] = {}
     weights: dict[str, float] = {}
@@ -39,11 +40,12 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
         state = network.state(network.sample(constraint, _POINTS, sampler), constraint.basis)
         typical = network.state(interior, constraint.basis).stack
         residuals = constraint.residuals(state)
+        probes = max(min(_PROBES, _ALL_PROBES // len(residuals)), _FEWEST_PROBES)
         for term, (residual, partials) in constraint.linearise(state).items():
             _require_finite(constraint, residual, partials, state.sample.points)
             ingredients = (rms(partials, dim=1)[:, None] * typical).transpose(0, 1)
-            response = _jacobian_norm(network, residuals[term], rng)
-            full_response = _jacobian_norm(network, ingredients, rng)
+            response = _jacobian_norm(network, residuals[term], probes, rng)
+            full_response = _jacobian_norm(network, ingredients, probes, rng)
             full_size = (
                 constraint.basis.powers(scales.frequencies).to(partials) @ rms(partials, dim=1)
             ) @ sizes
@@ -82,15 +84,17 @@ def _data_weights(problem: Problem, balanced: Mapping[str, float]) -> dict[str, 
     }
 
 
-def _jacobian_norm(network: Network, values: Tensor, rng: np.random.Generator) -> float:
+def _jacobian_norm(
+    network: Network, values: Tensor, probes: int, rng: np.random.Generator
+) -> float:
     """‖∂values/∂θ‖ / √N, from ‖J‖² = E ‖Jᵀv‖² for random signs v, so J is never formed."""
     if not network.size or not values.requires_grad:
         return 0.0
     norms = []
-    for _ in range(_PROBES):
+    for _ in range(probes):
         signs = torch.from_numpy(rng.choice([-1.0, 1.0], values.shape)).to(values)
         norms.append(network.gradient((signs * values).sum(), retain_graph=True).norm().item())
-    return math.hypot(*norms) / math.sqrt(_PROBES * len(values))
+    return math.hypot(*norms) / math.sqrt(probes * len(values))
 
 
 def _require_met(term: str, residual: Tensor, tolerance: Tensor) -> None:

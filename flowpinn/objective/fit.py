@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from flowpinn.derivatives.basis import step_down
+from flowpinn.derivatives.basis import Basis, step_down
 from flowpinn.derivatives.flaws import find_flaw
 from flowpinn.geometry import Stream
 from flowpinn.models import Model
+from flowpinn.objective.gradient_check import gradient_error
 from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
 from flowpinn.problem.joints import Joint
@@ -34,8 +35,10 @@ def check_fit(problem: Problem, network: Network, smooth: bool = True) -> None:
     values = _checked_output(problem, module, points)
     if network.carrier is None:
         _check_pointwise(module, points, values)
-        if smooth and any(p.requires_grad for p in module.parameters()):
-            _check_smooth(problem, network, points[0])
+        if any(p.requires_grad for p in module.parameters()):
+            if smooth:
+                _check_smooth(problem, network, points[0])
+            _check_gradients(problem, module, points)
 
 
 def _checked_output(problem: Problem, module: nn.Module, points: Tensor) -> Tensor:
@@ -64,10 +67,16 @@ def _check_pointwise(module: nn.Module, points: Tensor, together: Tensor) -> Non
             "The model's output at a point changes with the other points or from call to call, so "
             "its derivatives would be wrong. Remove batch normalisation and dropout."
         )
-    if any(isinstance(layer, nn.LayerNorm) for layer in module.modules()):
+
+
+def _check_gradients(problem: Problem, module: nn.Module, points: Tensor) -> None:
+    needed = (index for c in problem.constraints for index in c.basis.indices)
+    if error := gradient_error(Network(module), points, Basis(len(problem.axes), needed)):
         raise ValueError(
-            "torch's higher derivatives of nn.LayerNorm are wrong. Remove it, or write it out as "
-            "(z - z.mean(-1, keepdim=True)) / z.std(-1, keepdim=True)."
+            f"torch's gradients of this model's derivatives are {error:.1%} off their finite "
+            "differences, so it would train wrongly. That happens with nn.LayerNorm, F.layer_norm "
+            "and F.instance_norm, and with a weight that is detached. Remove it, or write a norm "
+            "out as (z - z.mean(-1, keepdim=True)) / z.std(-1, keepdim=True)."
         )
 
 

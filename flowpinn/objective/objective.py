@@ -1,6 +1,7 @@
 """The objective: named residual vectors, from which the loss and its Jacobian both follow."""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.derivatives import Rows
+from flowpinn.errors import OutOfTime
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
@@ -19,6 +21,8 @@ from flowpinn.transfer import sent
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
 
+MOST_ROWS_AT_ONCE = 2**18
+"""More are evaluated in parts, so that a layer's stack stays within a few hundred megabytes."""
 _PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**25, (1024, 4096), 64
 
 
@@ -52,6 +56,8 @@ class Objective:
     team: Team = field(default_factory=Team)
     profiles: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     """For some terms, a weight λ by point. Their r_i is the condition's residual times √λ."""
+    deadline: float = math.inf
+    """The reading of `time.perf_counter` after which an evaluation raises `OutOfTime`."""
 
     @property
     def equation_terms(self) -> list[str]:
@@ -75,13 +81,26 @@ class Objective:
 
     def residuals(self, samples: Samples) -> Residuals:
         """r_i, of shape `(N_i,)`, for each term."""
-        network = self.network
         return {
             term: self._profiled(term, sample, residual)
-            for c, sample in samples.items()
-            for term, residual in c.residuals(network.state(sample, network.basis_for(c))).items()
+            for constraint, sample in samples.items()
+            for term, residual in self._residuals(constraint, sample).items()
             if term in self.weights
         }
+
+    def _residuals(self, constraint: Constraint, sample: Sample) -> Residuals:
+        if (count := constraint.rows(sample)) <= MOST_ROWS_AT_ONCE:
+            self._check_time()
+            return constraint.residuals(
+                self.network.state(sample, self.network.basis_for(constraint))
+            )
+        rows = torch.arange(count, device=sample.points.device).split(MOST_ROWS_AT_ONCE)
+        parts = [self._residuals(constraint, constraint.select(sample, some)) for some in rows]
+        return {term: torch.cat([part[term] for part in parts]) for term in parts[0]}
+
+    def _check_time(self) -> None:
+        if time.perf_counter() > self.deadline:
+            raise OutOfTime
 
     def vector(self, batch: Batch) -> Tensor:
         """r, of shape `(Σ N_i,)`."""
@@ -121,6 +140,7 @@ class Objective:
     def factored(self, batch: Batch) -> Iterator[tuple[Tensor, list[Rows]]]:
         """Each term's part of r, and its rows of ∂r/∂θ by parameter, from one backward pass."""
         for constraint, sample in batch.samples.items():
+            self._check_time()
             state, gradients = self.network.linearise(sample, self.network.basis_for(constraint))
             slopes = self._unknown_slopes(constraint, state)
             for term, (residual, partials) in constraint.linearise(state).items():

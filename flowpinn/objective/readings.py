@@ -8,38 +8,37 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import TIME, Sampler, Stream, random_stream
+from flowpinn.objective.magnitudes import Term, guessed_magnitudes, magnitudes, terms_at
 from flowpinn.objective.network import Network
 from flowpinn.objective.noise import split_noise
-from flowpinn.problem import (
-    Constraint,
-    Observations,
-    Observed,
-    Problem,
-    State,
-    estimate_scales,
-    rms,
-)
+from flowpinn.problem import Constraint, Observations, Observed, Problem, rms
+from flowpinn.problem.given import least_sizes
 
 TOLERANCE = 3e-3
-_BOUNDARY_POINTS = 1024
-_LEAST_NOISE = 1e-5
+"""The relative residual under which the linearised equations can say what the error is."""
+_FAR_OFF = 0.1  # a relative residual at which a model has not begun to solve its problem
+_BOUNDARY_POINTS, _FEWEST_POINTS = 1024, 256
+_MANY_FIELDS = 32  # past this, the cost of a point grows so fast that there are fewer of them
+_LEAST_NOISE = 1e-5  # less is the rounding of a table that was printed to five or six digits
 
 
 def scoring_points(problem: Problem) -> int:
     """How many interior points a model is judged on."""
-    return 1024 if len(problem.axes) == 1 else 4096
+    full = 1024 if len(problem.axes) == 1 else 4096
+    return max(min(full, full * _MANY_FIELDS**2 // len(problem.fields) ** 2), _FEWEST_POINTS)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """One term. `relative` is its root mean square, less any `noise`, over its `yardstick`.
+    """How well one term holds. `relative` is its root mean square, less `noise`, over `scale`.
 
-    `evenness` is mean |r| over the root mean square: 0.8 for noise, and small for a narrow peak.
+    `peak` is the point of its largest residual. `evenness` is mean |r| over the root mean square,
+    which is 0.8 for noise and small for a narrow peak.
     """
 
     constraint: Constraint
     relative: float
-    yardstick: float
+    scale: float
     peak: Tensor
     noise: float
     evenness: float
@@ -47,10 +46,10 @@ class Reading:
 
 @dataclass(frozen=True)
 class Readings:
-    """`spreads` has the standard deviation of each field over the domain."""
+    """How well every term holds, with the `magnitudes` of the fields that this is relative to."""
 
     terms: Mapping[str, Reading]
-    spreads: Tensor
+    magnitudes: Tensor
 
     @property
     def worst(self) -> str:
@@ -68,7 +67,8 @@ class Readings:
     @property
     def noise(self) -> float:
         """The largest relative noise of any observations."""
-        return max((r.noise / r.yardstick for r in self.terms.values() if r.noise), default=0.0)
+        noisy = (r for r in self.terms.values() if r.noise and r.scale)
+        return max((reading.noise / reading.scale for reading in noisy), default=0.0)
 
     @property
     def noisy(self) -> bool:
@@ -76,10 +76,10 @@ class Readings:
         return self.noise > max(3 * self.largest, _LEAST_NOISE)
 
 
-class Gauge:
-    """Reads every term, built-in ones included, on one set of points.
+class ResidualMonitor:
+    """Measures the relative residual of every term, built-in ones included, on one set of points.
 
-    The yardstick is Σ |∂r/∂(∂^α u)| U / L^α, for an error as large as the field's spread U that
+    A term's scale is Σ |∂r/∂(∂^α u)| U / L^α, for an error as large as the field's magnitude U that
     varies slowly, over the domain's half widths L. That is far too strict for fast waves and stiff
     terms. So where the network's own Jacobian will show what the residuals amount to, it is the
     size of the residual's parts, if that is larger.
@@ -90,61 +90,61 @@ class Gauge:
         sampler, like = Sampler(random_stream(purpose, seed)), network.like
         count = scoring_points(problem)
         self._interior = problem.domain.sample((), count, sampler).to(like)
-        scales = estimate_scales(problem)
-        self._floors, self._sizes = scales.floors.to(like), scales.sizes.to(like)
+        self._sizes = problem.scales.sizes.to(like)
+        self._least = least_sizes(problem).to(like)
         self._samples = {
             c: network.sample(
-                c, count if c.is_equation else _BOUNDARY_POINTS, sampler, problem.breaks
+                c, count if c.is_equation else min(count, _BOUNDARY_POINTS), sampler, problem.breaks
             )
             for c in network.constraints(problem)
         }
 
     @torch.no_grad()
     def read(self) -> Readings:
-        values = self._network.module(self._interior.points)
-        # A constant field has no spread, so its level stands in, as far as the data call for one.
-        means = values.mean(dim=0)
-        levels = means.abs().minimum(self._sizes) / 10
-        spreads = values.std(dim=0).maximum(levels).maximum(self._floors)
-        terms = {}
-        for constraint, sample in self._samples.items():
-            state = self._network.state(sample, constraint.basis)
-            for term, (residual, partials) in constraint.linearise(state).items():
-                yardstick = _gains(constraint, partials) @ spreads
-                noise, size = 0.0, rms(residual).item()
-                if isinstance(constraint, Observed):
-                    noise, size = _split(constraint, term, state, residual, yardstick.item())
-                elif self._network.is_supple:
-                    yardstick = yardstick.maximum(_parts(state, partials, means))
-                ratio = (size / yardstick).item() if size else 0.0
-                peak = sample.points[residual.abs().argmax()]
-                evenness = (residual.abs().mean() / rms(residual)).nan_to_num(1).item()
-                relative = math.inf if math.isnan(ratio) else ratio
-                terms[term] = Reading(constraint, relative, yardstick.item(), peak, noise, evenness)
-        return Readings(terms, spreads)
+        network = self._network
+        values = network.module(self._interior.points)
+        means, spreads = values.mean(dim=0), values.std(dim=0).maximum(self._least)
+        states = {c: network.state(sample, c.basis) for c, sample in self._samples.items()}
+        terms = terms_at(states, means)
+        sizes = guessed_magnitudes(means, spreads, self._sizes)
+        hopeful = self._readings(terms, sizes)
+        if sizes.equal(spreads):
+            return hopeful
+        if hopeful.largest > _FAR_OFF:  # no floor could save it, so none is worth proving
+            return self._readings(terms, spreads)
+        return self._readings(terms, magnitudes(terms, means, spreads, self._sizes))
+
+    def _readings(self, terms: Mapping[str, Term], sizes: Tensor) -> Readings:
+        return Readings({name: self._reading(name, t, sizes) for name, t in terms.items()}, sizes)
+
+    def _reading(self, name: str, term: Term, sizes: Tensor) -> Reading:
+        constraint, residual = term.constraint, term.residual
+        scale, noise, size = _slow_gains(term) @ sizes, 0.0, rms(residual).item()
+        if isinstance(constraint, Observed):
+            noise, size = _split(constraint, name, term, scale.item())
+        elif self._network.is_supple:
+            scale = scale.maximum(term.parts.sum())
+        ratio = (size / scale).item() if size else 0.0
+        peak = term.state.sample.points[residual.abs().argmax()]
+        evenness = (residual.abs().mean() / rms(residual)).nan_to_num(1).item()
+        relative = math.inf if math.isnan(ratio) else ratio
+        return Reading(constraint, relative, scale.item(), peak, noise, evenness)
 
 
-def _split(
-    observed: Observed, term: str, state: State, residual: Tensor, spread: float
-) -> tuple[float, float]:
-    assert isinstance(state.sample, Observations)
-    filled = state.sample.factors[:, list(observed.series).index(term)] > 0
-    places = state.sample.points[filled] / observed.domain.half_widths.to(residual)
-    return split_noise(residual[filled], places, observed.series[term].noise, spread)
+def _split(observed: Observed, name: str, term: Term, spread: float) -> tuple[float, float]:
+    sample = term.state.sample
+    assert isinstance(sample, Observations)
+    filled = sample.factors[:, list(observed.series).index(name)] > 0
+    places = sample.points[filled] / observed.domain.half_widths.to(term.residual)
+    return split_noise(term.residual[filled], places, observed.series[name].noise, spread)
 
 
-def _parts(state: State, partials: Tensor, means: Tensor) -> Tensor:
-    """The size of the parts that must cancel in a residual: Σ |∂r/∂(∂^α u) · ∂^α (u - ū)|."""
-    varying = torch.cat([state.stack[:1] - means, state.stack[1:]])
-    return rms(partials * varying, dim=1).sum()
-
-
-def _gains(constraint: Constraint, partials: Tensor) -> Tensor:
+def _slow_gains(term: Term) -> Tensor:
     """The residual that a slow error of unit size causes, for each field."""
-    domain, basis = constraint.domain, constraint.basis
-    gains = basis.powers(1 / domain.half_widths).to(partials)[:, None] * rms(partials, dim=1)
-    if constraint.is_equation and TIME in domain.axes:
+    constraint, gains = term.constraint, term.gains
+    axes = constraint.domain.axes
+    if constraint.is_equation and TIME in axes:
         # An evolution equation sums its residual over time, however large its other terms are.
-        orders = partials.new_tensor(basis.indices)[:, domain.axes.index(TIME), None]
+        orders = gains.new_tensor(constraint.basis.indices)[:, axes.index(TIME), None]
         gains = gains * (orders == (orders * (gains > 0)).max())
     return gains.sum(dim=0)

@@ -21,7 +21,7 @@ class Unknowns(nn.Module):
         super().__init__()
         self.names = list(problem.unknowns)
         self._unknowns = list(problem.unknowns.values())
-        self._scales = unknown_scales(problem).tolist()
+        self.scales = unknown_scales(problem, problem.scales).tolist()
         self.shifts = nn.Parameter(torch.zeros(len(self.names), dtype=torch.float64))
 
     def forward(self) -> Tensor:
@@ -38,7 +38,7 @@ class Unknowns(nn.Module):
 
     def _value(self, at: int, shift: Tensor) -> Tensor:
         guess, (low, high) = self._unknowns[at].guess, self._unknowns[at].limits
-        below, above, scale = guess - low, high - guess, self._scales[at]
+        below, above, scale = guess - low, high - guess, self.scales[at]
         if math.isinf(below) and math.isinf(above):
             return guess + scale * shift
         stretch = min(1, scale / min(below, above)) * shift

@@ -9,6 +9,7 @@ import torch
 from flowpinn.arguments import one_of
 from flowpinn.geometry import TIME, Domain
 from flowpinn.solution import Solution
+from flowpinn.solution.grid import within
 
 _RESOLUTION = 256
 _MOST_ELONGATED = 8
@@ -38,7 +39,7 @@ def section(solution: Solution, at: Mapping[str, float], most_free: int) -> Sect
     grids = dict(zip(free, np.meshgrid(*free.values()), strict=True))
     grids |= {axis: np.full((_RESOLUTION,) * len(free), value) for axis, value in fixed.items()}
     caption = ", ".join(f"{axis} = {value:.3g}" for axis, value in fixed.items())
-    inside = _in_space(domain, grids)
+    inside = within(domain, grids)
     if not inside.any():
         raise ValueError(
             f"Nothing of {domain} shows{caption and ' at '}{caption}. "
@@ -72,16 +73,6 @@ def _held(domain: Domain, at: Mapping[str, float], most_free: int) -> dict[str, 
         for axis, (low, high) in bounds.items()
         if axis in surplus
     }
-
-
-def _in_space(domain: Domain, grids: Mapping[str, np.ndarray]) -> np.ndarray:
-    """Which nodes lie in the shape. A later time or another parameter may still be looked at."""
-    columns = [
-        grids[axis] if axis in domain.space_axes else grids[axis].clip(*ends)
-        for axis, ends in domain.bounds.items()
-    ]
-    points = torch.from_numpy(np.stack(columns, axis=-1)).flatten(end_dim=-2)
-    return domain.contains(points).numpy().reshape(columns[0].shape)
 
 
 def _aspect(domain: Domain, free: Mapping[str, np.ndarray]) -> float | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from flowpinn.arguments import suggestion
+from flowpinn.arguments import as_listed, suggestion
 from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import START, TIME, Domain, Region
@@ -33,6 +33,7 @@ class Context:
 
     def field(self, name: str) -> int:
         fields = self.vocabulary.fields
+        name = as_listed(name, fields)
         if name not in fields:
             raise ProblemError(
                 f"{name!r} is not a field; the fields are {', '.join(fields)}."
@@ -167,15 +168,16 @@ class Periodic(Condition):
 
     def bind(self, name: str, context: Context) -> Constraint:
         axes = context.domain.axes
-        if self.axis not in axes:
+        wrapped = as_listed(self.axis, axes)
+        if wrapped not in axes:
             raise ProblemError(
-                f"{self.axis!r} is not an axis; the axes are {', '.join(axes)}. "
+                f"{wrapped!r} is not an axis; the axes are {', '.join(axes)}. "
                 "Each periodic axis takes a condition of its own."
             )
-        axis = axes.index(self.axis)
+        axis = axes.index(wrapped)
         matched = {}
         for field in map(context.field, self.fields or context.vocabulary.fields):
             for order in range(max(1, equation_order(context.equations, field, axis))):
                 index = unit_index(len(axes), axis, order)
                 matched[context.vocabulary.spell(field, index)] = Derivative(field, (index,))
-        return Seam(name, context.domain, self.axis, matched)
+        return Seam(name, context.domain, wrapped, matched)

@@ -1,7 +1,7 @@
 """Conditions as the solver sees them: where to draw points, and which residuals must vanish."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -23,6 +23,28 @@ class Linearised(NamedTuple):
 
     residual: Tensor
     partials: Tensor
+
+
+class _Linearisation(Mapping[str, Linearised]):
+    """Differentiates each term when it is asked for, so a large system never holds all of them."""
+
+    def __init__(self, residuals: Mapping[str, Tensor], stack: Tensor) -> None:
+        self._residuals, self._stack = residuals, stack
+
+    def __getitem__(self, term: str) -> Linearised:
+        residual, stack = self._residuals[term], self._stack
+        if not residual.requires_grad:
+            return Linearised(residual, torch.zeros_like(stack))
+        with torch.enable_grad():
+            total = residual.sum()
+        (partials,) = torch.autograd.grad(total, stack, retain_graph=True, materialize_grads=True)
+        return Linearised(residual.detach(), partials)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._residuals)
+
+    def __len__(self) -> int:
+        return len(self._residuals)
 
 
 class Constraint(ABC):
@@ -51,6 +73,16 @@ class Constraint(ABC):
         if not sums or any(index in needed for index in sums[0].indices):
             return self.basis
         return PooledBasis(self.basis, sums[0].indices)
+
+    @cached_property
+    def orders(self) -> Mapping[tuple[int, int], int]:
+        """The highest derivative that it takes, by (field, axis). Those of order 0 are left out."""
+        orders: dict[tuple[int, int], int] = {}
+        for symbol in self.symbols:
+            for axis, order in enumerate(map(max, zip(*symbol.indices, strict=True))):
+                if order > orders.get((symbol.field, axis), 0):
+                    orders[symbol.field, axis] = order
+        return orders
 
     @abstractmethod
     def _components(self, state: State) -> dict[str, Tensor]:
@@ -82,22 +114,12 @@ class Constraint(ABC):
             return {self.name: next(iter(parts.values()))}
         return {f"{self.name}.{label}": part for label, part in parts.items()}
 
-    def linearise(self, state: State) -> dict[str, Linearised]:
+    @torch.enable_grad()
+    def linearise(self, state: State) -> Mapping[str, Linearised]:
         """Each term with its partial derivatives, cut from the graph that made the state."""
-        with torch.enable_grad():
-            stack = state.stack.detach().requires_grad_()
-            terms = {}
-            unknowns = None if state.unknowns is None else state.unknowns.detach()
-            cut = replace(state, stack=stack, unknowns=unknowns)
-            for term, residual in self.residuals(cut).items():
-                if residual.requires_grad:
-                    (partials,) = torch.autograd.grad(
-                        residual.sum(), stack, retain_graph=True, materialize_grads=True
-                    )
-                else:
-                    partials = torch.zeros_like(stack)
-                terms[term] = Linearised(residual.detach(), partials)
-        return terms
+        stack = state.stack.detach().requires_grad_()
+        unknowns = None if state.unknowns is None else state.unknowns.detach()
+        return _Linearisation(self.residuals(replace(state, stack=stack, unknowns=unknowns)), stack)
 
     @torch.enable_grad()
     def unknown_slopes(self, state: State) -> dict[str, Tensor]:
@@ -234,8 +256,7 @@ class Seam(Paired):
 
 def highest_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
     """The highest derivative of a field along an axis in these constraints."""
-    symbols = (s for constraint in constraints for s in constraint.symbols if s.field == field)
-    return max((index[axis] for symbol in symbols for index in symbol.indices), default=0)
+    return max((constraint.orders.get((field, axis), 0) for constraint in constraints), default=0)
 
 
 def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:

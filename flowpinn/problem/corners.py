@@ -13,7 +13,7 @@ from flowpinn.geometry import TIME, Stream, face_names
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.given import Given, given_values
 from flowpinn.problem.problem import Problem
-from flowpinn.problem.scales import estimate_scales, flat_states
+from flowpinn.problem.scales import flat_states
 from flowpinn.problem.symbols import State
 
 MAX_CORNERS = 8
@@ -52,10 +52,11 @@ def find_corners(problem: Problem) -> list[Corner]:
         sorted(pair, key=lambda face: face[1] == TIME)
         for pair in combinations(faces, 2)
         if pair[0][0].field == pair[1][0].field and pair[0][1] != pair[1][1]
+        if pair[0][0].value is not pair[1][0].value  # one function agrees with itself
     ]
     if not pairs:
         return []
-    found, sizes, flat = {}, estimate_scales(problem).sizes, flat_states(problem)
+    found, sizes, flat = {}, problem.scales.sizes, flat_states(problem)
     points = problem.domain.fixed_points(_POINTS, Stream.PROBE)
     for (first, axis, position), (second, other, other_position) in pairs:
         edge, axes = points.clone(), [problem.axes.index(name) for name in (axis, other)]
@@ -67,7 +68,9 @@ def find_corners(problem: Problem) -> list[Corner]:
         ):
             place = (axis, position, other, other_position)
             found[frozenset([place[:2], place[2:]])] = Corner(*place, ratio)
-    return list(found.values()) if len(found) <= MAX_CORNERS else []
+            if len(found) > MAX_CORNERS:
+                return []
+    return list(found.values())
 
 
 def _faces(problem: Problem) -> Iterator[tuple[Given, str, float]]:

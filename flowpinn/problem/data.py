@@ -1,27 +1,27 @@
 """Measurements as a condition."""
 
-import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Domain
+from flowpinn.geometry import MARGIN, Domain
 from flowpinn.problem.conditions import Condition, Context
+from flowpinn.problem.headers import check_unused, match, quantities, tidy
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observations, Observed, Series
-from flowpinn.problem.symbols import Derivative, NormalDerivative
-from flowpinn.problem.table import Table, numbers, tidy
-
-_ROUNDING = 1e-3  # in half widths: a sensor on the boundary may be listed a little outside it
+from flowpinn.problem.symbols import Derivative
+from flowpinn.problem.table import Table, aligned, numbers
 
 
 class Data(Condition):
     """Observations: a column for each coordinate, and for any fields or derivatives.
 
-    Other columns are ignored, and empty cells are skipped. A number stands for a whole column.
+    A unit in brackets may follow a name. Other columns are ignored, unless they nearly match a
+    quantity that has no data. Empty cells are skipped, and a number stands for a whole column.
 
     Args:
         columns: any mapping of names to arrays, such as a dict or a DataFrame.
@@ -66,9 +66,17 @@ class Data(Condition):
     def _columns(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         """Coordinates, observations, and their "noise of u" or "weights of u", of one length."""
         table = self._table
-        spellings = _spellings(table.headers)
-        derived = [name for name in spellings if isinstance(vocabulary.find(name), Derivative)]
-        headers = table.match(dict.fromkeys([*vocabulary.axes, *vocabulary.fields, *derived]))
+        stated = {"noise": self._noise, "weights": self._weights}
+        named = {
+            level: self._header(kind, level)
+            for kind, given in stated.items()
+            for level in (given.values() if isinstance(given, Mapping) else [given])
+            if isinstance(level, str)
+        }
+        # Rows may be weighted by a coordinate or by their own values, as in noise="u".
+        exact = {*vocabulary.axes, *vocabulary.fields}
+        free = [h for h in table.headers if h not in named.values() or tidy(h) in exact]
+        headers = quantities(free, vocabulary)
         labels = [name for name in headers if name not in vocabulary.axes]
         missing = [repr(axis) for axis in vocabulary.axes if axis not in headers]
         if missing or not labels:
@@ -78,16 +86,19 @@ class Data(Condition):
                 "use reset_index() for a DataFrame's index, or read the file with its own "
                 "separator and skiprows."
             )
-        columns = {name: table.column(header) for name, header in headers.items()}
-        levels = {
-            (kind, label): level
-            for kind, given in (("noise", self._noise), ("weights", self._weights))
-            for label, level in _by_label(kind, given, labels).items()
-        }
-        for (kind, label), level in levels.items():
-            columns[f"{kind} of {label}"] = self._level(kind, level)
-        taken = _spellings(level for level in levels.values() if isinstance(level, str))
-        _warn_of_normals((name for name in spellings if name not in taken), vocabulary)
+        check_unused(
+            [header for header in free if header not in headers.values()], labels, vocabulary
+        )
+        titles = {name: f"the column {header!r}" for name, header in headers.items()}
+        cells = {titles[name]: table[header] for name, header in headers.items()}
+        for kind, given in stated.items():
+            for label, level in _by_label(kind, given, labels).items():
+                is_named = isinstance(level, str)
+                title = f"the column {named[level]!r}" if is_named else f"the {kind} of {label!r}"
+                titles[f"{kind} of {label}"] = title
+                cells[title] = table[named[level]] if is_named else level
+        cells = aligned(cells)
+        columns = {name: numbers(cells[title], title) for name, title in titles.items()}
         lengths = {name: len(column) for name, column in columns.items() if column.ndim}
         if len(set(lengths.values())) > 1:
             counts = ", ".join(f"{name!r} has {length}" for name, length in lengths.items())
@@ -95,32 +106,16 @@ class Data(Condition):
         length = max(lengths.values(), default=1)
         return {name: np.broadcast_to(column, length) for name, column in columns.items()}
 
-    def _level(self, kind: str, level: Any) -> np.ndarray:
-        if not isinstance(level, str):
-            return numbers(level, kind)
-        for header in self._table.match([tidy(level)]).values():
-            return self._table.column(header)
-        raise ProblemError(f"{kind}={level!r} names no column; there are {self._table.headers}.")
-
-
-def _spellings(headers: Iterable[str]) -> list[str]:
-    """The names that these headers could stand for."""
-    return list(dict.fromkeys(form for h in headers for form in (tidy(h), tidy(h).lower())))
-
-
-def _warn_of_normals(unused: Iterable[str], vocabulary: Vocabulary) -> None:
-    for name in unused:
-        if isinstance(vocabulary.find(name), NormalDerivative):
-            warnings.warn(
-                f"fp.Data does not use the column {name!r}, since its points have no normals. "
-                "Give the derivatives by the axes, or state the flux with fp.Neumann.",
-                stacklevel=3,
-            )
+    def _header(self, kind: str, name: str) -> Any:
+        for header in match(self._table.headers, [tidy(name)]).values():
+            return header
+        raise ProblemError(f"{kind}={name!r} names no column; there are {self._table.headers}.")
 
 
 def _by_label(kind: str, given: Any, labels: list[str]) -> Mapping[str, Any]:
     if not isinstance(given, Mapping):
         return {} if given is None else dict.fromkeys(labels, given)
+    given = {as_listed(key, labels): level for key, level in given.items()}
     if strangers := [key for key in given if key not in labels]:
         raise ProblemError(f"it has {kind} for {strangers[0]!r}, but observes {', '.join(labels)}.")
     return given
@@ -151,11 +146,11 @@ def _require(valid: np.ndarray, present: np.ndarray, rule: str) -> None:
 
 
 def _require_inside(domain: Domain, points: np.ndarray, rows: np.ndarray) -> None:
-    outside = rows[~domain.contains(torch.from_numpy(points[rows]), _ROUNDING).numpy()]
+    outside = rows[~domain.contains(torch.from_numpy(points[rows]), MARGIN).numpy()]
     if not len(outside):
         return
     point = torch.from_numpy(points[outside[0]])
-    beyond = (point - domain.centre).abs() > (1 + _ROUNDING) * domain.half_widths
+    beyond = (point - domain.centre).abs() > (1 + MARGIN) * domain.half_widths
     axes = [axis for axis, out in zip(domain.axes, beyond, strict=True) if out] or domain.space_axes
     raise ProblemError(
         f"{len(outside):,} observation(s) lie outside {domain}, first in row {outside[0]} at "

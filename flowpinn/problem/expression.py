@@ -5,16 +5,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
+import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.errors import ProblemError
+from flowpinn.errors import FunctionError, ProblemError
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
-from flowpinn.transfer import sent
+from flowpinn.transfer import OnOneDevice, sent
 
 Value: TypeAlias = float | Tensor | Callable[..., Any]
+
+_RAISED = "the function raised "
+_TORCH_ADVICE = (
+    "\nIts arguments are tensors of shape (N,): write torch.sin for np.sin or math.sin, and "
+    "torch.where for `if`."
+)
 
 
 @contextmanager
@@ -23,7 +30,22 @@ def blame(subject: str) -> Iterator[None]:
     try:
         yield
     except ProblemError as error:
-        raise ProblemError(f"{subject}: {error}") from error.__cause__
+        raise type(error)(f"{subject}: {error}") from error.__cause__
+
+
+@contextmanager
+def as_raised() -> Iterator[None]:
+    """Let the exception of a user's function out as it was raised, with a note of where.
+
+    Once a problem has passed its checks, such an exception is no mistake in its statement.
+    """
+    try:
+        yield
+    except FunctionError as error:
+        original = error.__cause__
+        assert original is not None
+        original.add_note(str(error).partition(_RAISED)[0] + "its function raised this.")
+        raise original from original.__cause__
 
 
 class _Scalar(Tensor):
@@ -37,7 +59,7 @@ class _Scalar(Tensor):
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         singles = [type(arg) is Tensor and arg.dtype == torch.float32 for arg in args]
-        if any(singles):
+        if any(singles) and any(type(arg) is cls and arg.dtype == torch.float64 for arg in args):
             args = [
                 arg.double() if single else arg for arg, single in zip(args, singles, strict=True)
             ]
@@ -51,7 +73,7 @@ class Expression:
     """A number, or a function whose parameter names say which quantities it needs."""
 
     def __init__(self, value: Value, vocabulary: Vocabulary) -> None:
-        self._value = value
+        self._value, self._holds_tensors = value, False
         names = _parameter_names(value, vocabulary) if callable(value) else []
         self.symbols: dict[str, Symbol] = {name: vocabulary.symbol(name) for name in names}
 
@@ -73,22 +95,46 @@ class Expression:
         """Whatever the function returns, unchecked."""
         if not callable(self._value):
             return self._value
+        try:
+            return self._call(self._value, state)
+        except ImportError:  # no fault of the function
+            raise
+        except Exception as error:
+            # These are what NumPy, math and `if` raise for a tensor.
+            advice = _TORCH_ADVICE * isinstance(error, TypeError | ValueError | RuntimeError)
+            raise FunctionError(f"{_RAISED}{type(error).__name__}: {error}{advice}") from error
+
+    def _call(self, function: Callable[..., Any], state: State) -> Any:
+        """The checks call on the CPU and training on the model's device, and a function may hold
+        tensors on either. Watching its operations is slow, so only such a function pays for it."""
+        if not self._holds_tensors:
+            try:
+                return function(**self._arguments(state))
+            except RuntimeError as error:
+                if "device" not in str(error):
+                    raise
+            self._holds_tensors = True
+        arguments = self._arguments(state)
+        with OnOneDevice(state.sample.points.device):
+            return function(**arguments)
+
+    def _arguments(self, state: State) -> dict[str, Tensor]:
         # Copies, so that `x -= 1` in a user's function cannot move the points.
         arguments = {name: symbol.read(state).clone() for name, symbol in self.symbols.items()}
         for name, symbol in self.symbols.items():
             if isinstance(symbol, Coefficient):
                 arguments[name] = arguments[name].as_subclass(_Scalar)
-        try:
-            return self._value(**arguments)
-        except ImportError:  # no fault of the function
-            raise
-        except ArithmeticError as error:
-            raise ProblemError(f"the function raised {type(error).__name__}: {error}") from error
-        except Exception as error:
-            raise ProblemError(
-                f"the function raised {type(error).__name__}: {error}\nIts arguments are tensors "
-                "of shape (N,): write torch.sin for np.sin or math.sin, and torch.where for `if`."
-            ) from error
+        return arguments
+
+    def __getstate__(self) -> bytes:
+        """A model may hold one, and must be as easy to pickle as its `Problem`."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def __deepcopy__(self, memo: object) -> "Expression":
+        return self
 
     def at(self, points: Tensor) -> Tensor:
         """The `(N,)` value of an expression of the coordinates alone."""

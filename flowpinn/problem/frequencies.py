@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -15,8 +16,10 @@ from flowpinn.problem.constraints import Constraint, Paired, equation_order
 from flowpinn.problem.exponents import exponents
 from flowpinn.problem.given import initial_state
 from flowpinn.problem.observed import Observations
-from flowpinn.problem.problem import Problem
 from flowpinn.problem.symbols import State
+
+if TYPE_CHECKING:
+    from flowpinn.problem.problem import Problem
 
 POINTS = 512
 _HIGHEST = 200.0  # radians per half width; more is a singularity, not a wave
@@ -28,7 +31,7 @@ def rms(values: Tensor, dim: int | None = None) -> Tensor:
 
 
 def estimate_frequencies(
-    problem: Problem, flat: Mapping[Constraint, State], offsets: Tensor
+    problem: "Problem", flat: Mapping[Constraint, State], offsets: Tensor
 ) -> Tensor:
     """The highest of several estimates, from the states of fields that are flat at `offsets`."""
     half_widths = problem.domain.half_widths
@@ -81,7 +84,9 @@ def _of_given_functions(constraint: Constraint, flat: State) -> list[Tensor]:
     return [*(rms(along, dim=1) / rms(stack[0], dim=0)).T]
 
 
-def _starting_rates(problem: Problem, equations: list[Constraint], offsets: Tensor) -> list[Tensor]:
+def _starting_rates(
+    problem: "Problem", equations: list[Constraint], offsets: Tensor
+) -> list[Tensor]:
     """(‖∂ₜᵏu‖/‖u‖)^(1/k) at the start, with ∂ₜᵏu read off each equation of order k in time."""
     dimension, time = len(problem.axes), problem.axes.index(TIME)
     sample = problem.domain.sample((START,), POINTS, Sampler(random_stream(Stream.PROBE)))
@@ -90,8 +95,8 @@ def _starting_rates(problem: Problem, equations: list[Constraint], offsets: Tens
         state = initial_state(problem, sample, equation.basis, offsets)
         spreads = rms(state.stack[0] - offsets, dim=0)
         for residual, partials in equation.linearise(state).values():
-            for field, spread in enumerate(spreads):
-                order = equation_order([equation], field, time)
+            for field in partials.any(dim=1).any(dim=0).nonzero().flatten().tolist():
+                spread, order = spreads[field], equation_order([equation], field, time)
                 # A spread at rounding level is a constant start, which sets no scale for a rate.
                 if order and spread > 1e-9 * offsets[field].abs():
                     stream = equation.basis.stream[unit_index(dimension, time, order)]
@@ -102,7 +107,7 @@ def _starting_rates(problem: Problem, equations: list[Constraint], offsets: Tens
     return rates
 
 
-def _natural_rates(problem: Problem, flat: Mapping[Constraint, State]) -> Tensor:
+def _natural_rates(problem: "Problem", flat: Mapping[Constraint, State]) -> Tensor:
     """Along each axis, the fastest oscillation of the linearised equations; or growth, in time."""
     rates = []
     for axis, name in enumerate(problem.axes):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,8 +11,10 @@ from flowpinn.derivatives import Basis, MultiIndex, nested_derivatives
 from flowpinn.geometry import START, TIME, Sample
 from flowpinn.problem.constraints import Constraint, Prescribed
 from flowpinn.problem.expression import Expression
-from flowpinn.problem.problem import Problem
 from flowpinn.problem.symbols import Derivative, State
+
+if TYPE_CHECKING:
+    from flowpinn.problem.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,13 @@ def given_values(constraints: Iterable[Constraint]) -> list[Given]:
     ]
 
 
+def least_sizes(problem: "Problem") -> Tensor:
+    """For each field, the size below which values that were handed over have no detail."""
+    handed = (c.least_sizes for c in problem.constraints if isinstance(c, Prescribed))
+    none = torch.zeros(len(problem.fields), dtype=torch.float64)
+    return next((sizes for sizes in handed if sizes is not None), none)
+
+
 def flat_state(sample: Sample, basis: Basis, levels: Tensor) -> State:
     """The state of fields that are constant at `levels`."""
     stack = levels.new_zeros(len(basis), len(sample.points), len(levels))
@@ -46,7 +56,7 @@ def flat_state(sample: Sample, basis: Basis, levels: Tensor) -> State:
     return State(sample, basis, stack)
 
 
-def initial_state(problem: Problem, sample: Sample, basis: Basis, levels: Tensor) -> State:
+def initial_state(problem: "Problem", sample: Sample, basis: Basis, levels: Tensor) -> State:
     """The initial values with their derivatives in space; what is not given is left flat."""
     state = flat_state(sample, basis, levels)
     time = problem.axes.index(TIME)

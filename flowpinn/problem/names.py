@@ -1,10 +1,11 @@
 """From names such as `x`, `u_xx` and `lap_u` to the quantities that they mean."""
 
 import keyword
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations_with_replacement
 
-from flowpinn.arguments import suggestion
+from flowpinn.arguments import normalised, suggestion
 from flowpinn.derivatives import MultiIndex, unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain
@@ -28,9 +29,12 @@ class Vocabulary:
                     f"{name!r} cannot name an axis, a field or an unknown, since functions ask for "
                     "those by parameter name. Use a Python identifier, such as 'u' or 'vel_x'."
                 )
-            if names.count(name) > 1:
-                raise ProblemError(f"{name!r} names two axes, fields or unknowns. Rename one.")
+        # Python normalises the parameters by which functions ask, so these must be too.
+        self._spellings = {name: normalised(name) for name in names}
+        counts = Counter(map(normalised, names))
         for name in names:
+            if counts[normalised(name)] > 1:
+                raise ProblemError(f"{name!r} names two axes, fields or unknowns. Rename one.")
             self.symbol(name)
 
     def __contains__(self, name: str) -> bool:
@@ -60,13 +64,14 @@ class Vocabulary:
         return f"{self.fields[field]}_{suffix}" if suffix else self.fields[field]
 
     def _readings(self, name: str) -> Iterator[tuple[Symbol, str]]:
-        dimension = len(self.axes)
-        if name in self.axes:
-            yield Coordinate(self.axes.index(name)), f"the coordinate {name}"
-        if name in self.guesses:
-            at = list(self.guesses).index(name)
-            yield Coefficient(at, self.guesses[name]), f"the unknown {name}"
-        for at, field in enumerate(self.fields):
+        dimension, name = len(self.axes), normalised(name)
+        for at, axis in enumerate(self.axes):
+            if name == self._spellings[axis]:
+                yield Coordinate(at), f"the coordinate {name}"
+        for at, (unknown, guess) in enumerate(self.guesses.items()):
+            if name == self._spellings[unknown]:
+                yield Coefficient(at, guess), f"the unknown {name}"
+        for at, field in enumerate(map(self._spellings.__getitem__, self.fields)):
             if name == field:
                 yield Derivative(at, ((0,) * dimension,)), f"the field {field}"
             if name == f"lap_{field}" and self._space:
@@ -83,10 +88,10 @@ class Vocabulary:
     def _split(self, suffix: str) -> Iterator[tuple[str, ...]]:
         """Every way to read `suffix` as axes in a row, with or without "_" between them."""
         for axis in self.axes:
-            if suffix == axis:
+            if suffix == (spelling := self._spellings[axis]):
                 yield (axis,)
-            elif suffix.startswith(axis):
-                rest = suffix.removeprefix(axis).removeprefix("_")
+            elif suffix.startswith(spelling):
+                rest = suffix.removeprefix(spelling).removeprefix("_")
                 yield from ((axis, *others) for others in self._split(rest))
 
     def _unknown(self, name: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, Sampler, Stream, with_coordinate
 from flowpinn.geometry.domain import FACE_TOLERANCE, face_names
@@ -26,7 +27,7 @@ class Pin(Condition):
     def bind(self, name: str, context: Context) -> "Pinned":
         axes = context.domain.axes
         try:
-            place = {axis: float(position) for axis, position in self.at.items()}
+            place = {as_listed(axis, axes): float(position) for axis, position in self.at.items()}
         except (AttributeError, TypeError, ValueError):
             place = {}
         if not place or not all(map(math.isfinite, place.values())):

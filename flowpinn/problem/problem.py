@@ -6,6 +6,8 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
+import cloudpickle
+import torch
 from torch import Tensor
 
 from flowpinn.arguments import one_of
@@ -20,6 +22,8 @@ from flowpinn.problem.joints import Joint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
+from flowpinn.problem.scales import Scales, estimate_scales
+from flowpinn.problem.snapshot import Snapshot, take_snapshot
 from flowpinn.problem.symbols import State
 from flowpinn.problem.unknown import Unknown
 
@@ -40,7 +44,9 @@ class Problem:
     reference: Callable[..., Any] | None = None
     vocabulary: Vocabulary = field(init=False, repr=False)
     constraints: tuple[Constraint, ...] = field(init=False, repr=False)
+    snapshots: Mapping[str, Snapshot] = field(init=False, repr=False)
 
+    @torch.inference_mode(False)
     def __post_init__(self) -> None:
         self._check_kinds()
         fields = (self.fields,) if isinstance(self.fields, str) else tuple(self.fields)
@@ -51,6 +57,7 @@ class Problem:
         object.__setattr__(self, "vocabulary", Vocabulary(self.domain, fields, guesses))
         object.__setattr__(self, "constraints", self._bind())
         check_constraints(self.constraints, self.vocabulary)
+        object.__setattr__(self, "snapshots", self.take_snapshots(guesses))
         if self.reference is not None:
             self._reference_expression()
 
@@ -71,6 +78,12 @@ class Problem:
         """The planes on which an equation jumps, as (axis, position), other than interfaces."""
         return find_breaks(self.constraints, self.vocabulary)
 
+    @cached_property
+    def scales(self) -> Scales:
+        """Guesses at the solution's offsets, sizes and frequencies, from the conditions alone."""
+        with torch.inference_mode(False):
+            return estimate_scales(self)
+
     @property
     def observed(self) -> list[Observed]:
         """The constraints that are data."""
@@ -87,7 +100,39 @@ class Problem:
             name: replace(self.unknowns[one_of("An unknown", name, self.unknowns)], guess=guess)
             for name, guess in guesses.items()
         }
-        return replace(self, unknowns={**self.unknowns, **changed}) if changed else self
+        if not changed:
+            return self
+        self.check_unchanged()
+        return replace(self, unknowns={**self.unknowns, **changed})
+
+    def take_snapshots(self, unknowns: Mapping[str, float]) -> dict[str, Snapshot]:
+        """That of each condition with functions, as those are now. `snapshots` has the first."""
+        values = torch.tensor([unknowns[name] for name in self.unknowns], dtype=torch.float64)
+        return {
+            constraint.name: take_snapshot(constraint, len(self.fields), values)
+            for constraint in self.constraints
+            if not isinstance(constraint, Observed)
+        }
+
+    def changed_condition(self) -> str | None:
+        """The name of a condition whose functions return other values than they first did."""
+        now = self.take_snapshots(self.vocabulary.guesses)
+        return next((name for name in now if not now[name].matches(self.snapshots[name])), None)
+
+    def check_unchanged(self) -> None:
+        if name := self.changed_condition():
+            raise ProblemError(
+                f"Condition {name!r} has changed since the problem was built: one of its functions "
+                "reads a variable that now has another value, as that of a loop does. Bind the "
+                "value with a default, as in `lambda u, k=k: …`, or build the problem again."
+            )
+
+    def __getstate__(self) -> bytes:
+        """cloudpickle also takes lambdas and closures, which most conditions are."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def __deepcopy__(self, memo: object) -> "Problem":
         return self

@@ -1,7 +1,12 @@
-"""How large the solution will be and how fast it will vary, judged from the conditions alone."""
+"""How large the solution will be and how fast it will vary, judged from the conditions alone.
 
+These are guesses. They condition the training, and the verdict never takes them on trust.
+"""
+
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -9,52 +14,59 @@ from torch import Tensor
 from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.frequencies import POINTS, estimate_frequencies, rms
-from flowpinn.problem.given import flat_state, given_values
-from flowpinn.problem.problem import Problem
+from flowpinn.problem.given import flat_state, given_values, least_sizes
 from flowpinn.problem.symbols import State
+
+if TYPE_CHECKING:
+    from flowpinn.problem.problem import Problem
+
+# Training absorbs a scale that is wrong by less than this factor, so only a worse one is corrected.
+_TOLERATED = 100.0
+_WORTHWHILE = 0.5  # a level that keeps more than this of every residual is no better than zero
+# Each round closes a third of the gap in logarithms, which is stable for powers up to the fifth.
+# The longest stride is for exponentials, and the rounds suffice for a gap of 10³⁰.
+_ROUNDS, _RELAXATION, _LONGEST_STRIDE = 24, 1 / 3, 1e3
 
 
 @dataclass(frozen=True)
 class Scales:
     """Field f is expected to be `offsets[f] + sizes[f]·O(1)`, and to turn through about
-    `frequencies[i]` radians per unit of axis i. A spread under `floors[f]` counts as constant."""
+    `frequencies[i]` radians per unit of axis i."""
 
     offsets: Tensor
     sizes: Tensor
     frequencies: Tensor
-    floors: Tensor
 
 
-def estimate_scales(problem: Problem) -> Scales:
+def estimate_scales(problem: "Problem") -> Scales:
     """Estimate the scales of a problem's solution. The reference takes no part."""
     flat = flat_states(problem)
-    offsets = flat[problem.constraints[0]].stack[0, 0].clone()
-    frequencies = estimate_frequencies(problem, flat, offsets)
-    sizes = _sizes(flat, offsets, frequencies)
-    floors = 1e-3 * sizes
-    for given in given_values(problem.constraints):
-        if given.constraint.least_sizes is not None:
-            floors = floors.maximum(given.constraint.least_sizes)
-    return Scales(offsets, sizes.maximum(floors), frequencies, floors)
+    flat = _moved(flat, _offsets_of(flat) + _implied_levels(problem, flat))
+    return _scales(problem, flat, nonlinear=True)
 
 
-def flat_states(problem: Problem) -> dict[Constraint, State]:
-    """Points of each constraint, with every field constant at its offset."""
+def first_order_scales(problem: "Problem") -> Scales:
+    """The same from the conditions linearised about the stated values, with no correction."""
+    return _scales(problem, flat_states(problem), nonlinear=False)
+
+
+def flat_states(problem: "Problem") -> dict[Constraint, State]:
+    """Points of each constraint, with every field constant at the mean of its stated values."""
     sampler = Sampler(random_stream(Stream.PROBE))
     samples = {c: c.sample(POINTS, sampler) for c in problem.constraints}
-    offsets = _offsets(problem, samples)
+    means = [fmean(found) if found else 0.0 for found in _stated_means(problem, samples)]
+    offsets = torch.tensor(means, dtype=torch.float64).nan_to_num(0, 0, 0)
     return {c: flat_state(sample, c.basis, offsets) for c, sample in samples.items()}
 
 
-def unknown_scales(problem: Problem) -> Tensor:
+def unknown_scales(problem: "Problem", scales: Scales) -> Tensor:
     """For each unknown, the change that alters some residual as much as typical fields do."""
-    scales, rng = estimate_scales(problem), random_stream(Stream.PROBE)
     guesses = torch.tensor([*problem.vocabulary.guesses.values()], dtype=torch.float64)
+    flat = _moved(flat_states(problem), scales.offsets)
     changes = []
-    for constraint, flat in flat_states(problem).items():
+    for constraint, varied in _varied(flat, scales.sizes, scales.frequencies).items():
         typical = constraint.basis.powers(scales.frequencies)[:, None] * scales.sizes
-        noise = torch.from_numpy(rng.uniform(-1, 1, flat.stack.shape))
-        state = replace(flat, stack=flat.stack + noise * typical[:, None], unknowns=guesses)
+        state = replace(varied, unknowns=guesses)
         slopes = constraint.unknown_slopes(state)
         for term, (_, partials) in constraint.linearise(state).items():
             gain = (rms(partials.nan_to_num(0), dim=1) * typical).sum()
@@ -64,8 +76,8 @@ def unknown_scales(problem: Problem) -> Tensor:
     return found.where(found.isfinite(), guesses.abs().where(guesses != 0, 1))
 
 
-def _offsets(problem: Problem, samples: dict[Constraint, Sample]) -> Tensor:
-    """The mean of each field's initial, boundary and observed values."""
+def _stated_means(problem: "Problem", samples: Mapping[Constraint, Sample]) -> list[list[float]]:
+    """For each field, the means of its initial, boundary and observed values."""
     means: list[list[float]] = [[] for _ in problem.fields]
     for given in given_values(problem.constraints):
         if not any(given.index):
@@ -77,30 +89,149 @@ def _offsets(problem: Problem, samples: dict[Constraint, Sample]) -> Tensor:
         for symbol, mean in zip(observed.symbols, (values * shares).mean(dim=0), strict=True):
             if not any(symbol.indices[0]):
                 means[symbol.field].append(mean.item())
-    offsets = [fmean(found) if found else 0.0 for found in means]
-    return torch.tensor(offsets, dtype=torch.float64).nan_to_num(0, 0, 0)
+    return means
 
 
-def _sizes(flat: dict[Constraint, State], offsets: Tensor, frequencies: Tensor) -> Tensor:
-    """How far each field must move to cancel what constant fields leave of the residuals.
+def _implied_levels(problem: "Problem", flat: Mapping[Constraint, State]) -> Tensor:
+    """For a field with no stated value, the constant that the conditions on its level ask for, such
+    as the ambient temperature of Robin walls. Zero unless it suits all of them better."""
+    stated = _stated_means(problem, {c: state.sample for c, state in flat.items()})
+    levels = torch.zeros(len(stated), dtype=torch.float64)
+    if all(stated):
+        return levels
+    wishes: dict[int, dict[str, tuple[bool, float]]] = {}
+    for constraint, state in flat.items():
+        for term, (residual, partials) in constraint.linearise(state).items():
+            # A constant moves both points of a pair.
+            slopes = partials[0].view(-1, len(residual), len(levels)).sum(dim=0)
+            fields = slopes.any(dim=0).nonzero().flatten().tolist()
+            if len(fields) == 1 and not stated[fields[0]]:
+                slope = slopes[:, fields[0]]
+                level = (-(residual @ slope) / (slope @ slope)).item()
+                wishes.setdefault(fields[0], {})[term] = constraint.is_equation, level
+    for field, asked in wishes.items():
+        # Walls come first: an equation is more often nonlinear, and has a forcing of its own.
+        on_walls = [level for is_equation, level in asked.values() if not is_equation]
+        levels[field] = fmean(on_walls or [level for _, level in asked.values()])
+    levels = levels.nan_to_num(0, 0, 0)
+    before, after = _leftovers(flat), _leftovers(_moved(flat, _offsets_of(flat) + levels))
+    for field, asked in wishes.items():
+        ratios = torch.stack([after[term] / before[term] for term in asked])
+        levels[field] *= ratios.max() <= 1 and ratios.min() < _WORTHWHILE
+    return levels
+
+
+def _leftovers(states: Mapping[Constraint, State]) -> dict[str, Tensor]:
+    return {term: rms(r) for c, state in states.items() for term, r in c.residuals(state).items()}
+
+
+def _offsets_of(flat: Mapping[Constraint, State]) -> Tensor:
+    return next(iter(flat.values())).stack[0, 0].clone()
+
+
+def _moved(flat: Mapping[Constraint, State], offsets: Tensor) -> dict[Constraint, State]:
+    return {c: flat_state(state.sample, c.basis, offsets) for c, state in flat.items()}
+
+
+def _varied(
+    flat: Mapping[Constraint, State], sizes: Tensor, frequencies: Tensor
+) -> dict[Constraint, State]:
+    """The states with random values and derivatives of these sizes added."""
+    rng, varied = random_stream(Stream.PROBE), {}
+    for constraint, state in flat.items():
+        typical = constraint.basis.powers(frequencies)[:, None] * sizes
+        noise = torch.from_numpy(rng.uniform(-1, 1, state.stack.shape))
+        varied[constraint] = replace(state, stack=state.stack + noise * typical[:, None])
+    return varied
+
+
+def _scales(problem: "Problem", flat: Mapping[Constraint, State], nonlinear: bool) -> Scales:
+    offsets = _offsets_of(flat)
+    frequencies = estimate_frequencies(problem, flat, offsets)
+    balance = _Balance(flat, frequencies)
+    sizes = balance.corrected_sizes() if nonlinear else balance.linear_sizes()
+    return Scales(offsets, sizes.maximum(least_sizes(problem)), frequencies)
+
+
+class _Balance:
+    """Finds how far each field must move to cancel what constant fields leave of the residuals.
 
     A field of unit size changes a residual by about its gain, Σ_α |∂r/∂(∂^α u)| ω^α.
     """
-    demands, responses, known = [], [], []
-    for constraint, state in flat.items():
-        for residual, partials in constraint.linearise(state).values():
-            rounding = 1e-12 * rms(partials[0], dim=0) @ offsets.abs()
-            demands.append(rms(residual) * (rms(residual) > rounding))
-            known.append(not constraint.has_unknowns)
-            responses.append(constraint.basis.powers(frequencies) @ rms(partials, dim=1))
-    leftovers = torch.stack(demands).nan_to_num(0, 0)[:, None]
-    gains = torch.stack(responses).nan_to_num(0, 0)
-    involved = gains > 0
-    alone = involved & (involved.sum(dim=1, keepdim=True) == 1) & torch.tensor(known)[:, None]
-    sizes = torch.where(alone, leftovers / gains, 0).amax(dim=0)
-    # A field with no data of its own, such as a pressure, must balance the fields that have some.
-    for _ in sizes:
-        drive = leftovers + (gains @ sizes)[:, None] - gains * sizes
-        balance = torch.where(involved & (drive > 0), drive / gains, torch.inf).amin(dim=0)
-        sizes = torch.where(balance.isfinite() & (sizes < 1e-9 * balance), balance, sizes)
-    return sizes.where(sizes > 0, offsets.abs().where(offsets != 0, 1))
+
+    def __init__(self, flat: Mapping[Constraint, State], frequencies: Tensor) -> None:
+        self._flat, self._frequencies = flat, frequencies
+        offsets = _offsets_of(flat)
+        self._fallback = offsets.abs().where(offsets != 0, 1)
+        demands, responses, known = [], [], []
+        for constraint, state in flat.items():
+            for residual, partials in constraint.linearise(state).values():
+                rounding = 1e-12 * rms(partials[0], dim=0) @ offsets.abs()
+                demands.append(rms(residual) * (rms(residual) > rounding))
+                known.append(not constraint.has_unknowns)
+                responses.append(constraint.basis.powers(frequencies) @ rms(partials, dim=1))
+        self._leftovers = torch.stack(demands).nan_to_num(0, 0)[:, None]
+        self._gains = torch.stack(responses).nan_to_num(0, 0)
+        involved = self._gains > 0
+        alone = involved.sum(dim=1, keepdim=True) == 1
+        self._own = involved & alone & torch.tensor(known)[:, None] & (self._leftovers > 0)
+        self._linear = self._sizes(self._gains, self._leftovers)
+
+    def linear_sizes(self) -> Tensor:
+        """The sizes under the gains of the constant fields."""
+        return self._linear.where(self._linear > 0, self._fallback)
+
+    def corrected_sizes(self) -> Tensor:
+        """The same, unless the gains are far from those at fields of these sizes.
+
+        The gain of k in k·u is u, which a constant at the mean of u may put anywhere down to
+        rounding. So the sizes are iterated until they agree with their own gains.
+        """
+        first = self.linear_sizes()
+
+        def is_far(sizes: Tensor) -> Tensor:
+            ratios = (sizes / first).maximum(first / sizes)
+            return ratios > torch.where(self._linear > 0, _TOLERATED, 1)
+
+        sizes, implied = first, self._implied_by(first)
+        for _ in range(_ROUNDS if is_far(implied).any() else 0):
+            stride = (implied / sizes) ** _RELAXATION
+            sizes = sizes * stride.clamp(1 / _LONGEST_STRIDE, _LONGEST_STRIDE)
+            implied = self._implied_by(sizes)
+        return sizes.where(is_far(sizes), first)
+
+    def _implied_by(self, sizes: Tensor) -> Tensor:
+        """The sizes under the gains, and the nonlinear forcing, of fields that have these sizes."""
+        responses = [
+            constraint.basis.powers(self._frequencies) @ rms(partials.nan_to_num(0), dim=1)
+            for constraint, state in _varied(self._flat, sizes, self._frequencies).items()
+            for _, partials in constraint.linearise(state).values()
+        ]
+        # An exponential may overflow, and must still give a size.
+        gains = torch.stack(responses).clamp(max=1e100).maximum(self._gains)
+        # Only fields with conditions of their own force the others, lest one feed on its own guess.
+        anchored = self._own.any(dim=0)
+        driven = _varied(self._flat, sizes * anchored, self._frequencies)
+        changes = [
+            rms((residual - constant).nan_to_num(0, 0, 0))
+            for c, state in driven.items()
+            for residual, constant in zip(
+                c.residuals(state).values(), c.residuals(self._flat[c]).values(), strict=True
+            )
+        ]
+        forcing = self._leftovers + torch.stack(changes).detach()[:, None] * ~anchored
+        implied = self._sizes(gains, forcing)
+        return implied.where(implied > 0, sizes)
+
+    def _sizes(self, gains: Tensor, forcing: Tensor) -> Tensor:
+        """From gains and forcing `(terms, fields)`. Zero for a field that nothing moves."""
+        sizes = torch.where(self._own, self._leftovers / gains, 0).amax(dim=0)
+        # A field with no data of its own, such as a pressure, must balance those that have some.
+        for _ in sizes:
+            drive = forcing + (self._gains @ sizes)[:, None] - self._gains * sizes
+            balance = torch.where((gains > 0) & (drive > 0), drive / gains, torch.inf).amin(dim=0)
+            undersized = balance.isfinite() & (sizes < 1e-9 * balance)
+            if not undersized.any():
+                break
+            sizes = balance.where(undersized, sizes)
+        return sizes

@@ -1,6 +1,6 @@
 """Columns of numbers, from a table as people really keep one."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -23,29 +23,32 @@ class Table:
         self._columns = columns
         self.headers: list[Any] = list(headers or columns.keys())
 
-    def match(self, names: Iterable[str]) -> dict[str, Any]:
-        """The header of each name that has one. Spaces never count, and case only in a tie."""
-        names = list(names)
-        found: dict[str, Any] = {}
-        for name in names:
-            same = [h for h in self.headers if tidy(h) == name] or [
-                h for h in self.headers if tidy(h).lower() == name.lower() and tidy(h) not in names
-            ]
-            if len(same) > 1:
-                raise ProblemError(f"the columns {same} could each be {name!r}. Keep one of them.")
-            if same and same[0] in found.values():
-                raise ProblemError(f"the column {same[0]!r} fits two names. Match its case to one.")
-            if same:
-                found[name] = same[0]
-        return found
-
-    def column(self, header: Any) -> np.ndarray:
-        return numbers(self._columns[header], f"the column {header!r}")
+    def __getitem__(self, header: Any) -> Any:
+        return self._columns[header]
 
 
-def tidy(header: Any) -> str:
-    """Without the spaces, quotes and byte-order mark that a CSV file may leave on it."""
-    return str(header).lstrip("\ufeff").strip().strip("\"'").strip()
+def aligned(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, by what they are called in messages, with their rows in one order.
+
+    Those of pandas carry an index, by which their rows belong together in any order.
+    """
+    indices = {label: column.index for label, column in columns.items() if hasattr(column, "loc")}
+    first, index = next(iter(indices.items()), ("", None))
+    for label, other in indices.items():
+        if other.equals(index):
+            continue
+        has_plain = any(np.ndim(c) for key, c in columns.items() if key not in indices)
+        is_shuffled = all(
+            each.is_unique and len(each) == len(other) and each.isin(other).all()
+            for each in indices.values()
+        )
+        if has_plain or not is_shuffled:
+            raise ProblemError(
+                f"{first} and {label} have different pandas indices, so their rows cannot be "
+                "paired. Take both from one DataFrame, or pass .to_numpy() to pair by position."
+            )
+        return {key: c.reindex(index) if key in indices else c for key, c in columns.items()}
+    return dict(columns)
 
 
 def numbers(cells: Any, label: str) -> np.ndarray:

@@ -11,13 +11,14 @@ from typing import Any, TypeAlias
 import numpy as np
 import platformdirs
 
-from flowpinn.atomic import replacing
+from flowpinn.atomic import atomic_file
 
 Arrays: TypeAlias = dict[str, Any]
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("FLOWPINN_CACHE") or platformdirs.user_cache_dir("flowpinn"))
+    folder = os.environ.get("FLOWPINN_CACHE") or platformdirs.user_cache_dir("flowpinn")
+    return Path(folder).expanduser()
 
 
 def cached(
@@ -39,7 +40,7 @@ def cached(
         if confirm(stored := dict(archive)):
             return stored
     result = compute()
-    with suppress(OSError), replacing(path) as draft:
+    with suppress(OSError), atomic_file(path) as draft:
         np.savez(draft, **result)
     return result
 

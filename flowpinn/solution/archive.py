@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from flowpinn.atomic import replacing
+from flowpinn.atomic import atomic_file
 from flowpinn.errors import SolutionFileError
 
 
@@ -23,12 +24,15 @@ class Format(NamedTuple):
     version: int
 
 
-SOLUTION = Format("solution", "flowpinn_format", 2)
-CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 2)
+SOLUTION = Format("solution", "flowpinn_format", 3)
+CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 3)
 
 
 def write_archive(
-    path: Path, form: Format, description: Mapping[str, Any], tensors: Mapping[str, Tensor]
+    path: str | PathLike[str],
+    form: Format,
+    description: Mapping[str, Any],
+    tensors: Mapping[str, Tensor],
 ) -> None:
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
     copies = {
@@ -40,7 +44,7 @@ def write_archive(
         "description": text,
         "sha256": _checksum(text, copies),
     }
-    with replacing(path) as file:
+    with atomic_file(path) as file:
         file.write(safetensors.torch.save(copies, metadata))
 
 

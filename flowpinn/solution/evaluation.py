@@ -1,27 +1,36 @@
 """Evaluating a function of a model's fields at coordinates as users give them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.arguments import as_listed
 from flowpinn.derivatives import Basis
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Sample
+from flowpinn.geometry import MARGIN, Domain, Sample
 from flowpinn.objective import Network
 from flowpinn.problem import Expression, Problem, State
 from flowpinn.problem.expression import as_column, blame
 from flowpinn.problem.symbols import NormalDerivative
 
-_CHUNK = 8192
+MAX_POINTS = 10**8
+_CHUNK, _TESTED_AT_ONCE = 8192, 2**18  # points at a time, so that each pass stays in the cache
 
 
 class Coordinates:
-    """Numbers, lists, arrays or tensors by axis, broadcast and flattened to `points`."""
+    """Numbers, lists, arrays or tensors by axis, broadcast and flattened to `points`.
 
-    def __init__(self, problem: Problem, given: Mapping[str, Any], like: Tensor) -> None:
+    A model means nothing outside its domain, so results there are NaN unless `extrapolate`.
+    """
+
+    def __init__(
+        self, problem: Problem, given: Mapping[str, Any], like: Tensor, extrapolate: bool
+    ) -> None:
+        given = {as_listed(axis, problem.axes): value for axis, value in given.items()}
         if set(given) != set(problem.axes):
             raise ProblemError(
                 f"Give a value for each of the coordinates {', '.join(problem.axes)} and no other, "
@@ -29,7 +38,7 @@ class Coordinates:
             )
         tensors = [value for value in given.values() if isinstance(value, Tensor)]
         self._device = tensors[0].device if tensors else None
-        columns = [_as_tensor(axis, given[axis]).to(like) for axis in problem.axes]
+        columns = [_as_tensor(axis, given[axis]) for axis in problem.axes]
         try:
             columns = list(torch.broadcast_tensors(*columns))
         except RuntimeError:
@@ -39,12 +48,27 @@ class Coordinates:
                 "For a grid, pass a column and a row, such as t[:, None] and x."
             ) from None
         self._shape = columns[0].shape
-        self.points = torch.stack([column.reshape(-1) for column in columns], dim=1)
+        if self._shape.numel() > MAX_POINTS:
+            raise ProblemError(
+                f"The coordinates broadcast to shape {tuple(self._shape)}, which is over "
+                f"{MAX_POINTS:,} points. If they list points, give them all one shape; a column "
+                "and a row make a grid. Otherwise evaluate a part at a time."
+            )
+        self.points = torch.stack([column.to(like).reshape(-1) for column in columns], dim=1)
+        self._outside = None if extrapolate else ~_inside(problem.domain, self.points)
 
     def restore(self, values: Tensor) -> Any:
         """Give `(N,)` values the shape and the kind of array that the coordinates had."""
+        if self._outside is not None and self._outside.any():
+            # A product, so that the slopes there are NaN too.
+            values = values * torch.where(self._outside, torch.nan, 1.0)
         values = values.reshape(self._shape)
         return values.cpu().numpy() if self._device is None else values.to(self._device)
+
+
+def _inside(domain: Domain, points: Tensor) -> Tensor:
+    parts = points.detach().split(_TESTED_AT_ONCE)
+    return torch.cat([domain.contains(part, MARGIN) for part in parts])
 
 
 def state_in_chunks(problem: Problem, network: Network, sample: Sample, basis: Basis) -> State:
@@ -55,8 +79,7 @@ def state_in_chunks(problem: Problem, network: Network, sample: Sample, basis: B
         for start in range(0, len(sample.points), _CHUNK):
             stack = network.state(sample[start : start + _CHUNK], basis).stack
             stacks.append(stack if differentiated else stack.detach())
-    unknowns = None if network.unknowns is None else network.unknowns().detach()
-    return State(sample, basis, torch.cat(stacks, dim=1), unknowns)
+    return State(sample, basis, torch.cat(stacks, dim=1))
 
 
 def field_values(problem: Problem, network: Network, points: Tensor) -> dict[str, Tensor]:
@@ -66,10 +89,13 @@ def field_values(problem: Problem, network: Network, points: Tensor) -> dict[str
 
 
 def evaluate(
-    problem: Problem, network: Network, function: Callable[..., Any], given: Mapping[str, Any]
+    problem: Problem,
+    network: Network,
+    unknowns: Mapping[str, float],
+    function: Callable[..., Any],
+    coordinates: Coordinates,
 ) -> Any:
     """The values of `function`: one array, or a tuple or dict of them as the function returns."""
-    coordinates = Coordinates(problem, given, network.like)
     with blame("The function to evaluate"):
         expression = Expression(function, problem.vocabulary)
         symbols = expression.field_symbols
@@ -77,7 +103,8 @@ def evaluate(
         if any(isinstance(symbol, NormalDerivative) for symbol in symbols):
             _require_boundary(problem, sample)
         basis = Basis(len(problem.axes), (index for s in symbols for index in s.indices))
-        state = state_in_chunks(problem, network, sample, basis)
+        found = network.like.new_tensor([unknowns[name] for name in problem.unknowns])
+        state = replace(state_in_chunks(problem, network, sample, basis), unknowns=found)
         result = expression(state)
 
         def convert(part: Any) -> Any:

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from flowpinn.atomic import replacing
+from flowpinn.atomic import atomic_file, names_a_folder
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Domain
 from flowpinn.solution.grid import Evaluate, fields_on, grid_nodes
@@ -33,7 +33,9 @@ def write_grid(
     .npz has the arrays of `on_grid`. For ParaView, .vtu and .vtk have one time, by default the
     last, and .pvd lists a .vtu for each time.
     """
-    path = Path(path)
+    if names_a_folder(path):
+        raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
+    path = Path(path).expanduser()
     match path.suffix.lower():
         case ".npz":
             _write_arrays(path, on_grid(domain, evaluate, nodes))
@@ -51,7 +53,7 @@ def write_grid(
 
 def _write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     # np.savez takes the names as keywords, so it would mistake a field called "file" for its own.
-    with replacing(path) as file, ZipFile(file, "w") as archive:
+    with atomic_file(path) as file, ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, array)

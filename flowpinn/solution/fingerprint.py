@@ -1,18 +1,21 @@
 """Recognising a problem without storing its code, by what its conditions return."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from flowpinn.errors import FunctionError
 from flowpinn.geometry import END, START, Box, Domain, Sample, Stream
 from flowpinn.objective import Network
 from flowpinn.problem import Constraint, Observed, Problem, State
 from flowpinn.problem.joints import Joint
 from flowpinn.problem.pins import Pinned
+from flowpinn.problem.snapshot import Snapshot
 from flowpinn.problem.trial import trial_state
 
 _POINTS, _SHAPE_POINTS, _WAVES = 32, 1024, 12
@@ -26,14 +29,18 @@ def fingerprint(
     """The problem's outline, and each condition's residuals on made-up fields, as plain data.
 
     Some of those fields are near the solution, where a term such as exp(-1000/T) matters. They
-    are stored too, so a match does not depend on how they were drawn, nor on first guesses.
+    are stored too, so a match does not depend on how they were drawn, nor on first guesses. The
+    problem's snapshots, which have far more points, show a change in a small place.
     """
     values = _tensor([unknowns[name] for name in problem.unknowns])
-    probes = partial(_probes, fields=len(problem.fields), network=network, unknowns=values)
-    conditions = {
-        c.name: _form(c) | (_moments(c) if isinstance(c, Observed) else probes(c))
-        for c in problem.constraints
-    }
+    conditions = {c.name: _form(c) for c in problem.constraints}
+    for c in problem.constraints:
+        with suppress(FunctionError):  # the snapshots must do, lest a failed run go unsaved
+            conditions[c.name] |= (
+                _moments(c)
+                if isinstance(c, Observed)
+                else _probes(c, len(problem.fields), network, values)
+            )
     shape = None
     if not isinstance(problem.domain, Box):
         points = Box(**problem.domain.bounds).fixed_points(_SHAPE_POINTS, Stream.PROBE)
@@ -42,6 +49,8 @@ def fingerprint(
         "unknowns": dict(unknowns),
         "shape": shape,
         "conditions": conditions,
+        "guesses": problem.vocabulary.guesses,
+        "snapshots": {name: asdict(snapshot) for name, snapshot in problem.snapshots.items()},
     }
 
 
@@ -56,10 +65,26 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
     if not _same_shape(saved["shape"], problem.domain):
         return "its domain had another shape"
     values = _tensor([saved["unknowns"][name] for name in problem.unknowns])
+    now = problem.take_snapshots(saved["guesses"]) if "snapshots" in saved else {}
+    changed = [
+        name for name, before in _comparable(saved, now).items() if not before.matches(now[name])
+    ]
     for constraint in problem.constraints:
-        if not _same(saved["conditions"][constraint.name], constraint, values):
-            return f"its condition {constraint.name!r} had another formula, value or place"
+        name = constraint.name
+        if name in changed or not _same(saved["conditions"][name], constraint, values):
+            return f"its condition {name!r} had another formula, value or place"
     return None
+
+
+def is_conclusive(saved: Mapping[str, Any], problem: Problem) -> bool:
+    """Whether `difference` would have seen a change in a small place."""
+    return _comparable(saved, problem.snapshots).keys() == problem.snapshots.keys()
+
+
+def _comparable(saved: Mapping[str, Any], now: Mapping[str, Snapshot]) -> dict[str, Snapshot]:
+    """The saved snapshots that were taken on the same points as these."""
+    before = {name: Snapshot(**data) for name, data in saved.get("snapshots", {}).items()}
+    return {name: s for name, s in before.items() if name in now and s.is_comparable(now[name])}
 
 
 def _outline(problem: Problem) -> dict[str, Any]:
@@ -74,7 +99,7 @@ def _probes(
     constraint: Constraint, fields: int, network: Network, unknowns: Tensor
 ) -> dict[str, Any]:
     trial = trial_state(constraint, fields, _POINTS)
-    solved = network.state(trial.sample.to(network.like), trial.basis).stack.to(trial.stack)
+    solved = network.state(trial.sample.to(network.like), trial.basis).stack.cpu().to(trial.stack)
     stacks = [trial.stack, solved.detach() * (0.9 + trial.stack / 5)]
     results = [constraint.residuals(replace(trial, stack=s, unknowns=unknowns)) for s in stacks]
     return {
@@ -141,6 +166,8 @@ def _same(saved: Mapping[str, Any], constraint: Constraint, unknowns: Tensor) ->
             return False
         ours, theirs = _tensor(here["sums"]), _tensor(saved["sums"])
         return bool(((ours - theirs).abs() <= 1e-10 * ours[:, :1]).all())
+    if "probes" not in saved:
+        return True
     sample = Sample(_tensor(saved["points"]), _tensor(saved["normals"]))
     if not _same_place(sample, constraint):
         return False

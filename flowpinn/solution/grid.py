@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
+from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Domain
 
@@ -26,6 +27,7 @@ _TOLERANCE = 1e-6  # in half widths: wide enough for nodes made in float32
 
 def grid_nodes(domain: Domain, asked: Mapping[str, Any]) -> Nodes:
     """Read counts, coordinates and arrays, and fill in the axes that are left out."""
+    asked = {as_listed(axis, domain.axes): value for axis, value in asked.items()}
     domain.check_axes(asked)
     defaults = _defaults(domain, asked)
     chosen = {a: _read(domain, a, asked[a]) if a in asked else defaults[a] for a in domain.axes}

@@ -18,6 +18,7 @@ class StopReason(StrEnum):
     NO_DESCENT = "found no step that lowers the loss"
     DIVERGED = "diverged"
     INTERRUPTED = "was interrupted"
+    FAILED = "was ended by an exception"
     NOTHING_TO_TRAIN = "had nothing to train"
 
 

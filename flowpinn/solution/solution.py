@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from types import MappingProxyType
@@ -15,14 +14,16 @@ from torch import Tensor, nn
 from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Stream
+from flowpinn.models import HardConstraints
 from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network, Verdict, judge
-from flowpinn.objective.unknowns import Unknowns
 from flowpinn.problem import Problem, first_non_finite
 from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
 from flowpinn.solution.export import on_grid, write_grid
+from flowpinn.solution.fingerprint import fingerprint
 from flowpinn.solution.history import History
-from flowpinn.solution.storage import read_solution, write_solution
+from flowpinn.solution.storage import Contents, read_solution, write_solution
+from flowpinn.solution.weights import fits_probe, take_probe
 
 _SCORING_POINTS = 2**14
 _STAGES_SHOWN = 12
@@ -47,7 +48,11 @@ class Errors:
 
 
 class Solution:
-    """What `solve` returns. It evaluates `model` as it stands, so it follows further training."""
+    """A model with the problem that it was trained on, its history and its verdict.
+
+    It evaluates `model` as it stands, so it follows further training. It belongs to the problem as
+    that was solved, whatever becomes of the variables that the problem's functions read.
+    """
 
     def __init__(
         self,
@@ -59,14 +64,29 @@ class Solution:
     ) -> None:
         self._unknowns = dict(unknowns)
         self.problem, self.model, self.history = problem, model, history
+        self._fingerprint = fingerprint(problem, Network(model), unknowns)
+        self._note(verdict)
+
+    def _note(self, verdict: Verdict) -> None:
+        """Keep a verdict with the state that it is about."""
         self._verdict, self._judged = verdict, self._weights()
+        has_values = any(isinstance(part, HardConstraints) for part in self.model.modules())
+        # Such a model calls the problem's functions whenever it is evaluated.
+        calls_back = has_values or self.problem.interfaces
+        self._probe = take_probe(self.problem, self.model) if calls_back else None
 
     def _weights(self) -> list[Tensor]:
         return [parameter.detach().to("cpu", copy=True) for parameter in self.model.parameters()]
 
-    @cached_property
-    def _found(self) -> Unknowns | None:
-        return Unknowns(self.problem.with_guesses(self._unknowns)) if self._unknowns else None
+    def _is_as_judged(self) -> bool:
+        weights = self._weights()
+        return len(weights) == len(self._judged) and all(map(torch.equal, weights, self._judged))
+
+    def _network(self) -> Network:
+        """The model, which must still be the function that it was."""
+        if self._probe and not fits_probe(self.model, self._probe):
+            self.problem.check_unchanged()
+        return Network(self.model)
 
     @property
     def unknowns(self) -> dict[str, float]:
@@ -81,10 +101,10 @@ class Solution:
     @property
     def verdict(self) -> Verdict:
         """The residuals on fresh points, found anew if the model's weights have changed."""
-        weights = self._weights()
-        if len(weights) != len(self._judged) or not all(map(torch.equal, weights, self._judged)):
-            self._verdict = judge(self.problem, Network(self.model, self._found))
-            self._judged = weights
+        if not self._is_as_judged():
+            self.problem.check_unchanged()
+            found = self.problem.with_guesses(self._unknowns)
+            self._note(judge(self.problem, Network.of(found, self.model)))
         return self._verdict
 
     @property
@@ -92,23 +112,30 @@ class Solution:
         """Whether every condition holds on fresh points; see `verdict` for the figures."""
         return self.verdict.converged
 
-    def __call__(self, /, **coordinates: Any) -> dict[str, Any]:
-        """Each field at coordinates that broadcast: tensors for tensors, otherwise NumPy arrays."""
-        network = Network(self.model)
-        given = Coordinates(self.problem, coordinates, network.like)
+    def __call__(self, /, *, extrapolate: bool = False, **coordinates: Any) -> dict[str, Any]:
+        """Each field at coordinates that broadcast: tensors for tensors, otherwise NumPy arrays.
+
+        Outside the domain the fields are NaN, unless `extrapolate`.
+        """
+        network = self._network()
+        given = Coordinates(self.problem, coordinates, network.like, extrapolate)
         values = field_values(self.problem, network, given.points)
         return {field: given.restore(column) for field, column in values.items()}
 
-    def evaluate(self, function: Callable[..., Any], /, **coordinates: Any) -> Any:
+    def evaluate(
+        self, function: Callable[..., Any], /, *, extrapolate: bool = False, **coordinates: Any
+    ) -> Any:
         """Any function of coordinates, fields and derivatives, such as `lambda u_x: -k * u_x`."""
-        return evaluate(self.problem, Network(self.model, self._found), function, coordinates)
+        network = self._network()
+        given = Coordinates(self.problem, coordinates, network.like, extrapolate)
+        return evaluate(self.problem, network, self._unknowns, function, given)
 
     def errors(self, /, **fixed: float) -> dict[str, Errors]:
         """Relative errors by field, on 16,384 Sobol points that no training uses.
 
         Fixing coordinates, as in `errors(t=1)`, gives the errors on that section.
         """
-        domain, network = self.problem.domain, Network(self.model)
+        domain, network = self.problem.domain, self._network()
         points = domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
         for axis, value in fixed.items():
             points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
@@ -128,13 +155,13 @@ class Solution:
 
     def export(self, path: str | PathLike[str], /, **nodes: Any) -> None:
         """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time)."""
-        write_grid(Path(path), self.problem.domain, self, nodes)
+        write_grid(path, self.problem.domain, self, nodes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `fp.load` reads back."""
-        write_solution(
-            Path(path), self.problem, self.model, self.history, self.verdict, self._unknowns
-        )
+        contents = Contents(self.model, self.history, self.verdict, self._unknowns)
+        probe = self._probe or take_probe(self.problem, self.model)
+        write_solution(path, contents, self._fingerprint, probe)
 
     def __repr__(self) -> str:
         title = f"Solution for {', '.join(self.problem.fields)} on {self.problem.domain}"
@@ -149,10 +176,11 @@ class Solution:
         return "\n  ".join(map(str, lines))
 
 
+@torch.inference_mode(False)
 def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None = None) -> Solution:
     """Read a saved solution of `problem`.
 
     A built-in model is rebuilt, on the CPU. For one with code of your own, pass it as `model`;
     it receives the saved weights and their precision.
     """
-    return Solution(problem, *read_solution(Path(path), problem, model))
+    return Solution(problem, *read_solution(Path(path).expanduser(), problem, model))

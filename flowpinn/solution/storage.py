@@ -1,66 +1,104 @@
 """What a solution file holds, and the checks made when it is read."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from flowpinn.derivatives import MultiIndex
-from flowpinn.errors import SolutionFileError
+from flowpinn.errors import ConvergenceWarning, SolutionFileError
+from flowpinn.geometry import Stream
 from flowpinn.models.settings import build_model, model_settings
 from flowpinn.models.windowed import ModelSource, Windowed, model_for_window
-from flowpinn.objective import Network, Verdict
+from flowpinn.objective import TOLERANCE, Network, Reason, ResidualMonitor, Verdict, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution.archive import SOLUTION, read_archive, write_archive
-from flowpinn.solution.fingerprint import difference, fingerprint
+from flowpinn.solution.fingerprint import difference, is_conclusive
 from flowpinn.solution.history import History
+from flowpinn.solution.migration import migrated
 from flowpinn.solution.weights import load_weights, weight_tensors
+
+_SURPRISE = 30  # times the saved residual: more than other points or another version can explain
+
+
+class Contents(NamedTuple):
+    """What a solution file holds beside the fingerprint of its problem."""
+
+    model: nn.Module
+    history: History
+    verdict: Verdict
+    unknowns: Mapping[str, float]
 
 
 def write_solution(
-    path: Path,
-    problem: Problem,
-    model: nn.Module,
-    history: History,
-    verdict: Verdict,
-    unknowns: Mapping[str, float],
+    path: str | PathLike[str],
+    contents: Contents,
+    fingerprint: Mapping[str, Any],
+    probe: Mapping[str, Tensor],
 ) -> None:
+    model, history, verdict, unknowns = contents
     account, rows = history.to_data()
     description = account | {
-        "problem": fingerprint(problem, Network(model), unknowns),
+        "problem": fingerprint,
         "models": [
             model_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])
         ],
         "windows": model.edges if isinstance(model, Windowed) else None,
-        "verdict": asdict(verdict),
+        "verdict": asdict(verdict) | {"reason": verdict.reason.name},
         "unknowns": dict(unknowns),
     }
-    write_archive(path, SOLUTION, description, weight_tensors(problem, model) | {"history": rows})
+    write_archive(path, SOLUTION, description, weight_tensors(model, probe) | {"history": rows})
 
 
-def read_solution(
-    path: Path, problem: Problem, source: ModelSource | None
-) -> tuple[nn.Module, History, Verdict, dict[str, float]]:
+def read_solution(path: Path, problem: Problem, source: ModelSource | None) -> Contents:
     version, description, tensors = read_archive(path, SOLUTION)
-    if version == 1:
-        description = _from_format_1(description)
+    description = migrated(version, description)
     if how := difference(description["problem"], problem):
         raise SolutionFileError(f"{path} was saved for another problem: {how}.")
+    problem.check_unchanged()
     model = _rebuilt(path, description, problem, source)
     load_weights(path, model, tensors)
     history = History.from_data(description, tensors["history"])
-    return model, history, Verdict(**description["verdict"]), description["unknowns"]
+    verdict = Verdict(
+        **description["verdict"] | {"reason": Reason[description["verdict"]["reason"]]}
+    )
+    contents = Contents(model, history, verdict, description["unknowns"])
+    if verdict.converged and not is_conclusive(description["problem"], problem):
+        return contents._replace(verdict=_confirmed(path, problem, contents))
+    return contents
 
 
-def _from_format_1(description: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 1 had only boxes, and no parameter axes or unknowns."""
-    problem = description["problem"] | {"parameters": [], "unknowns": {}, "shape": None}
-    return {**description, "problem": problem, "unknowns": {}}
+def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
+    """The saved verdict, unless the model plainly fails on this problem.
+
+    An older file cannot tell its problem from one with a narrow source, and its verdict may have
+    taken a guessed scale or noisy data on trust. It must still open, but not as converged.
+    """
+    saved, network = (
+        contents.verdict,
+        Network.of(problem.with_guesses(contents.unknowns), contents.model),
+    )
+    residual = ResidualMonitor(problem, network, Stream.VERDICT, seed=0).read().largest
+    fails = residual > max(TOLERANCE, _SURPRISE * saved.residual)
+    if not (fails or problem.observed):
+        return saved
+    fresh = judge(problem, network)
+    if not (fails or fresh.reason is Reason.NOISE):
+        return saved
+    warnings.warn(
+        f"{path} was saved as converged, but on this problem it is {fresh}. Either it was saved "
+        "for a problem that differs in a small place, or it should be solved again.",
+        ConvergenceWarning,
+        stacklevel=2,
+    )
+    return fresh
 
 
 def _rebuilt(

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from flowpinn.atomic import drafting, replacing
+from flowpinn.atomic import atomic_file, atomic_path
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Domain
 from flowpinn.solution.grid import Evaluate, Nodes, fields_on, mesh, within
@@ -32,9 +32,21 @@ def write_frame(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes) ->
             f"to {path.with_suffix('.pvd').name!r}; for one time, give {TIME} a float."
         )
     frame = _frame(domain, evaluate, nodes)
-    with drafting(path) as draft:
-        # Version 4.2 of the legacy format, which older readers know too; meshio defaults to 5.1.
-        frame.write(draft, file_format="vtk42" if path.suffix.lower() == ".vtk" else "vtu")
+    with atomic_path(path) as draft:
+        if path.suffix.lower() == ".vtk":
+            # Version 4.2, which older readers know too; meshio defaults to 5.1.
+            frame.write(draft, file_format="vtk42")
+        else:
+            _write_xml(frame, draft)
+
+
+def _write_xml(frame: Any, path: Path) -> None:
+    """meshio writes names as they are, in the locale's encoding. So they go to it in ASCII."""
+    frame.point_data = {
+        name.encode("ascii", "xmlcharrefreplace").decode(): values
+        for name, values in frame.point_data.items()
+    }
+    frame.write(path, file_format="vtu")
 
 
 def write_series(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes) -> None:
@@ -46,11 +58,11 @@ def write_series(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes) -
         raise ProblemError(f"A series may have {MAX_FRAMES:,} times, not {len(times):,}.")
     index = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(index, "Collection")
-    with replacing(path) as file, ExitStack() as drafts:
+    with atomic_file(path) as file, ExitStack() as drafts:
         for number, time in enumerate(times.tolist()):
             frame = _frame(domain, evaluate, nodes | {TIME: np.array(time)})
             name = f"{path.stem}_{number:04}.vtu"
-            frame.write(drafts.enter_context(drafting(path.with_name(name))), file_format="vtu")
+            _write_xml(frame, drafts.enter_context(atomic_path(path.with_name(name))))
             ElementTree.SubElement(collection, "DataSet", timestep=repr(time), file=name)
         ElementTree.indent(index)
         ElementTree.ElementTree(index).write(file, encoding="utf-8", xml_declaration=True)

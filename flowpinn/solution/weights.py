@@ -16,10 +16,23 @@ _PROBE_POINTS = 32
 
 
 @torch.no_grad()
-def weight_tensors(problem: Problem, model: nn.Module) -> dict[str, Tensor]:
+def take_probe(problem: Problem, model: nn.Module) -> dict[str, Tensor]:
+    """The model's values at some points. Equal weights do not make equal models, since an
+    activation or an output map may differ."""
     points = problem.domain.fixed_points(_PROBE_POINTS, Stream.PROBE).to(Network(model).like)
-    weights = {_WEIGHTS + name: tensor for name, tensor in model.state_dict().items()}
-    return weights | {"probe.points": points, "probe.fields": model(points)}
+    return {"probe.points": points.cpu(), "probe.fields": model(points).cpu()}
+
+
+@torch.no_grad()
+def fits_probe(model: nn.Module, probe: Mapping[str, Tensor]) -> bool:
+    points, expected = probe["probe.points"], probe["probe.fields"]
+    precision = torch.finfo(points.dtype).eps
+    tolerance = 1e-5 * expected.std(dim=0) + 1000 * precision * expected.abs().amax(dim=0)
+    return not ((model(points.to(Network(model).like)).cpu() - expected).abs() > tolerance).any()
+
+
+def weight_tensors(model: nn.Module, probe: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {_WEIGHTS + name: tensor for name, tensor in model.state_dict().items()} | dict(probe)
 
 
 @torch.no_grad()
@@ -34,13 +47,10 @@ def load_weights(path: Path, model: nn.Module, tensors: Mapping[str, Tensor]) ->
                 f"{path} was saved for another model: {name!r} is {there} in the file, "
                 f"but {here} in the model."
             )
-    like, points, expected = Network(model).like, tensors["probe.points"], tensors["probe.fields"]
-    model.to(points.dtype).load_state_dict(saved)
-    # Equal shapes do not make equal models: an activation or an output map may differ.
-    precision = torch.finfo(points.dtype).eps
-    tolerance = 1e-5 * expected.std(dim=0) + 1000 * precision * expected.abs().amax(dim=0)
-    if ((model(points.to(like.device)).cpu() - expected).abs() > tolerance).any():
-        model.to(like.dtype).load_state_dict(before)
+    precision = Network(model).like.dtype
+    model.to(tensors["probe.points"].dtype).load_state_dict(saved)
+    if not fits_probe(model, tensors):
+        model.to(precision).load_state_dict(before)
         raise SolutionFileError(
             f"{path} was saved for another model: with the same weights, this one computes other "
             "values. Build it exactly as it was built for training."

@@ -7,7 +7,7 @@ from typing import Any
 
 from flowpinn.geometry import TIME, Stream
 from flowpinn.models import Model
-from flowpinn.objective import TOLERANCE, Gauge
+from flowpinn.objective import TOLERANCE, ResidualMonitor
 from flowpinn.problem import Problem
 from flowpinn.solution import History, StopReason
 from flowpinn.training.defaults import default_stages
@@ -53,7 +53,9 @@ def march_adaptively(
         window = march.attempt(end, build, plan, now + share, inherit=policy is _PARTIAL)
         history, last_try = window.history, retreats == policy.retreats
         residual = (
-            Gauge(window.problem, window.network, Stream.HELD_OUT, trainer.seed).read().largest
+            ResidualMonitor(window.problem, window.network, Stream.HELD_OUT, trainer.seed)
+            .read()
+            .largest
         )
         kept = residual <= (TOLERANCE if last_try or history.cut_short else policy.good)
         if kept:

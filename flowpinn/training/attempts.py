@@ -9,7 +9,7 @@ from torch import nn
 
 from flowpinn.geometry import Stream
 from flowpinn.models import Model
-from flowpinn.objective import Gauge, Readings, Verdict, judge
+from flowpinn.objective import Readings, ResidualMonitor, Verdict, judge
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.adaptive_windows import march_adaptively
@@ -89,7 +89,7 @@ class Attempts:
                 problem.with_guesses(network.unknown_values),
                 model,
                 judge(problem, network, trainer.seed),
-                Gauge(problem, network, Stream.HELD_OUT, trainer.seed).read(),
+                ResidualMonitor(problem, network, Stream.HELD_OUT, trainer.seed).read(),
                 (*(after.runs if after else ()), len(self._histories) - 1),
             ),
             trainer.team,

@@ -1,22 +1,27 @@
 """The file from which a killed solve resumes."""
 
 import math
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
 
+from flowpinn.atomic import names_a_folder
 from flowpinn.errors import SolutionFileError
 from flowpinn.objective import Network
 from flowpinn.problem import Problem
 from flowpinn.solution.archive import CHECKPOINT, read_archive, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
-from flowpinn.training.migration import migrate
+from flowpinn.solution.weights import load_weights
+from flowpinn.training.migration import migrate, unsaved_unknown_scales
 from flowpinn.training.stage import Stage
+
+_Stages: TypeAlias = list[tuple[dict[str, Any], int | None]]
+"""The settings and the steps of each stage."""
 
 _INTERVAL = 2.0  # seconds between writes
 _PATIENCE = 20  # or this many times as long as a write takes
@@ -32,13 +37,13 @@ class Checkpoint:
 
     def __init__(
         self,
-        path: Path,
+        path: str | PathLike[str],
         problem: Problem,
         settings: Mapping[str, Any],
         easier: Sequence[Problem],
         writes: bool,
     ) -> None:
-        self.path = path / "checkpoint.safetensors" if path.is_dir() else path
+        self.path = Path(path, "checkpoint.safetensors" * names_a_folder(path)).expanduser()
         self._problem, self._easier, self._writes = problem, easier, writes
         unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
         self._settings = {**settings, "unknowns": unknowns}
@@ -49,40 +54,75 @@ class Checkpoint:
         if self.path.exists():
             self._read()
 
+    @property
+    def has_more_runs(self) -> bool:
+        """Whether the file holds a run after the present one."""
+        return self._run < max(self._runs, default=-1)
+
     def next_run(
-        self, network: Network, stages: Sequence[Stage]
+        self, problem: Problem, network: Network, stages: Sequence[Stage]
     ) -> tuple[dict[str, Any] | None, bool]:
-        """The saved state of the run that starts now, if any, and whether that run is over."""
+        """The saved state of the run that starts now, if any, and whether that run is over.
+
+        The network gets that state's model.
+        """
         self._fingerprints = self._fingerprints or [
-            fingerprint(problem, network, problem.vocabulary.guesses)
-            for problem in (self._problem, *self._easier)
+            fingerprint(each, network, each.vocabulary.guesses)
+            for each in (self._problem, *self._easier)
         ]
         self._run += 1
-        saved = self._runs.get(self._run)
-        longer = saved is not None and self._is_extended(saved, network, stages)
+        saved, longer = self._runs.get(self._run), False
+        if saved is not None and self._settings["default stages"]:
+            saved = self._follow_default(problem, network, stages, saved)
+        elif saved is not None:
+            longer = self._is_extended(saved, stages)
+            self._load(problem, network, saved)
         # A solve that was killed goes on where it was. One that ended is asked to do more.
         cut = self._ended and (saved is None or _ran_out_of_time(saved))
         if self._in_windows and (longer or cut):  # the later windows started from this one's end
             self._runs = {at: run for at, run in self._runs.items() if at <= self._run}
-        return saved, self._run < max(self._runs, default=0)
+        return saved, self.has_more_runs
 
-    def _is_extended(
-        self, saved: dict[str, Any], network: Network, stages: Sequence[Stage]
-    ) -> bool:
+    def _follow_default(
+        self, problem: Problem, network: Network, stages: Sequence[Stage], saved: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """The saved run, if it is the one that `solve` chooses now.
+
+        Another version or machine may choose other stages or another remedy. The solve then goes
+        its own way from here, starting from that run's best weights if they fit its model.
+        """
+        try:
+            self._load(problem, network, saved)
+        except SolutionFileError:
+            if not self._run:  # the first model is the user's choice
+                raise
+        else:
+            theirs, ours = _without_damping(saved["stages"]), _without_damping(_listed(stages))
+            if theirs == ours[: len(theirs)]:
+                return saved
+            network.assign(saved["referee"]["best"][1])
+        self._runs = {at: run for at, run in self._runs.items() if at < self._run}
+        return None
+
+    def _is_extended(self, saved: dict[str, Any], stages: Sequence[Stage]) -> bool:
         """Whether a saved run is to get more steps or stages. Any other change is refused."""
-        theirs, ours = saved["stages"], [(stage.signature, stage.steps) for stage in stages]
-        if self._settings["default stages"]:
-            theirs, ours = _without_damping(theirs), _without_damping(ours)
+        theirs, ours = saved["stages"], _listed(stages)
         last, taken = len(theirs) - 1, saved["progress"]["step"]
-        same = ours[:last] == theirs[:last] and [name for name, _ in ours[last:]][:1] == [
-            theirs[last][0]
-        ]
+        same = (
+            len(ours) > last and ours[:last] == theirs[:last] and ours[last][0] == theirs[last][0]
+        )
         if not same or (ours[last][1] or taken) < taken:
-            names = ", ".join(f"{steps or 'open-ended'} steps of {name}" for name, steps in theirs)
-            raise self._mismatch(f"it ran {names}; only more steps or stages may follow")
+            ran = ", ".join(f"{steps or 'open-ended'} steps of {s['kind']}" for s, steps in theirs)
+            changes = "".join(f", {change}" for change in _changes(theirs, ours))
+            raise self._mismatch(f"it ran {ran}{changes}; only more steps or stages may follow")
+        return ours != theirs and not _ran_out_of_time(saved)
+
+    def _load(self, problem: Problem, network: Network, saved: dict[str, Any]) -> None:
         if (saved["weights"].dtype, len(saved["weights"])) != (network.like.dtype, network.size):
             raise self._mismatch("its model had another size or precision")
-        return ours != theirs and not _ran_out_of_time(saved)
+        load_weights(self.path, network.module, saved["model"])
+        if network.unknowns is not None:
+            network.unknowns.scales = saved.get("unknown scales") or unsaved_unknown_scales(problem)
 
     @property
     def is_due(self) -> bool:
@@ -138,9 +178,22 @@ class Checkpoint:
         migrate(version, self._runs)
 
 
-def _without_damping(stages: Sequence[tuple[str, int | None]]) -> list[tuple[str, int | None]]:
+def _listed(stages: Sequence[Stage]) -> _Stages:
+    return [(stage.settings, stage.steps) for stage in stages]
+
+
+def _without_damping(stages: _Stages) -> _Stages:
     """A remedy takes its first damping from a verdict, which another machine rounds differently."""
-    return [(re.sub(r"damping=[^,]*, ", "", signature), steps) for signature, steps in stages]
+    return [(settings | {"damping": None}, steps) for settings, steps in stages]
+
+
+def _changes(theirs: _Stages, ours: _Stages) -> Iterator[str]:
+    for (before, steps), (now, _) in zip(theirs, ours, strict=False):
+        for name in sorted(before.keys() & now.keys()) if before["kind"] == now["kind"] else ():
+            if name == "decay_steps" and before[name] != now[name]:
+                yield f"with a rate that decays over {steps} steps"
+            elif before[name] != now[name]:
+                yield f"with {name}={before[name]!r}, not {now[name]!r}"
 
 
 def _ran_out_of_time(saved: Mapping[str, Any]) -> bool:

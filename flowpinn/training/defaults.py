@@ -11,7 +11,7 @@ from flowpinn.problem import Problem
 from flowpinn.problem.boundary_layers import find_boundary_layers
 from flowpinn.problem.corners import find_corners
 from flowpinn.training.gauss_newton import GaussNewton
-from flowpinn.training.plan import plan, suits_gauss_newton
+from flowpinn.training.plan import has_quick_steps, plan
 from flowpinn.training.stage import Stage
 
 GOAL = 1e-7
@@ -55,4 +55,4 @@ def default_stages(objective: Objective, **options: Any) -> list[Stage]:
     equations = len(objective.equation_terms)
     points = max(2 * size // max(equations, 1), 384 if axes == 1 else 1024)
     options = {"tolerance": GOAL, "patience": PATIENCE, "points": points} | options
-    return [GaussNewton(**options)] if suits_gauss_newton(objective) else plan(None, objective)
+    return [GaussNewton(**options)] if has_quick_steps(objective) else plan(None, objective)

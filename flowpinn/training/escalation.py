@@ -2,21 +2,20 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from torch import nn
 
-from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME
 from flowpinn.models import Model
 from flowpinn.models.resizing import grown, quickened
-from flowpinn.objective import TOLERANCE
+from flowpinn.objective import TOLERANCE, Reason
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import obstacle_to_windows
 from flowpinn.solution import Solution
 from flowpinn.training.attempts import Attempt, Attempts
+from flowpinn.training.failures import salvaging, unless_undefined
 from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.resampling import RAD
 from flowpinn.training.trainer import Trainer
@@ -26,6 +25,7 @@ _ENOUGH = 1e-5  # the estimated error under which a stall calls for no remedy
 _SOLVED = 1e-7  # the residual under which any doubt lies with the problem, not with training
 _ASTRAY = 1e-2  # the residual over which a new start is more promising than going on
 _LEADING, _LEVEL, _YIELDING = 10.0, 1.0, 0.03  # the weights of data beside the equations
+_OF_PRECISION = (Reason.UNDETERMINED_FIELD, Reason.LARGE_ERROR, Reason.UNSETTLED_UNKNOWN)
 _NEW_STARTS = {
     "higher frequencies": ("sine", 3.0),
     "tanh units": ("tanh", 1.0),
@@ -40,7 +40,7 @@ class Escalation:
         self, problem: Problem, model: nn.Module | None, trainer: Trainer, deadline: float
     ) -> None:
         self._problem, self._given, self._build = problem, model, trainer.default_model
-        self._attempts = Attempts(problem, trainer, deadline)
+        self._trainer, self._attempts = trainer, Attempts(problem, trainer, deadline)
         self._inverse = bool(problem.unknowns and problem.observed)
         self._pull = _LEVEL
         self._lenient: Attempt | None = None
@@ -57,12 +57,18 @@ class Escalation:
             for remedy in self._remedies():
                 if self._attempts.must_stop:
                     break
-                # A model of another kind may leave the range in which the equation is defined.
-                with suppress(ProblemError):
+                with salvaging(self._best_so_far), unless_undefined():
                     remedy()
         except KeyboardInterrupt:
             self._attempts.note_interrupt()
         return despite_interrupts(lambda: self._attempts.solution(self._final_choice()))
+
+    def _best_so_far(self) -> Solution | None:
+        """After an exception. None if the failed run was training that very model."""
+        latest = self._trainer.latest
+        if latest is not None and latest.network.module is self._best.model:
+            return None
+        return self._attempts.solution(self._best)
 
     def _remedies(self) -> Iterator[Callable[[], None]]:
         """Each is chosen once the one before has run."""
@@ -105,9 +111,17 @@ class Escalation:
 
     @property
     def _settled(self) -> bool:
-        best = self._best
-        hopeless = not best.verdict.converged and best.verdict.residual <= _SOLVED
-        return self._accurate or best.readings is None or hopeless
+        return self._accurate or self._best.readings is None or self._hopeless
+
+    @property
+    def _hopeless(self) -> bool:
+        """Whether the doubt lies with the problem or its data, so that no remedy can lift it."""
+        verdict = self._best.verdict
+        if self._best.noisy and verdict.reason in (Reason.NOISE, Reason.UNDETERMINED_UNKNOWN):
+            return True
+        # A field that is only somewhat loose is pinned down by smaller residuals.
+        amplified = verdict.reason in _OF_PRECISION and (verdict.deviation or 0) < 1
+        return not verdict.converged and verdict.residual <= _SOLVED and not amplified
 
     @property
     def _lost(self) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective import Batch, Objective, Samples
+from flowpinn.objective.objective import MOST_ROWS_AT_ONCE
 from flowpinn.problem import Constraint, Observations, Observed
 from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import Memory, StepView
@@ -105,7 +106,9 @@ class Feed:
     def _weighted(self, step: int, rows: dict[Constraint, Tensor]) -> Batch:
         stage = self._stage
         samples = {c: sample[rows[c]] if c in rows else sample for c, sample in self._pool.items()}
-        is_reusable = self._objective.team.size == 1 and self._objective.network.sequence is None
+        # A step can reuse the rules' graph if that is of its own loss, and small enough to keep.
+        is_whole = self._objective.team.size == 1 and self._objective.network.sequence is None
+        is_reusable = is_whole and all(len(s.points) <= MOST_ROWS_AT_ONCE for s in samples.values())
         view = StepView(
             self._objective,
             step,

@@ -38,8 +38,8 @@ class Adam(Stage):
                 raise ValueError("final_lr needs a number of steps to decay over.")
 
     @property
-    def signature(self) -> str:
-        return super().signature + (f" over {self.steps} steps" if self.final_lr else "")
+    def settings(self) -> dict[str, Any]:
+        return super().settings | ({"decay_steps": self.steps} if self.final_lr else {})
 
     def default_points(self, objective: Objective) -> int:
         return _POINTS

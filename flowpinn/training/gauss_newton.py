@@ -20,7 +20,9 @@ from flowpinn.team import Team
 from flowpinn.training.stage import Stage, Stepper
 
 KEPT_ENTRIES = 2**26
-_MOST_TALL_WEIGHTS, _WIDE_RESIDUALS = 16_384, 2048
+WIDE_RESIDUALS = 2048
+"""The residuals of the equations in a step on a large network, which costs their square."""
+_MOST_TALL_WEIGHTS = 16_384  # past this, JᵀJ and its factor no longer fit in 4 GB
 _ALTERNATIVE = "train with [fp.Adam(…), fp.LBFGS(…)]"
 
 
@@ -80,7 +82,7 @@ class GaussNewton(Stage):
         """Fewer for a large network, whose step costs the square of their number."""
         if objective.network.size <= _MOST_TALL_WEIGHTS:
             return super().default_points(objective)
-        return max(_WIDE_RESIDUALS // max(len(objective.equation_terms), 1), self.batches)
+        return max(WIDE_RESIDUALS // max(len(objective.equation_terms), 1), self.batches)
 
     def shape(self, objective: Objective) -> tuple[int, int]:
         """That of the Jacobian."""

@@ -41,8 +41,8 @@ class GivenWeights:
         self._starts = _initial_terms(problem)
         self._weights: dict[str, float | Expression] = {}
         self.record: dict[str, float | str] = {}
+        given = {one_of("A name in weights", name, names): each for name, each in given.items()}
         for name, weight in given.items():
-            one_of("A name in weights", name, names)
             constraint = next(c for c, own in terms.items() if name in (c.name, *own))
             own = terms[constraint]
             chosen = [name] if name in own else [term for term in own if term not in given]

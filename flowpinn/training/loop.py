@@ -1,33 +1,31 @@
 """The one loop under every stage: draw points, step, score, and decide when to stop."""
 
+import json
 import math
 import time
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from tqdm import tqdm
-
-from flowpinn.errors import IntegrationError
+from flowpinn.errors import IntegrationError, OutOfTime
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.geometry.sampling import resumed_stream, stream_state
-from flowpinn.objective import Gauge, Objective
+from flowpinn.objective import Objective, ResidualMonitor
 from flowpinn.solution import History, StageSummary, StopReason
-from flowpinn.solution.weights import weight_tensors
+from flowpinn.solution.weights import take_probe, weight_tensors
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.feed import Feed
 from flowpinn.training.interrupts import despite_interrupts, end_if_shared
+from flowpinn.training.progress_bar import progress_bar
 from flowpinn.training.referee import Referee
 from flowpinn.training.stage import Stage, Stepper
 from flowpinn.training.stopping import Progress
 from flowpinn.training.weighting import Huber
 
 _BLOW_UP = 1e12  # times the first held-out loss
-
-
-class _Bar(tqdm):  # type: ignore[type-arg]
-    monitor_interval = 0  # tqdm would otherwise leave a thread running
+OVERRUN = 2.0
+"""Seconds past the budget in which a step, or the remaining windows, may still be finished."""
 
 
 class Loop:
@@ -43,18 +41,22 @@ class Loop:
         checkpoint: Checkpoint | None,
     ) -> None:
         self._objective, self._stages, self._checkpoint = objective, stages, checkpoint
-        self._hidden = None if show_progress else True  # None hides the bar off a terminal
+        self._show_progress = show_progress
         self._rng = random_stream(Stream.TRAINING, seed)
         lenient = any(isinstance(rule, Huber) for stage in stages for rule in stage.rules)
         self._referee = Referee(objective, seed, started, lenient)
-        self._gauge = Gauge(objective.problem, objective.network, Stream.HELD_OUT, seed)
+        self._monitor = ResidualMonitor(objective.problem, objective.network, Stream.HELD_OUT, seed)
         self._steps, self._loss = 0, math.nan
         self._feed: Feed | None = None
         self._resumed: tuple[Progress, int, Any] | None = None
 
+    @property
+    def history(self) -> History:
+        return self._referee.history
+
     def run(self, deadline: float) -> History:
-        history = self._referee.history
-        plan = zlib.crc32(repr([(s.signature, s.steps) for s in self._stages]).encode())
+        history = self.history
+        plan = zlib.crc32(json.dumps([(s.settings, s.steps) for s in self._stages]).encode())
         start = plan, deadline, self._steps, self._referee.best_loss
         self._objective.team.check_agreement("the stages, the time or the start", *start)
         for stage in self._stages[len(history.stages) :]:
@@ -79,9 +81,21 @@ class Loop:
             return StageSummary(stage.name, 0, 0, 0.0, StopReason.NOTHING_TO_TRAIN)
         progress, evaluations, live = self._resumed or (Progress(self._referee.best_loss), 0, None)
         began, stepper, self._resumed = time.perf_counter() - progress.seconds, None, None
+
+        def summary(reason: StopReason, detail: str = "") -> StageSummary:
+            evaluations, seconds = (
+                stepper.evaluations if stepper else 0,
+                time.perf_counter() - began,
+            )
+            return StageSummary(stage.name, progress.step, evaluations, seconds, reason, detail)
+
+        # Processes that share a step must all finish it, so only a lone one can abandon it.
+        limit = max(deadline, time.perf_counter()) + OVERRUN
+        alone = self._objective.team.size == 1
+        objective = replace(self._objective, deadline=limit if alone else math.inf)
         try:
-            stepper = stage.start(self._objective)
-            self._feed = Feed(self._objective, stage, self._rng, self._feed)
+            stepper = stage.start(objective)
+            self._feed = Feed(objective, stage, self._rng, self._feed)
             if live is not None:
                 stepper.restore(live["stepper"], self._feed.restore(live["feed"]))
             stepper.evaluations = evaluations
@@ -91,28 +105,28 @@ class Loop:
                 self._keep(progress, stepper)
             reason, detail = StopReason[progress.ended[0]], progress.ended[1]
             self._score_unless_scored()
-        except KeyboardInterrupt:  # perhaps in mid-step, so the checkpoint stays as it was
+        # These may come in mid-step, so the checkpoint stays as it was.
+        except OutOfTime:
+            reason, detail = StopReason.SECONDS, "a step was cut short"
+            self._score_unless_scored()
+        except Exception:
+            self.history.stages.append(summary(StopReason.FAILED))
+            raise
+        except KeyboardInterrupt:
             end_if_shared(self._objective.team)
             reason, detail = StopReason.INTERRUPTED, ""
             despite_interrupts(self._score_unless_scored)
         finally:
             despite_interrupts(self._referee.restore_best)
             self._objective.network.module.zero_grad()
-        evaluations, seconds = stepper.evaluations if stepper else 0, time.perf_counter() - began
-        return StageSummary(stage.name, progress.step, evaluations, seconds, reason, detail)
+        return summary(reason, detail)
 
     def _iterate(
         self, stage: Stage, stepper: Stepper, progress: Progress, began: float, deadline: float
     ) -> tuple[StopReason, str]:
         clock = self._objective.team.now if deadline < math.inf else time.perf_counter
         now, duration = clock(), 0.0
-        with _Bar(
-            desc=stage.name,
-            total=stage.steps,
-            initial=progress.step,
-            disable=self._hidden,
-            leave=False,
-        ) as bar:
+        with progress_bar(stage.name, progress.step, stage.steps, self._show_progress) as bar:
             while progress.step < (stage.steps or math.inf):
                 if now + duration > deadline:
                     return StopReason.SECONDS, ""
@@ -145,17 +159,19 @@ class Loop:
             self._objective.team.check_agreement("the held-out loss", self._steps, held_out)
             if not math.isfinite(loss) or not held_out <= _BLOW_UP * self._referee.first_loss:
                 return StopReason.DIVERGED, self._referee.fault(batch)
-        reason = progress.reason_to_stop(stage, self._referee.best_loss, self._gauge)
+        reason = progress.reason_to_stop(stage, self._referee.best_loss, self._monitor)
         return None if reason is None else (reason, "")
 
     def _keep(self, progress: Progress, stepper: Stepper) -> None:
         if self._checkpoint is None:
             return
-        objective, done = self._objective, len(self._referee.history.stages)
+        objective, done = self._objective, len(self.history.stages)
+        module, unknowns = objective.network.module, objective.network.unknowns
         state = {
-            "stages": [(stage.signature, stage.steps) for stage in self._stages[: done + 1]],
-            "model": weight_tensors(objective.problem, objective.network.module),
+            "stages": [(stage.settings, stage.steps) for stage in self._stages[: done + 1]],
+            "model": weight_tensors(module, take_probe(objective.problem, module)),
             "weights": objective.network.weights(),
+            "unknown scales": unknowns and unknowns.scales,
             "term weights": objective.weights,
             "referee": self._referee.state(),
             "rng": stream_state(self._rng),

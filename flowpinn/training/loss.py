@@ -1,12 +1,14 @@
 """A problem's loss as a module, for a training loop of one's own."""
 
 import time
+from dataclasses import replace
 
 from torch import Tensor, nn
 
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective, check_fit, judge
 from flowpinn.problem import Problem
+from flowpinn.problem.expression import as_raised
 from flowpinn.solution import Solution, StageSummary, StopReason
 from flowpinn.training.first_order import Adam
 from flowpinn.training.referee import Referee
@@ -29,6 +31,7 @@ class Loss(nn.Module):
         seed: int = 0,
     ) -> None:
         super().__init__()
+        problem.check_unchanged()
         network = Network.of(problem, model)
         check_fit(problem, network)
         self.model, self._unknowns = model, network.unknowns
@@ -44,7 +47,8 @@ class Loss(nn.Module):
     def terms(self) -> dict[str, Tensor]:
         """w_i² mean(r_i²) for each term, on fresh points."""
         self._draws += 1
-        return self._objective.losses(self._objective.draw(*self._counts, self._sampler))
+        with as_raised():
+            return self._objective.losses(self._objective.draw(*self._counts, self._sampler))
 
     @property
     def unknowns(self) -> dict[str, float]:
@@ -54,6 +58,8 @@ class Loss(nn.Module):
     def solution(self) -> Solution:
         """The model as it stands, with a verdict."""
         problem, network = self._objective.problem, self._objective.network
+        if problem.changed_condition():  # the loop may have trained a module that it calls
+            problem = replace(problem)
         history = Referee(self._objective, self._seed, self._started).history
         seconds, draws = time.perf_counter() - self._started, self._draws
         history.stages.append(StageSummary("Own loop", draws, draws, seconds, StopReason.STEPS))

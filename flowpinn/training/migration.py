@@ -1,14 +1,47 @@
 """From the runs of an older checkpoint to those of today's format."""
 
+import ast
 from typing import Any
 
 import torch
 
+from flowpinn.problem import Problem
+from flowpinn.problem.scales import first_order_scales, unknown_scales
+
 
 def migrate(version: int, runs: dict[int, dict[str, Any]]) -> None:
     for run in runs.values():
-        if version == 1 and "live" in run and run["stages"][-1][0].startswith("LBFGS("):
+        if version < 3:
+            run["stages"] = [(_settings(text), steps) for text, steps in run["stages"]]
+        if version < 2 and "live" in run and run["stages"][-1][0]["kind"] == "LBFGS":
             run["live"]["stepper"] = _lbfgs_memory(run["live"]["stepper"], len(run["weights"]))
+
+
+def unsaved_unknown_scales(problem: Problem) -> list[float]:
+    """Before format 3, a run's unknowns were in these units, which the file does not hold."""
+    return unknown_scales(problem, first_order_scales(problem)).tolist()
+
+
+def _settings(text: str) -> dict[str, Any]:
+    """Before format 3, a stage is written as a call, with … for each function."""
+    call, _, ending = text.rpartition(")")
+    source = f"{call})".replace(".….", ".").replace("…", "None")
+    settings = _value(ast.parse(source, mode="eval").body)
+    return settings | ({"decay_steps": int(ending.split()[1])} if ending else {})
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(ast.Attribute(ast.Name("np")), [number]):
+            return _value(number)
+        case ast.Call(ast.Name(kind) | ast.Attribute(_, kind), _, keywords):
+            return {"kind": kind} | {word.arg: _value(word.value) for word in keywords}
+        case ast.Tuple(items) | ast.List(items):
+            return [_value(item) for item in items]
+    try:
+        return ast.literal_eval(node)
+    except ValueError:
+        return None
 
 
 def _lbfgs_memory(state: Any, size: int) -> dict[str, Any]:

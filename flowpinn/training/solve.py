@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from os import PathLike
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -18,22 +17,27 @@ from flowpinn.models.windowed import ModelSource, model_for_window
 from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.breaks import jumping_coefficient
+from flowpinn.problem.expression import as_raised
+from flowpinn.problem.trainable import check_nothing_trainable
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.escalation import Escalation
+from flowpinn.training.failures import salvaging
 from flowpinn.training.given_weights import GivenWeights, Weights
 from flowpinn.training.interrupts import despite_interrupts
-from flowpinn.training.plan import plan, suits_gauss_newton
+from flowpinn.training.plan import has_quick_steps, plan
 from flowpinn.training.stage import Stage
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.windows import march
 
+_MOST_AXES, _MOST_FIELDS = 128, 512  # past these, setting up alone takes minutes
 _WIDTH = 20  # of the default model under a user's stages, which cannot widen it
 
 
+@torch.inference_mode(False)
 def solve(
     problem: Problem,
     model: ModelSource | None = None,
@@ -67,7 +71,11 @@ def solve(
         device, dtype: where to move the model. By default it stays as it is.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
         group: processes that all make this same call, and share the work of each step.
-        progress: show a progress bar on a terminal.
+        progress: show a progress bar on a terminal or in a notebook.
+
+    Raises:
+        Exception: one that a function of the problem raises in mid-run, as it was raised. Its
+            attribute `solution` is the best solution so far, or None.
 
     Warns:
         ConvergenceWarning: if the result cannot be trusted.
@@ -75,11 +83,14 @@ def solve(
     started, team = time.perf_counter(), Team(group)
     now = team.now()
     _check_arguments(problem, model, dtype)
-    _warn_of_jumps(problem)
     seed = whole_number("seed", seed, least=0)
     deadline = now + (math.inf if seconds is None else positive_number("seconds", seconds))
     edges = None if windows is None else window_edges(problem, windows)
     through = easier_problems(problem, through)
+    for each in (problem, *through):
+        each.check_unchanged()
+        check_nothing_trainable(each)
+    _warn_of_jumps(problem)
     if through and edges:
         raise ValueError("Each window has a model of its own, so choose windows or through.")
     given = None if weights is None else GivenWeights(problem, weights)
@@ -91,10 +102,11 @@ def solve(
     }
     leads, journal = team.rank == 0, None
     if checkpoint is not None:
-        journal = Checkpoint(Path(checkpoint), problem, settings, through, writes=leads)
+        journal = Checkpoint(checkpoint, problem, settings, through, writes=leads)
     trainer = Trainer(seed, started, progress and leads, device, dtype, journal, given, team)
     try:
-        solution = _train(problem, model, stages, edges, through, trainer, deadline)
+        with as_raised(), salvaging(partial(trainer.unfinished, problem)):
+            solution = _train(problem, model, stages, edges, through, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
             journal.end()
     finally:
@@ -102,7 +114,7 @@ def solve(
             despite_interrupts(journal.write)
     if leads and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return solution
 
 
@@ -133,7 +145,7 @@ def _train(
         solution = _train(problem, module, stages, None, (), trainer, deadline)
         solution.history = History.joined([*histories, solution.history])
         return solution
-    if stages is None and suits_gauss_newton(balanced_objective(problem, network, trainer.seed)):
+    if stages is None and has_quick_steps(balanced_objective(problem, network, trainer.seed)):
         return Escalation(problem, module, trainer, deadline).solve()
     history = trainer.run(problem, network, partial(plan, stages), deadline)
     verdict = despite_interrupts(lambda: judge(problem, network, trainer.seed))
@@ -143,6 +155,11 @@ def _train(
 def _check_arguments(problem: object, model: object, dtype: object) -> None:
     if not isinstance(problem, Problem):
         raise TypeError(f"solve needs an fp.Problem, not {problem!r}.")
+    if isinstance(model, Solution):
+        raise TypeError(
+            "model must be an nn.Module, not a Solution. To go on from one and keep it, write "
+            "fp.solve(problem.with_guesses(old.unknowns), copy.deepcopy(old.model))."
+        )
     if model is not None and not callable(model):
         raise TypeError(
             f"model must be an nn.Module, such as fp.ResPINN(problem), not {model!r}. "
@@ -150,6 +167,12 @@ def _check_arguments(problem: object, model: object, dtype: object) -> None:
         )
     if isinstance(model, Windowed):
         raise ValueError("A model made of time windows cannot be trained further. Solve anew.")
+    if len(problem.fields) > _MOST_FIELDS or len(problem.axes) > _MOST_AXES:
+        raise ValueError(
+            f"solve takes up to {_MOST_AXES} axes and {_MOST_FIELDS} fields, not "
+            f"{len(problem.axes)} and {len(problem.fields)}. Fields that are the nodes of a grid "
+            "are better stated as one field with one more axis."
+        )
     if dtype not in (None, torch.float32, torch.float64):
         raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
 
@@ -160,5 +183,5 @@ def _warn_of_jumps(problem: Problem) -> None:
             warnings.warn(
                 f"The coefficient of {name} jumps at {where}. As it is written, the slope is "
                 "continuous there and the flux is not. To say which is, add an fp.Interface.",
-                stacklevel=3,
+                stacklevel=4,
             )

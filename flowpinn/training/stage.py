@@ -1,10 +1,9 @@
 """A stage is a rule for one step, with the points that it steps on."""
 
 import math
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass
 from itertools import combinations
 from typing import Any, ClassVar, Literal, cast
 
@@ -16,6 +15,7 @@ from flowpinn.errors import IntegrationError
 from flowpinn.geometry import SAMPLERS
 from flowpinn.objective import Batch, Objective
 from flowpinn.training.resampling import Resampling
+from flowpinn.training.settings import plain_settings
 from flowpinn.training.weighting import Weighting
 
 MAX_POINTS = 2**22
@@ -183,10 +183,9 @@ class Stage(ABC):
         return type(self).__name__
 
     @property
-    def signature(self) -> str:
-        """The options that decide its steps, without any function or the number of steps."""
-        options = (f"{f.name}={getattr(self, f.name)!r}" for f in fields(self) if f.name != "steps")
-        return re.sub(r"<[^=]*>", "…", f"{self.name}({', '.join(options)})")
+    def settings(self) -> dict[str, Any]:
+        """The options that decide its steps as plain data, without the number of steps."""
+        return {name: value for name, value in plain_settings(self).items() if name != "steps"}
 
     @abstractmethod
     def start(self, objective: Objective) -> Stepper: ...

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flowpinn.objective import TOLERANCE, Gauge
+from flowpinn.objective import TOLERANCE, ResidualMonitor
 from flowpinn.solution import StopReason
 from flowpinn.training.stage import Stage
 
@@ -28,10 +28,12 @@ class Progress:
         longest = 1 if self.step < 20 else 10 if self.step < 200 else stage.judge_every
         return self.step % min(stage.judge_every, longest) == 0
 
-    def reason_to_stop(self, stage: Stage, best_loss: float, gauge: Gauge) -> StopReason | None:
+    def reason_to_stop(
+        self, stage: Stage, best_loss: float, monitor: ResidualMonitor
+    ) -> StopReason | None:
         halved = best_loss < self.milestone / _PROGRESS
         if stage.tolerance is not None and (halved or (self.is_near and self.is_scored(stage))):
-            residual = gauge.read().largest
+            residual = monitor.read().largest
             self.is_near = residual <= _PROGRESS * stage.tolerance
             if residual <= stage.tolerance:
                 return StopReason.TOLERANCE
@@ -43,7 +45,7 @@ class Progress:
             stalled = idle >= stage.patience
         elif stage.steps is None and idle % stage.default_patience == 0:
             waited = idle >= _PLATEAU_PATIENCE * stage.default_patience
-            stalled = waited or gauge.read().largest <= TOLERANCE
+            stalled = waited or monitor.read().largest <= TOLERANCE
         else:
             stalled = False
         return StopReason.STALLED if stalled else None

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import nn
 
 from flowpinn.models import Model
-from flowpinn.objective import Network, Objective, balanced_objective, check_fit
+from flowpinn.objective import Network, Objective, Verdict, balanced_objective, check_fit
 from flowpinn.problem import Problem
-from flowpinn.solution import History
-from flowpinn.solution.weights import load_weights
+from flowpinn.solution import History, Solution
 from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.defaults import default_model
+from flowpinn.training.failures import CAUSE
 from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.loop import Loop
 from flowpinn.training.stage import Stage
@@ -22,9 +22,16 @@ from flowpinn.training.stage import Stage
 Planner: TypeAlias = Callable[[Objective], Sequence[Stage]]
 
 
-@dataclass(frozen=True)
+class Run(NamedTuple):
+    """A network in training, and its history so far."""
+
+    network: Network
+    history: History
+
+
+@dataclass
 class Trainer:
-    """Trains networks under one seed, clock and checkpoint."""
+    """Trains networks under one seed, clock and checkpoint, and remembers the `latest` run."""
 
     seed: int
     started: float
@@ -35,6 +42,7 @@ class Trainer:
     weights: GivenWeights | None
     """None to balance the terms."""
     team: Team
+    latest: Run | None = None
 
     def default_model(self, problem: Problem, **options: Any) -> Model:
         # float32 cannot tell the two sides of a break apart.
@@ -44,6 +52,11 @@ class Trainer:
 
     def network(self, problem: Problem, module: nn.Module) -> Network:
         """The module, moved and checked, with the problem's unknowns."""
+        if any(parameter.is_inference() for parameter in module.parameters()):
+            raise ValueError(
+                "The model was built under torch.inference_mode(), so it cannot be trained. Build "
+                "it outside that block, or pass a function such as fp.ResPINN that builds it."
+            )
         network = Network.of(problem, module.to(device=self.device, dtype=self.dtype))
         self.team.check_agreement("the size of the model", network.size)
         self.team.follow([*module.parameters(), *module.buffers()])
@@ -68,11 +81,20 @@ class Trainer:
         objective = objective.pulled(stages[-1].pull if pull is None else pull)
         if self.weights is not None:
             objective = self.weights.applied(objective)
-        saved, over = checkpoint.next_run(network, stages) if checkpoint else (None, False)
-        if checkpoint and saved:
-            load_weights(checkpoint.path, network.module, saved["model"])
+        saved, over = checkpoint.next_run(problem, network, stages) if checkpoint else (None, False)
+        if saved:
             objective = replace(objective, weights=dict(saved["term weights"]))
         loop = Loop(objective, stages, self.seed, self.started, self.progress, checkpoint)
         if saved:
             loop.restore(saved, go_on=not over)
+        self.latest = Run(network, loop.history)
         return loop.run(-torch.inf if over else deadline)
+
+    def unfinished(self, problem: Problem) -> Solution | None:
+        """The latest run as a solution, after an exception."""
+        if self.latest is None:
+            return None
+        network, history = self.latest
+        verdict = Verdict.unfinished(CAUSE, list(problem.unknowns))
+        found = problem.vocabulary.guesses | network.unknown_values
+        return Solution(problem, network.module, history, verdict, found)

@@ -1,7 +1,6 @@
 """Marching through time, one window after another."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,16 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.derivatives import Basis, MultiIndex
-from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, Stream
 from flowpinn.models import Windowed
 from flowpinn.models.ode_flow import without_adjoint
-from flowpinn.objective import Leeway, Network, Verdict, judge_after
+from flowpinn.objective import Network, Sensitivity, Verdict, judge_after
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import blame
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
+from flowpinn.training.failures import CAUSE, salvaging, unless_undefined
 from flowpinn.training.interrupts import end_if_shared, noting_interrupts
+from flowpinn.training.loop import OVERRUN
 from flowpinn.training.trainer import Planner, Trainer
 
 _POINTS = 256
@@ -43,7 +43,7 @@ class March:
         self.edges = [problem.domain.bounds[TIME][0]]
         self._models: list[nn.Module] = []
         self._verdicts: list[Verdict] = []
-        self._leeway: Leeway | None = None
+        self._sensitivity: Sensitivity | None = None
         self._spreads = torch.zeros(len(problem.fields), dtype=torch.float64)
 
     def attempt(
@@ -67,7 +67,7 @@ class March:
 
         if last is not None and inherit:
             # Inherited weights may start outside the equation's range, such as below a root's zero.
-            with suppress(ProblemError):
+            with unless_undefined():
                 return train(_inheriting(build(problem), last))
         with blame(f"In the window from t={start:g} to {end:g}"):
             return train(build(problem))
@@ -75,15 +75,15 @@ class March:
     def accept(self, window: Window) -> Window:
         """Judge and keep a window. It comes back interrupted if Ctrl-C was pressed meanwhile."""
         problem, network = window.problem, window.network
-        (verdict, self._leeway), pressed = noting_interrupts(
-            lambda: judge_after(self._leeway, problem, network, self._trainer.seed),
+        (verdict, self._sensitivity), pressed = noting_interrupts(
+            lambda: judge_after(self._sensitivity, problem, network, self._trainer.seed),
             self._trainer.team,
         )
         with torch.no_grad():
             values = network.module(
                 problem.domain.fixed_points(_POINTS, Stream.PROBE).to(network.like)
             )
-        self._spreads = self._spreads.fmax(values.std(dim=0).to(self._spreads))
+        self._spreads = self._spreads.fmax(values.std(dim=0).cpu().to(self._spreads))
         self.edges.append(problem.domain.bounds[TIME][1])
         self._models.append(network.module)
         self._verdicts.append(verdict)
@@ -96,6 +96,11 @@ class March:
     @property
     def verdict(self) -> Verdict:
         return Verdict.worst_of(self._verdicts)
+
+    def unfinished(self, histories: Sequence[History], cause: str) -> Solution:
+        """The windows so far, of which the last stands for all later times."""
+        verdict = Verdict.unfinished(f"{cause} at t={self.edges[-1]:g}")
+        return Solution(self._problem, self.model, History.joined(histories), verdict)
 
 
 def march(
@@ -110,18 +115,26 @@ def march(
     done, histories = March(problem, trainer), list[History]()
     for end in edges[1:]:
         now = trainer.team.now()
+        is_saved = trainer.checkpoint is not None and trainer.checkpoint.has_more_runs
+        if histories and now > deadline + OVERRUN and not is_saved:
+            if not histories[-1].cut_short:
+                histories[-1] = histories[-1].marked(reason=StopReason.SECONDS)
+            return done.unfinished(histories, "the windows ended")
         share = (deadline - now) / (len(edges) - len(done.edges))
-        try:
-            window = done.attempt(end, build, plan, now + share)
-        except KeyboardInterrupt:  # while setting up, before the loop could catch it
-            end_if_shared(trainer.team)
-            if not histories or deadline <= now:
-                raise
-            window = done.attempt(end, build, plan, now).interrupted()
-        window = done.accept(window)
+        with salvaging(partial(done.unfinished, histories, CAUSE) if histories else lambda: None):
+            try:
+                window = done.attempt(end, build, plan, now + share)
+            except KeyboardInterrupt:  # while setting up, before the loop could catch it
+                end_if_shared(trainer.team)
+                if not histories or deadline <= now:
+                    raise
+                window = done.attempt(end, build, plan, now).interrupted()
+            window = done.accept(window)
         histories.append(window.history)
         if window.history.stop_reason is StopReason.INTERRUPTED:
-            deadline = now  # the remaining windows get their models, but no training
+            deadline = min(
+                deadline, trainer.team.now()
+            )  # the next windows get their models, but no training
     return Solution(problem, done.model, History.joined(histories), done.verdict)
 
 

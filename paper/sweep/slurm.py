@@ -13,7 +13,7 @@ import submitit
 import torch
 
 from experiments.cell import Cell, Config
-from flowpinn.atomic import replacing
+from flowpinn.atomic import atomic_file
 from sweep.measure import run_cell
 from sweep.resources import Resources, python_command
 from sweep.store import Store
@@ -115,7 +115,7 @@ class SlurmJobs:
         claims = [Claim(array, task) for task in range(len(cells))]
         for cell, claim in zip(cells, claims, strict=True):
             self.running[cell] = claim
-            with replacing(self._store.claim_path(cell.config)) as file:
+            with atomic_file(self._store.claim_path(cell.config)) as file:
                 file.write(json.dumps({"config": cell.config.to_data(), "job": claim}).encode())
         shared = [self._store] * len(cells), [resources] * len(cells)
         jobs = executor.map_array(_work, cells, claims, *shared)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments.cell import Config
-from flowpinn.atomic import replacing
+from flowpinn.atomic import atomic_file
 
 RECORDED = Path(__file__).resolve().parents[1] / "results"
 
@@ -40,7 +40,7 @@ class Store:
     def write(self, config: Config, facts: Mapping[str, Any]) -> None:
         entries = {"config": config.to_data(), **facts}
         lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in entries.items())
-        with replacing(self._path(config, "json")) as file:
+        with atomic_file(self._path(config, "json")) as file:
             file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
     def read_maps(self, config: Config) -> dict[str, np.ndarray] | None:
@@ -50,7 +50,7 @@ class Store:
             return dict(maps)
 
     def write_maps(self, config: Config, maps: Mapping[str, Any]) -> None:
-        with replacing(self._path(config, "npz")) as file:
+        with atomic_file(self._path(config, "npz")) as file:
             np.savez_compressed(file, **maps)
 
     def claim_path(self, config: Config) -> Path:

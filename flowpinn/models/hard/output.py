@@ -23,7 +23,7 @@ from flowpinn.models.hard.seams import (
     spreading_rates,
 )
 from flowpinn.models.outputs import OutputMap
-from flowpinn.problem import Problem, estimate_scales
+from flowpinn.problem import Problem
 
 MAX_WALLED_AXES = 4  # each one triples the cost of ψ
 _PROBE_POINTS = 64
@@ -71,7 +71,7 @@ class HardConstraints(OutputMap):
         self._bounds, self._scaled = list(problem.domain.bounds.values()), scaled
         self._time = problem.axes.index(TIME) if TIME in problem.axes else 0
 
-        scales = estimate_scales(problem)
+        scales = problem.scales
         probe = problem.domain.fixed_points(_PROBE_POINTS, Stream.PROBE)
         self._own = own_formulas(problem, psi, phi, probe)
         if self._own:
@@ -79,7 +79,9 @@ class HardConstraints(OutputMap):
         rate = scales.frequencies[self._time].item() if decay is None else decay
         self.register_buffer("decay", torch.tensor(rate, dtype=torch.float64))
         self.register_buffer("offsets", scales.offsets * scaled)
-        self.register_buffer("sizes", scales.sizes if scaled else torch.ones_like(scales.sizes))
+        self.register_buffer(
+            "sizes", scales.sizes.clone() if scaled else torch.ones_like(scales.sizes)
+        )
         self.register_buffer("spreading", spreading_rates(problem, scales, probe))
 
         self._faces: list[FieldFaces] = []

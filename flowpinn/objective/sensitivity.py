@@ -1,0 +1,170 @@
+"""How far the fields and unknowns could move without the residuals showing it.
+
+Small residuals prove little where an equation amplifies them, or has many solutions.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import Basis, Rows
+from flowpinn.geometry import START, Sample, Sampler, Stream, random_stream
+from flowpinn.models import Rescale, ResPINN
+from flowpinn.objective.network import Network
+from flowpinn.objective.objective import Batch, Objective
+from flowpinn.objective.readings import Readings
+from flowpinn.problem import Constraint, Observed, Problem, State
+
+# The largest change of a weight that is considered. It only keeps the matrix invertible: a lower
+# one would be a belief that the truth lies near the fit, which nothing in the problem states.
+_REACH = 1e3
+# Under noise, the conditions get at least this share of it as slack, up to the most: held far more
+# tightly than the data, they would hide the changes that a network can follow only roughly.
+_SLACK, _MOST_SLACK = 1e-3, 1e-4
+# The equations share twice as many rows as there are weights, but each needs some of its own.
+_INTERIOR_POINTS, _FEWEST_POINTS, _BOUNDARY_POINTS = 1024, 256, 512
+_FIELD_POINTS, _MOST_FIELD_ROWS = 512, 4096
+_CHUNK_ENTRIES = 2**23  # of the Jacobian at a time, which is 64 MB
+# Below these residuals, a network's tangents are too coarse to show a free direction.
+_LEAST_RESIDUAL, _LEAST_FOR_SURROGATE = 1e-8, 1e-5
+
+
+class Sensitivity:
+    """What the equations, linearised about a model, say of its uncertainty and of its error.
+
+    Changes of the weights have the covariance (JᵀJ + 1 / reach²)⁻¹, the inverse Gauss-Newton
+    matrix. J is the Jacobian of the residuals, with each condition in units of the largest residual
+    and each observation in units of its noise. In a window of time, the uncertainty of the one
+    `before` passes through the initial values too. The algebra is in float64 on the CPU.
+
+    Attributes:
+        deviations: the deviation that this gives each field, over its magnitude.
+        steps: how far one Gauss-Newton step would move each field, over its magnitude. Where the
+            deviation is small, that is close to the error of the fit.
+        scatters: the part of each deviation that the noise in the observations causes.
+        unknown_deviations, unknown_steps, unknown_scatters: the same for each unknown's weight.
+        unknown_ranges: the change of each unknown's weight that would spoil some term entirely.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        network: Network,
+        readings: Readings,
+        seed: int,
+        before: "Sensitivity | None" = None,
+    ) -> None:
+        self._tangents = tangents = (
+            network if network.is_supple else SurrogateJacobian(problem, network, readings)
+        )
+        sampler = Sampler(random_stream(Stream.SENSITIVITY, seed))
+        objective = _standardised(problem, tangents, readings)
+        interior = max(2 * tangents.size, _INTERIOR_POINTS) // max(len(objective.equation_terms), 1)
+        batch = objective.draw(max(interior, _FEWEST_POINTS), _BOUNDARY_POINTS, sampler)
+        identity = torch.eye(tangents.size, dtype=torch.float64)
+        last = slice(tangents.size - len(problem.unknowns), None)
+
+        triangle, noisy, gradient = identity / _REACH, identity[:0], identity[0] * 0
+        effects = gradient[last].clone()
+        for term, residual, jacobian in _by_term(objective, batch):
+            # JᵀJ itself would lose the directions that matter to rounding.
+            triangle = torch.linalg.qr(torch.cat([triangle, jacobian]), mode="r").R
+            gradient += residual @ jacobian
+            reading, weight = readings.terms[term], objective.weights[term]
+            effects = effects.maximum(jacobian[:, last].norm(dim=0) / (weight * reading.scale))
+            if reading.noise:
+                share = weight * reading.noise / math.sqrt(reading.constraint.draw_size(0))
+                noisy = torch.linalg.qr(torch.cat([noisy, share * jacobian]), mode="r").R
+        root = self._factor = torch.linalg.solve_triangular(triangle, identity, upper=True)
+        self._step = root @ (gradient @ root)
+        scatter = root @ (noisy @ root).T
+        if before is not None:
+            self._inherit(before, objective, batch)
+
+        values = _field_jacobians(problem, tangents, sampler)
+        values /= _on_cpu(readings.magnitudes)[:, None, None]
+        self.deviations: list[float] = (values @ self._factor).norm(dim=(1, 2)).tolist()
+        self.steps: list[float] = (values @ self._step).norm(dim=1).tolist()
+        self.scatters: list[float] = (values @ scatter).norm(dim=(1, 2)).tolist()
+        self.unknown_deviations: list[float] = root[last].norm(dim=1).tolist()
+        self.unknown_steps: list[float] = self._step[last].abs().tolist()
+        self.unknown_scatters: list[float] = scatter[last].norm(dim=1).tolist()
+        self.unknown_ranges: list[float] = (1 / effects).tolist()
+
+    def _inherit(self, before: "Sensitivity", objective: Objective, batch: Batch) -> None:
+        """Add what the last window's uncertainty and error do to this one's start."""
+        start = Batch({c: sample for c, sample in batch.samples.items() if c.region == (START,)})
+        if start.samples:
+            root = self._factor
+            earlier = _on_cpu(replace(objective, network=before._tangents).linearise(start)[1])
+            response = root @ (_on_cpu(objective.linearise(start)[1]) @ root).T
+            inherited = torch.linalg.qr((earlier @ before._factor).T, mode="r").R.T
+            self._factor = torch.cat([root, response @ inherited], dim=1)
+            self._step += response @ (earlier @ before._step)
+
+
+def _on_cpu(tensor: Tensor) -> Tensor:
+    """In float64, which not every device has."""
+    return tensor.detach().cpu().double()
+
+
+def _by_term(objective: Objective, batch: Batch) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Some rows of one term at a time: its name, and its parts of r and J."""
+    for constraint, _, chunk in objective.chunks(batch, _CHUNK_ENTRIES):
+        terms = objective.terms[constraint]
+        residual, jacobian = (
+            _on_cpu(part).chunk(len(terms)) for part in objective.linearise(chunk)
+        )
+        yield from zip(terms, residual, jacobian, strict=True)
+
+
+def _field_jacobians(problem: Problem, network: Network, sampler: Sampler) -> Tensor:
+    """∂u/∂θ / √N at interior points, `(fields, N, weights)`."""
+    count = min(_FIELD_POINTS, math.ceil(_MOST_FIELD_ROWS / len(problem.fields)))
+    sample = problem.domain.sample((), count, sampler).to(network.like)
+    state, gradients = network.linearise(sample, Basis(len(problem.axes)))
+    picks = torch.eye(len(problem.fields)).to(state.stack) / math.sqrt(len(sample.points))
+    by_field = (gradients(pick.expand_as(state.stack)) for pick in picks)
+    rows = [torch.cat([block.dense() for block in blocks], dim=1) for blocks in by_field]
+    return _on_cpu(torch.nn.functional.pad(torch.stack(rows), (0, len(problem.unknowns))))
+
+
+def _standardised(problem: Problem, network: Network, readings: Readings) -> Objective:
+    """The objective in which each term's expected size is 1."""
+    least = _LEAST_FOR_SURROGATE if isinstance(network, SurrogateJacobian) else _LEAST_RESIDUAL
+    level = max(readings.largest, min(_SLACK * readings.noise, _MOST_SLACK), least)
+    terms: dict[Constraint, list[str]] = {}
+    weights = {}
+    for term, reading in readings.terms.items():
+        if reading.scale:
+            weights[term] = 1 / (level * reading.scale)
+            if isinstance(reading.constraint, Observed):
+                count = reading.constraint.draw_size(0)
+                weights[term] = 1 / math.hypot(1 / weights[term], reading.noise / math.sqrt(count))
+            terms.setdefault(reading.constraint, []).append(term)
+    return Objective(problem, network, terms, weights)
+
+
+class SurrogateJacobian(Network):
+    """A network's own residuals with the Jacobian of a default model.
+
+    It stands in where the network's Jacobian is too costly, or too narrow to show its errors.
+    """
+
+    def __init__(self, problem: Problem, network: Network, readings: Readings) -> None:
+        model = ResPINN(problem, breaks=network.breaks, boundary_layers=network.layers)
+        super().__init__(model.to(network.like), network.unknowns)
+        # Its reach is in units of these sizes, so they must be measured, not guessed.
+        assert isinstance(model.output, Rescale)
+        model.output.sizes.copy_(readings.magnitudes.where(readings.magnitudes > 0, 1))
+        self._actual = network
+
+    def linearise(
+        self, sample: Sample, basis: Basis
+    ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
+        with torch.no_grad():
+            state = self._actual.state(sample, basis)
+        return state, super().linearise(sample, basis)[1]
