@@ -27,6 +27,8 @@ from flowpinn.geometry.solids.compound import Product
 from flowpinn.geometry.solids.simple import Block, Round
 from flowpinn.geometry.solids.solid import Solid
 
+_MANY_FACES = 24  # past this, a sequence of its own for each face takes longer than a step
+
 
 class Box(Shape):
     """A box of any dimension, such as `Box(t=(0, 1), x=(0, 2))`. The axis `t` is time.
@@ -88,9 +90,12 @@ class Box(Shape):
             return Sample.inside(self._stretch(sampler(count, len(self.axes))))
         # Equal shares, not shares by area: the axes of a box need not have the same unit.
         share = math.ceil(count / len(region))
-        return Sample.join(
-            [self._on_face(face, sampler(share, len(self.axes) - 1)) for face in region]
-        )
+        request = share, len(self.axes) - 1
+        if len(region) > _MANY_FACES:
+            units = [*map(torch.from_numpy, sampler.batches([request] * len(region)))]
+        else:
+            units = [sampler(*request) for _ in region]
+        return Sample.join([*map(self._on_face, region, units)])
 
     def sample_pairs(self, axis: str, count: int, sampler: Sampler) -> Sample:
         unit = sampler(count, len(self.axes) - 1)

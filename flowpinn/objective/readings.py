@@ -18,14 +18,16 @@ TOLERANCE = 3e-3
 """The relative residual under which the linearised equations can say what the error is."""
 _FAR_OFF = 0.1  # a relative residual at which a model has not begun to solve its problem
 _BOUNDARY_POINTS, _FEWEST_POINTS = 1024, 256
-_MANY_FIELDS = 32  # past this, the cost of a point grows so fast that there are fewer of them
+# Past these, the cost of a point grows as their square, and there are that many fewer points.
+_MANY_FIELDS, _MANY_AXES = 32, 24
 _LEAST_NOISE = 1e-5  # less is the rounding of a table that was printed to five or six digits
 
 
 def scoring_points(problem: Problem) -> int:
     """How many interior points a model is judged on."""
     full = 1024 if len(problem.axes) == 1 else 4096
-    return max(min(full, full * _MANY_FIELDS**2 // len(problem.fields) ** 2), _FEWEST_POINTS)
+    excess = max(len(problem.fields) / _MANY_FIELDS, len(problem.axes) / _MANY_AXES, 1)
+    return max(int(full / excess**2), _FEWEST_POINTS)
 
 
 @dataclass(frozen=True)

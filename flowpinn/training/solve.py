@@ -33,7 +33,7 @@ from flowpinn.training.stage import Stage
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.windows import march
 
-_MOST_AXES, _MOST_FIELDS = 128, 512  # past these, setting up alone takes minutes
+_MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a few seconds
 _WIDTH = 20  # of the default model under a user's stages, which cannot widen it
 
 
