@@ -15,7 +15,7 @@ from flowpinn.derivatives.basis import step_down
 from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective, check_fit
 from flowpinn.problem import State
-from flowpinn.problem.constraints import Paired
+from flowpinn.problem.constraints import Continuity
 from flowpinn.reference.plane import OnPeriodicPlane
 from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.plan import plan
@@ -85,7 +85,7 @@ def test_a_computed_reference_meets_the_conditions_by_finite_differences(name, n
         return (ahead - behind) / (2 * steps[axis])
 
     for constraint in problem.constraints:
-        if isinstance(constraint, Paired) or any(
+        if isinstance(constraint, Continuity) or any(
             problem.fields[s.field] not in sizes for s in constraint.symbols
         ):
             continue

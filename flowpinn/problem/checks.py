@@ -7,10 +7,15 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME, Domain
-from flowpinn.problem.constraints import Constraint, Paired, Prescribed, equation_order
+from flowpinn.problem.constraints import (
+    Constraint,
+    Continuity,
+    Prescribed,
+    equation_order,
+    lower_derivatives,
+)
 from flowpinn.problem.expression import blame
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
@@ -36,7 +41,7 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
         terms += residuals
         if ends := len(_TIME_FACES.intersection(constraint.region)):
             values = len(residuals) - _algebraic_values(constraint, constraints)
-            fixed_in_time += values * (1 if isinstance(constraint, Paired) else ends)
+            fixed_in_time += values * (1 if isinstance(constraint, Continuity) else ends)
     if repeated := [term for term in terms if terms.count(term) > 1]:
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
     _check_fields_used(constraints, vocabulary)
@@ -85,7 +90,7 @@ def _check_normals(constraint: Constraint) -> None:
 
 def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, Tensor]) -> None:
     half = len(state.sample.points) // 2
-    if isinstance(constraint, Paired) or not half:
+    if isinstance(constraint, Continuity) or not half:
         return
     for term, alone in constraint.residuals(state.rows(slice(half, None))).items():
         together = residuals[term][half:]
@@ -116,7 +121,7 @@ def _check_unknowns_used(constraints: Sequence[Constraint], vocabulary: Vocabula
 
 
 def _check_fields_used(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
-    used = {s.field for c in constraints if not isinstance(c, Paired) for s in c.symbols}
+    used = {s.field for c in constraints if not isinstance(c, Continuity) for s in c.symbols}
     for at, field in enumerate(vocabulary.fields):
         if at not in used:
             raise ProblemError(
@@ -139,10 +144,11 @@ def _check_start(constraints: Sequence[Constraint], vocabulary: Vocabulary, give
     if TIME not in vocabulary.axes:
         return
     time = vocabulary.axes.index(TIME)
+    equations = [constraint for constraint in constraints if constraint.is_equation]
     needed = [
-        (field, unit_index(len(vocabulary.axes), time, order))
+        (field, index)
         for field in range(len(vocabulary.fields))
-        for order in range(equation_order(constraints, field, time))
+        for index in lower_derivatives(equations, field, time)
     ]
     if given >= len(needed):
         return

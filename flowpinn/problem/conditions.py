@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowpinn.arguments import as_listed, suggestion
-from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import START, TIME, Domain, Region
 from flowpinn.problem.constraints import (
@@ -16,11 +15,11 @@ from flowpinn.problem.constraints import (
     Prescribed,
     Residual,
     Seam,
-    equation_order,
+    lower_derivatives,
 )
 from flowpinn.problem.expression import Expression, Value
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.symbols import Coordinate, Derivative, FieldSymbol
+from flowpinn.problem.symbols import Coordinate, FieldSymbol
 
 
 @dataclass(frozen=True)
@@ -174,10 +173,10 @@ class Periodic(Condition):
                 f"{wrapped!r} is not an axis; the axes are {', '.join(axes)}. "
                 "Each periodic axis takes a condition of its own."
             )
-        axis = axes.index(wrapped)
-        matched = {}
-        for field in map(context.field, self.fields or context.vocabulary.fields):
-            for order in range(max(1, equation_order(context.equations, field, axis))):
-                index = unit_index(len(axes), axis, order)
-                matched[context.vocabulary.spell(field, index)] = Derivative(field, (index,))
+        axis, vocabulary = axes.index(wrapped), context.vocabulary
+        equations = [c for c in context.equations if c.is_equation]
+        matched: dict[str, Expression] = {}
+        for field in map(context.field, self.fields or vocabulary.fields):
+            indices = lower_derivatives(equations, field, axis) or [(0,) * len(axes)]
+            matched |= Expression.of_derivatives(field, indices, vocabulary)
         return Seam(name, context.domain, wrapped, matched)

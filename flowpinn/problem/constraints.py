@@ -1,7 +1,7 @@
 """Conditions as the solver sees them: where to draw points, and which residuals must vanish."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, PooledBasis
+from flowpinn.derivatives import Basis, MultiIndex, PooledBasis, unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Domain, Region, Sample, Sampler
+from flowpinn.geometry import Domain, Region, Sample, Sampler, face_names
 from flowpinn.problem.expression import Expression, as_column, blame, components
 from flowpinn.problem.symbols import Coefficient, Derivative, FieldSymbol, State, Symbol
 
@@ -225,8 +225,18 @@ class Mixed(Constraint):
         }
 
 
-class Paired(Constraint):
-    """A sample has 2N points for N residuals: those of one side, then their images."""
+class Continuity(Constraint):
+    """Each labelled quantity is the same at two places, which a subclass pairs up.
+
+    A sample has 2N points for N residuals: those of one side, and then their images.
+    """
+
+    def __init__(
+        self, name: str, domain: Domain, region: Region, matched: Mapping[str, Expression]
+    ) -> None:
+        symbols = (symbol for quantity in matched.values() for symbol in quantity.symbols.values())
+        super().__init__(name, domain, region, symbols)
+        self.matched = matched
 
     def rows(self, sample: Sample) -> int:
         return len(sample.points) // 2
@@ -234,31 +244,36 @@ class Paired(Constraint):
     def select(self, sample: Sample, rows: Tensor) -> Sample:
         return sample[torch.cat([rows, rows + self.rows(sample)])]
 
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return {
+            label: torch.sub(*quantity.column(state).chunk(2))
+            for label, quantity in self.matched.items()
+        }
 
-class Seam(Paired):
-    """Each labelled derivative is the same at both ends of an axis."""
+
+class Seam(Continuity):
+    """Continuity from one end of a periodic axis to the other."""
 
     def __init__(
-        self, name: str, domain: Domain, axis: str, matched: Mapping[str, Derivative]
+        self, name: str, domain: Domain, axis: str, matched: Mapping[str, Expression]
     ) -> None:
-        region = domain.region([f"{axis}_min", f"{axis}_max"])
-        super().__init__(name, domain, region, matched.values())
-        self.axis, self.matched = axis, matched
+        super().__init__(name, domain, domain.region(face_names(axis)), matched)
+        self.axis = axis
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
         return self.domain.sample_pairs(self.axis, count, sampler)
 
-    def _components(self, state: State) -> dict[str, Tensor]:
-        return {
-            label: torch.sub(*symbol.read(state).chunk(2)) for label, symbol in self.matched.items()
-        }
-
-
-def highest_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
-    """The highest derivative of a field along an axis in these constraints."""
-    return max((constraint.orders.get((field, axis), 0) for constraint in constraints), default=0)
-
 
 def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
-    """The same, in the interior equations alone."""
-    return highest_order((c for c in constraints if c.is_equation), field, axis)
+    """The highest derivative of a field along an axis in the interior equations."""
+    return len(lower_derivatives([c for c in constraints if c.is_equation], field, axis))
+
+
+def lower_derivatives(constraints: Sequence[Constraint], field: int, axis: int) -> list[MultiIndex]:
+    """The value of a field and its derivatives along an axis, below the highest that these take.
+
+    They are its state along that axis: what a start must give, and what may not jump across a
+    seam, an interface or the edge of a window. A field that is not differentiated there has none.
+    """
+    order = max((constraint.orders.get((field, axis), 0) for constraint in constraints), default=0)
+    return [unit_index(len(constraints[0].domain.axes), axis, lower) for lower in range(order)]

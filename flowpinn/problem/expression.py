@@ -1,7 +1,7 @@
 """A user's number or function, bound to the names that it asks for."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import FunctionError, ProblemError
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
@@ -81,6 +82,14 @@ class Expression:
     def of_name(name: str, vocabulary: Vocabulary, less: float = 0.0) -> "Expression":
         """The quantity of that name, less a constant."""
         return Expression(by_names([name], lambda value: value - less), vocabulary)
+
+    @staticmethod
+    def of_derivatives(
+        field: int, indices: Iterable[MultiIndex], vocabulary: Vocabulary
+    ) -> dict[str, "Expression"]:
+        """These derivatives of a field, by name."""
+        names = (vocabulary.spell(field, index) for index in indices)
+        return {name: Expression.of_name(name, vocabulary) for name in names}
 
     @property
     def field_symbols(self) -> list[FieldSymbol]:

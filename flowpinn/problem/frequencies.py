@@ -12,7 +12,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import Basis, nested_derivatives, unit_index
 from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
-from flowpinn.problem.constraints import Constraint, Paired, equation_order
+from flowpinn.problem.constraints import Constraint, Continuity, equation_order
 from flowpinn.problem.exponents import exponents
 from flowpinn.problem.given import initial_state
 from flowpinn.problem.observed import Observations
@@ -41,7 +41,7 @@ def estimate_frequencies(
             candidates += [
                 rates / half_widths for rates in _of_observations(state.sample, half_widths)
             ]
-        elif not isinstance(constraint, Paired):
+        elif not isinstance(constraint, Continuity):
             candidates += _of_given_functions(constraint, state)
     # A first guess may be wrong by any factor, and then so is the rate that it implies.
     equations = [c for c in problem.constraints if c.is_equation and not c.has_unknowns]

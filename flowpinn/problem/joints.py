@@ -1,18 +1,17 @@
 """Surfaces inside a domain, across which a solution may have a corner."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Sample, Sampler, Stream
 from flowpinn.problem.conditions import Condition, Context
-from flowpinn.problem.constraints import Constraint, Paired, equation_order
+from flowpinn.problem.constraints import Constraint, Continuity, lower_derivatives
 from flowpinn.problem.expression import Expression, Value
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.symbols import State
 
 _NEWTON_STEPS = 40
 _FEWEST_STARTS = 64
@@ -58,25 +57,22 @@ def smoothness(
     axes: Iterable[str],
 ) -> dict[str, Expression]:
     """The derivatives along `axes` that may not jump if the equations are to hold across them."""
-    along = [vocabulary.axes.index(axis) for axis in axes]
-    names = [
-        vocabulary.spell(field, unit_index(len(vocabulary.axes), axis, order))
-        for field in fields
-        for axis in along
-        for order in range(1, equation_order(equations, field, axis))
-    ]
-    return {name: Expression.of_name(name, vocabulary) for name in names}
+    equations = [c for c in equations if c.is_equation]
+    matched: dict[str, Expression] = {}
+    for field, axis in product(fields, map(vocabulary.axes.index, axes)):
+        slopes = lower_derivatives(equations, field, axis)[1:]  # a model's values never jump
+        matched |= Expression.of_derivatives(field, slopes, vocabulary)
+    return matched
 
 
-class Joint(Paired):
-    """Each labelled quantity is the same just below and just above the zeros of `level`."""
+class Joint(Continuity):
+    """Continuity from just below to just above the surface on which `level` is zero."""
 
     def __init__(
         self, name: str, domain: Domain, level: Expression, matched: Mapping[str, Expression]
     ) -> None:
-        symbols = (symbol for quantity in matched.values() for symbol in quantity.symbols.values())
-        super().__init__(name, domain, ("interface",), symbols)
-        self.level, self.matched = level, matched
+        super().__init__(name, domain, ("interface",), matched)
+        self.level = level
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
         domain = self.domain
@@ -123,9 +119,3 @@ class Joint(Paired):
         if not levels.requires_grad:
             return levels, torch.zeros_like(points)
         return levels.detach(), torch.autograd.grad(levels.sum(), points)[0]
-
-    def _components(self, state: State) -> dict[str, Tensor]:
-        return {
-            label: torch.sub(*quantity.column(state).chunk(2))
-            for label, quantity in self.matched.items()
-        }

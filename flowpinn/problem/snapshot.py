@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from flowpinn.problem.constraints import Constraint, Paired
+from flowpinn.problem.constraints import Constraint, Continuity
 from flowpinn.problem.trial import trial_state
 
 # More points than a verdict and the search for breaks take together, within a bounded stack.
@@ -44,7 +44,7 @@ class Snapshot:
 def take_snapshot(constraint: Constraint, fields: int, unknowns: Tensor) -> Snapshot:
     """The snapshot of a constraint as its functions are now, at these values of the unknowns."""
     most = _INTERIOR_POINTS if constraint.is_equation else _BOUNDARY_POINTS
-    most = _PAIRS if isinstance(constraint, Paired) else most
+    most = _PAIRS if isinstance(constraint, Continuity) else most
     count = max(min(most, _MOST_ENTRIES // (len(constraint.basis) * fields)), _FEWEST_POINTS)
     state = replace(trial_state(constraint, fields, count), unknowns=unknowns)
     domain, stack = constraint.domain, state.stack

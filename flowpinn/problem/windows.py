@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import whole_number
-from flowpinn.derivatives import MultiIndex, unit_index
+from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Context, Initial
-from flowpinn.problem.constraints import Prescribed, highest_order
+from flowpinn.problem.constraints import Prescribed, lower_derivatives
 from flowpinn.problem.expression import by_names
 from flowpinn.problem.joints import Joint
 from flowpinn.problem.problem import Problem
@@ -83,8 +83,7 @@ def window_problem(
     lasting = [c for c in problem.constraints if START not in c.region]
     values = {}
     for field in range(len(problem.fields)):
-        for order in range(highest_order(lasting, field, time)):
-            index = unit_index(len(problem.axes), time, order)
+        for index in lower_derivatives(lasting, field, time):
             name = problem.vocabulary.spell(field, index)
             values[name] = _by_coordinates(problem.axes, earlier, index, field)
     starts = [c.name for c in problem.constraints if START in c.region]

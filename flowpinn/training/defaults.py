@@ -1,5 +1,6 @@
-"""The model and the stage that `solve` uses when it is left to choose."""
+"""The model and the stages that `solve` uses when it is left to choose."""
 
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -10,17 +11,27 @@ from flowpinn.objective import Network, Objective
 from flowpinn.problem import Problem
 from flowpinn.problem.boundary_layers import find_boundary_layers
 from flowpinn.problem.corners import find_corners
-from flowpinn.training.gauss_newton import GaussNewton
-from flowpinn.training.plan import has_quick_steps, plan
+from flowpinn.training.first_order import Adam
+from flowpinn.training.gauss_newton import WIDE_RESIDUALS, GaussNewton
+from flowpinn.training.quasi_newton import LBFGS
 from flowpinn.training.stage import Stage
 
-GOAL = 1e-7
-"""The relative residual at which training stops. Below it, rounding makes the error erratic."""
-PATIENCE = 16
-_CALMINGS = 3
+# Below this relative residual, rounding makes the error erratic. A run whose residual has not
+# halved in this many steps gains more from a remedy than from going on.
+_EAGER = MappingProxyType({"tolerance": 1e-7, "patience": 16})
+PATIENT = MappingProxyType({"tolerance": None, "patience": None, "points": None})
+"""The options for a model that no remedy will replace: it gets the time to leave a plateau."""
+FIXED_WIDTH = 20
+"""The width of the default model where no remedy can widen it, as under a user's stages."""
+
+# Up to here, a step on two residuals for each weight takes a few seconds at most on a laptop.
+_QUICK_WEIGHTS = 5000
+_FEWEST_POINTS = 256  # for each equation; on fewer, a step fits those points and nothing else
+_CALMINGS = 3  # times that the head is made ten times smaller
 
 
 def default_width(problem: Problem) -> int:
+    """About 400 weights on one axis and 1,000 on more, and a unit for each of the first fields."""
     return (12 if len(problem.axes) == 1 else 19) + min(len(problem.fields), 8)
 
 
@@ -49,10 +60,27 @@ def _is_defined(problem: Problem, model: Model) -> bool:
     return all(residual.isfinite().all() for residual in residuals)
 
 
+def has_quick_steps(objective: Objective) -> bool:
+    """Whether Gauss-Newton is cheap enough on its usual points for remedies to be tried."""
+    small = 0 < objective.network.size <= _QUICK_WEIGHTS and bool(objective.terms)
+    stage = GaussNewton()
+    # Chunks would make a larger Jacobian fit, but not quick.
+    quick = small and stage.gigabytes(objective) <= stage.max_gigabytes
+    return quick and not stage.obstacle(objective)
+
+
 def default_stages(objective: Objective, **options: Any) -> list[Stage]:
-    """Gauss-Newton with about two residuals of the equations for each weight."""
-    size, axes = objective.network.size, len(objective.problem.axes)
-    equations = len(objective.equation_terms)
-    points = max(2 * size // max(equations, 1), 384 if axes == 1 else 1024)
-    options = {"tolerance": GOAL, "patience": PATIENCE, "points": points} | options
-    return [GaussNewton(**options)] if has_quick_steps(objective) else plan(None, objective)
+    """Gauss-Newton wherever it can run: in equal time it is far ahead on large networks too.
+
+    A small network gets about two residuals of the equations for each weight, and the `options`.
+    """
+    size, equations = objective.network.size, max(len(objective.equation_terms), 1)
+    if has_quick_steps(objective):
+        points = max(2 * size // equations, 384 if len(objective.problem.axes) == 1 else 1024)
+        options = {**_EAGER, "points": points, **options}
+        return [GaussNewton(**options)]
+    if size and objective.terms and (points := WIDE_RESIDUALS // equations) >= _FEWEST_POINTS:
+        stage = GaussNewton(points=points)
+        if not stage.obstacle(objective):
+            return [stage]
+    return [Adam(2000), LBFGS()]

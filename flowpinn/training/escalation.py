@@ -15,6 +15,7 @@ from flowpinn.problem import Problem
 from flowpinn.problem.windows import obstacle_to_windows
 from flowpinn.solution import Solution
 from flowpinn.training.attempts import Attempt, Attempts
+from flowpinn.training.defaults import PATIENT
 from flowpinn.training.failures import salvaging, unless_undefined
 from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.resampling import RAD
@@ -44,8 +45,7 @@ class Escalation:
         self._inverse = bool(problem.unknowns and problem.observed)
         self._pull = _LEVEL
         self._lenient: Attempt | None = None
-        # A user's model cannot be replaced, so it gets the time to leave a plateau.
-        self._patient = {} if model is None else dict.fromkeys(["tolerance", "patience", "points"])
+        self._patient: dict[str, Any] = {} if model is None else dict(PATIENT)
 
     def solve(self) -> Solution:
         model = self._new_model() if self._given is None else self._given

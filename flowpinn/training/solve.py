@@ -24,17 +24,17 @@ from flowpinn.solution import History, Solution, StopReason
 from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import easier_problems, lead
+from flowpinn.training.defaults import FIXED_WIDTH, has_quick_steps
 from flowpinn.training.escalation import Escalation
 from flowpinn.training.failures import salvaging
 from flowpinn.training.given_weights import GivenWeights, Weights
 from flowpinn.training.interrupts import despite_interrupts
-from flowpinn.training.plan import has_quick_steps, plan
+from flowpinn.training.plan import plan
 from flowpinn.training.stage import Stage
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.windows import march
 
 _MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a few seconds
-_WIDTH = 20  # of the default model under a user's stages, which cannot widen it
 
 
 @torch.inference_mode(False)
@@ -128,7 +128,7 @@ def _train(
     trainer: Trainer,
     deadline: float,
 ) -> Solution:
-    source = partial(trainer.default_model, width=_WIDTH) if model is None else model
+    source = partial(trainer.default_model, width=FIXED_WIDTH) if model is None else model
     if edges is not None:
         build = partial(model_for_window, source, seed=trainer.seed)
         return march(problem, edges, build, partial(plan, stages), trainer, deadline)

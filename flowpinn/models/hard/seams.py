@@ -18,7 +18,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, with_coordinate
 from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at
 from flowpinn.problem import Problem, Scales
-from flowpinn.problem.constraints import equation_order
+from flowpinn.problem.constraints import Seam, equation_order
 from flowpinn.problem.given import initial_state
 
 _NEGLIGIBLE = 1e-9
@@ -106,9 +106,12 @@ def seam_jumps(
 def is_periodic(
     problem: Problem, field: int, seam: PeriodicAxis, f: Function, probe: Tensor, scales: Scales
 ) -> bool:
-    """Whether f and its derivatives below the equation's order match across a seam."""
+    """Whether f and its derivatives match across a seam as the field's must."""
     size, rate = scales.sizes[field], scales.frequencies[seam.axis]
-    orders = range(max(1, equation_order(problem.constraints, field, seam.axis)))
+    wraps = [
+        c for c in problem.constraints if isinstance(c, Seam) and c.axis == problem.axes[seam.axis]
+    ]
+    orders = {s.indices[0][seam.axis] for c in wraps for s in c.symbols if s.field == field}
     return all(seam.jump(f, k, probe).abs().max() <= MISMATCH * size * rate**k for k in orders)
 
 
