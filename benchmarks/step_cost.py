@@ -21,7 +21,7 @@ import flowpinn as fp
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective
 from flowpinn.optim.levenberg_marquardt import DampedInverse
-from flowpinn.training.feed import Feed
+from flowpinn.training.batch_sampler import BatchSampler
 from pages import markdown, replace_table
 from process import apart, commit, peak_gigabytes
 
@@ -87,7 +87,7 @@ def over_linear_algebra():
     heat, stage = fp.catalog.heat(), fp.GaussNewton()
     objective, batch, stepper = set_up(heat, SMALL(heat), stage)
     jacobian = objective.linearise(batch)[1]
-    feed, steps = Feed(objective, stage, random_stream(Stream.TRAINING), None), count(1)
+    feed, steps = BatchSampler(objective, stage, random_stream(Stream.TRAINING), None), count(1)
     step, algebra = seconds(
         lambda: stepper.step(feed.batch(next(steps))),
         lambda: DampedInverse(jacobian).factorise(1),

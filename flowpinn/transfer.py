@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 
-def sent(values: object, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+def to_device(values: object, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """The values on the device of `like`, in `dtype` or else in its precision.
 
     It does not wait for the work that a GPU has queued.

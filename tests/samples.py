@@ -45,6 +45,17 @@ def cooling():
     return fp.Problem(fp.Box(t=(0, 60)), ["T"], conditions, unknowns=unknowns)
 
 
+def exchange():
+    """Nothing states the level of u, so 0.5.1 guessed its size, and that of k, far too large."""
+    x = np.linspace(0, 1, 20)
+    conditions = {
+        "heated": fp.Equation(lambda k, u_xx: u_xx + k),
+        "walls": fp.Robin("boundary", u=(1, 1, 300)),
+        "slopes": fp.Data({"x": x, "u_x": 1 - 2 * x}),
+    }
+    return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
+
+
 def family():
     conditions = {"decay": fp.Equation(lambda k, u, u_t: u_t + k * u), "start": fp.Initial(u=1)}
     return fp.Problem(fp.Box(t=(0, 1)) * fp.Parameters(k=(1, 2)), ["u"], conditions)
@@ -133,6 +144,7 @@ CHECKPOINTS = {
     "default-inverse": (cooling, {}, 36),
     "default-windows": (growth, {}, 75),
     "stages": (cooling, {"model": small, "stages": EVERY_STAGE}, 20),
+    "rescaled": (exchange, {"model": small, "stages": fp.GaussNewton(40, points=64)}, 12),
     "windows": (growth, {"model": small, "stages": BRIEF, "windows": 3, "seed": 2}, 17),
     "through": (
         partial(growth, -0.5),

@@ -11,7 +11,7 @@ from support import Formula, points_in
 
 import flowpinn as fp
 from flowpinn.catalog._random_medium import gaussian_field, two_materials
-from flowpinn.derivatives.basis import step_down
+from flowpinn.derivatives.derivative_set import step_down
 from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective, check_fit
 from flowpinn.problem import State
@@ -64,7 +64,7 @@ def test_a_closed_form_meets_every_condition(name):
     problem = getattr(fp.catalog, name)()
     network, sampler = Network(Formula(problem.reference)), Sampler(random_stream(Stream.PROBE))
     for constraint in problem.constraints:
-        state = network.state(constraint.sample(64, sampler), constraint.basis)
+        state = network.state(constraint.sample(64, sampler), constraint.derivative_set)
         assert all(r.abs().max() < 1e-10 for r in constraint.residuals(state).values())
 
 
@@ -90,9 +90,11 @@ def test_a_computed_reference_meets_the_conditions_by_finite_differences(name, n
         ):
             continue
         sample = constraint.sample(128, sampler)
-        stack = torch.stack([derivative(sample.points, i) for i in constraint.basis.indices])
+        stack = torch.stack(
+            [derivative(sample.points, i) for i in constraint.derivative_set.indices]
+        )
         for term, (residual, partials) in constraint.linearise(
-            State(sample, constraint.basis, stack)
+            State(sample, constraint.derivative_set, stack)
         ).items():
             parts = (partials * stack).abs().sum(dim=(0, 2)) + bool(constraint.region) * min(
                 sizes.values()
@@ -103,8 +105,8 @@ def test_a_computed_reference_meets_the_conditions_by_finite_differences(name, n
 def test_an_insulated_cube_absorbs_what_its_source_gives():
     problem = coarse("poisson_3d_cg")
     equation, points = problem.constraints[0], points_in(problem, 2**14)
-    stack = points.new_zeros(len(equation.basis), len(points), 1)
-    state = State(Sample.inside(points), equation.basis, stack)
+    stack = points.new_zeros(len(equation.derivative_set), len(points), 1)
+    state = State(Sample.inside(points), equation.derivative_set, stack)
     supplied = equation.residuals(state)["screened"].mean()
     stack[0, :, 0] = problem.reference_values(points)["u"]
     assert abs(equation.residuals(state)["screened"].mean() / supplied) < 0.02

@@ -17,12 +17,12 @@ from support import (
 )
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis, Jet, PooledBasis
+from flowpinn.derivatives import DerivativeSet, Jet, PooledDerivativeSet
 from flowpinn.models.ode_flow import ADAPTIVE_METHODS
 from flowpinn.objective import Batch, Network
 
 PROBLEM = mixed_system()
-FOURTH_ORDER = Basis(3, [(0, 4, 0), (1, 1, 2)])
+FOURTH_ORDER = DerivativeSet(3, [(0, 4, 0), (1, 1, 2)])
 ADAPTIVE = partial(fp.OPINN, width=4, method="dopri5", rtol=1e-4)
 each_fixed_step_model = pytest.mark.parametrize(
     "build", FIXED_STEP_MODELS.values(), ids=FIXED_STEP_MODELS
@@ -30,7 +30,7 @@ each_fixed_step_model = pytest.mark.parametrize(
 
 
 def test_the_chain_rule_has_a_term_for_each_partition_of_a_set():
-    counts = [sum(m.multiplicity for m in terms) for terms in Basis(1, [(8,)]).chain_rule]
+    counts = [sum(m.multiplicity for m in terms) for terms in DerivativeSet(1, [(8,)]).chain_rule]
     assert counts == [1, 1, 2, 5, 15, 52, 203, 877, 4140]  # the Bell numbers
 
 
@@ -43,8 +43,8 @@ def test_the_chain_rule_has_a_term_for_each_partition_of_a_set():
 def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
     draw = partial(torch.randn, dtype=torch.float64, generator=torch.Generator().manual_seed(seed))
     points, first, second = draw(5, len(index)), draw(3, len(index)), draw(2, 3)
-    basis = Basis(len(index), [index])
-    jet = Jet.of_points(points, basis, torch.ones(len(index))).linear(first)
+    derivative_set = DerivativeSet(len(index), [index])
+    jet = Jet.of_points(points, derivative_set, torch.ones(len(index))).linear(first)
     jet = getattr(getattr(jet, inner)().linear(second), outer)()
 
     def function(x):
@@ -55,7 +55,10 @@ def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
 
 @pytest.mark.parametrize(
     "basis",
-    [Basis(2, [(1, 0), (0, 3)]), PooledBasis(Basis(2, [(2, 0), (0, 2)]), [(2, 0), (0, 2)])],
+    [
+        DerivativeSet(2, [(1, 0), (0, 3)]),
+        PooledDerivativeSet(DerivativeSet(2, [(2, 0), (0, 2)]), [(2, 0), (0, 2)]),
+    ],
     ids=["third-order", "laplacian"],
 )
 @pytest.mark.parametrize(
@@ -69,12 +72,14 @@ def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
     ],
     ids=["tanh", "sin", "circle", "wave", "linear"],
 )
-def test_fused_rules_have_the_first_and_second_derivatives_of_finite_differences(rule, basis):
+def test_fused_rules_have_the_first_and_second_derivatives_of_finite_differences(
+    rule, derivative_set
+):
     draw = partial(torch.randn, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    inputs = draw(len(basis), 2, 2).requires_grad_(), draw(2).requires_grad_()
+    inputs = draw(len(derivative_set), 2, 2).requires_grad_(), draw(2).requires_grad_()
 
     def function(stack, weights):
-        return rule(Jet(stack, basis), weights).stack
+        return rule(Jet(stack, derivative_set), weights).stack
 
     assert torch.autograd.gradcheck(function, inputs, fast_mode=True)
     assert torch.autograd.gradgradcheck(function, inputs, fast_mode=True)
@@ -93,10 +98,10 @@ def test_the_stack_and_its_weight_gradients_equal_nested_autograd(build):
 
 @pytest.mark.parametrize("method", ADAPTIVE_METHODS)
 def test_adaptive_solvers_carry_the_derivatives_of_the_true_flow(method):
-    points, basis = points_in(PROBLEM, 4), Basis(3, [(1, 2, 0)])
-    stack = fp.OPINN(PROBLEM, width=4, method=method, rtol=1e-6).derivatives(points, basis)
+    points, derivative_set = points_in(PROBLEM, 4), DerivativeSet(3, [(1, 2, 0)])
+    stack = fp.OPINN(PROBLEM, width=4, method=method, rtol=1e-6).derivatives(points, derivative_set)
     fine = fp.OPINN(PROBLEM, width=4, method="rk4", steps=32)
-    for carried, index in zip(stack, basis.indices, strict=True):
+    for carried, index in zip(stack, derivative_set.indices, strict=True):
         assert relative(carried, autograd_derivative(fine, points, index)) < 3e-4
 
 

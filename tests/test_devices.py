@@ -298,10 +298,10 @@ def test_a_group_is_sent_only_what_its_backends_take(backends, used, gpu, monkey
     """A plain `init_process_group()` beside a GPU makes a group like the first."""
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    sent = set()
+    to_device = set()
     for name in ("all_reduce", "broadcast"):
         monkeypatch.setattr(
-            distributed, name, lambda tensor, *_, **__: sent.add(tensor.device.type)
+            distributed, name, lambda tensor, *_, **__: to_device.add(tensor.device.type)
         )
     distributed.init_process_group(backends, store=FakeStore(), rank=0, world_size=2)
     try:
@@ -309,4 +309,4 @@ def test_a_group_is_sent_only_what_its_backends_take(backends, used, gpu, monkey
         trained_on(gpu, inverse(), SMALL, stages, seconds=3600, group=distributed.group.WORLD)
     finally:
         distributed.destroy_process_group()
-    assert sent == used
+    assert to_device == used

@@ -15,8 +15,8 @@ from support import growth, mixed_system, press_ctrl_c, relative, weights_of
 from torch import distributed
 
 import flowpinn as fp
+from flowpinn.communicator import Communicator
 from flowpinn.errors import IntegrationError
-from flowpinn.team import Team
 from flowpinn.training import attempts, checkpoint, gauss_newton
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
@@ -93,7 +93,7 @@ def compare(folder, group):
     except RuntimeError as error:
         found["refusal"] = str(error)
     try:
-        with Team(group).failing_together():
+        with Communicator(group).failing_together():
             if group.rank():
                 raise IntegrationError("Mine.")
     except IntegrationError as error:

@@ -13,7 +13,7 @@ import flowpinn as fp
 import own
 from experiments import hc, rf
 from flowpinn.geometry import Stream, random_stream
-from flowpinn.training.feed import Feed
+from flowpinn.training.batch_sampler import BatchSampler
 from sweep.measure import run_cell
 from sweep.store import Store
 
@@ -144,17 +144,17 @@ def test_a_cell_of_each_method_has_the_error_that_it_has_on_the_cpu(cell, tmp_pa
 def test_a_step_waits_only_for_numbers_that_decide_something(stage, for_a_step, for_an_evaluation):
     problem = mixed_system()
     objective, _ = objective_and_batch(problem, fp.ResPINN(problem, width=5).cuda())
-    feed, stepper = (
-        Feed(objective, stage, random_stream(Stream.TRAINING), None),
+    batch_sampler, stepper = (
+        BatchSampler(objective, stage, random_stream(Stream.TRAINING), None),
         stage.start(objective),
     )
     for step in range(1, 6):
-        stepper.step(feed.batch(step))
+        stepper.step(batch_sampler.batch(step))
     stepper.evaluations = 0
     with warnings.catch_warnings(record=True, action="always") as seen:
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            stepper.step(feed.batch(6))
+            stepper.step(batch_sampler.batch(6))
         finally:
             torch.cuda.set_sync_debug_mode("default")
     waits = [f"{w.filename}:{w.lineno}" for w in seen if "called a synchronizing" in str(w.message)]

@@ -7,7 +7,7 @@ import torch
 from support import autograd_derivative, points_in, relative
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.models.halos import Halo
 
 PLATE = (
@@ -31,13 +31,15 @@ PROBLEM = fp.Problem(
 def test_a_halo_sums_over_the_round_holes_of_its_boundary_alone(boundary):
     at = {"x": torch.tensor([-1.0, 2.0]), "y": torch.tensor([0.0, 3.0])}
     expected = [1 + math.exp(-2.5 / 2), math.exp(-4 / 2) + math.exp(-2.5 / 2)]
-    assert Halo(PROBLEM.domain, boundary, 2).glow(at).tolist() == pytest.approx(expected)
+    assert Halo(PROBLEM.domain, boundary, 2).feature(at).tolist() == pytest.approx(expected)
 
 
 def test_its_derivatives_are_those_of_autograd():
     model, points = fp.ResPINN(PROBLEM, width=4, halos=[("pipes", 0.5)]), points_in(PROBLEM, 16)
-    basis = Basis(3, [(1, 0, 0), (0, 2, 0), (0, 1, 1)])
-    for index, stream in zip(basis.indices, model.derivatives(points, basis), strict=True):
+    derivative_set = DerivativeSet(3, [(1, 0, 0), (0, 2, 0), (0, 1, 1)])
+    for index, stream in zip(
+        derivative_set.indices, model.derivatives(points, derivative_set), strict=True
+    ):
         assert relative(stream, autograd_derivative(model, points, index)) < 1e-10
 
 

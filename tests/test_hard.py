@@ -7,7 +7,7 @@ import torch
 from support import PI, autograd_derivative, points_in, relative
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective, judge
 
@@ -112,11 +112,13 @@ def test_rough_starts_are_exact_and_smoothly_periodic(make, options):
 def test_the_carried_derivatives_of_the_composed_field_equal_autograd(make):
     problem = make()
     model, points = scrambled(fp.HCPINN(problem, width=4)), points_in(problem, 64)
-    basis = Basis(len(problem.axes), [(2, 2, 0)[: len(problem.axes)]])
-    for carried, index in zip(model.derivatives(points, basis), basis.indices, strict=True):
+    derivative_set = DerivativeSet(len(problem.axes), [(2, 2, 0)[: len(problem.axes)]])
+    for carried, index in zip(
+        model.derivatives(points, derivative_set), derivative_set.indices, strict=True
+    ):
         assert relative(carried, autograd_derivative(model, points, index)) < 1e-11
     points[:, 1] *= 0.99  # the kept derivatives of ψ and φ must not outlive a change of the points
-    assert relative(model.derivatives(points, basis)[0], model(points)) < 1e-14
+    assert relative(model.derivatives(points, derivative_set)[0], model(points)) < 1e-14
 
 
 @pytest.mark.parametrize(
@@ -221,8 +223,10 @@ def test_data_that_are_smooth_enough_are_built_in(pde, start):
 def test_a_used_model_can_be_pickled():
     problem = problem_of(start=fp.Initial(u=1))
     model, points = fp.HCPINN(problem, width=4), points_in(problem, 4)
-    stack = model.derivatives(points, Basis(2))
-    assert torch.equal(pickle.loads(pickle.dumps(model)).derivatives(points, Basis(2)), stack)
+    stack = model.derivatives(points, DerivativeSet(2))
+    assert torch.equal(
+        pickle.loads(pickle.dumps(model)).derivatives(points, DerivativeSet(2)), stack
+    )
 
 
 PRINTED = {

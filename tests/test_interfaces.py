@@ -9,7 +9,7 @@ import torch
 from support import Formula, autograd_derivative, points_in, relative
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.problem.boundary_layers import find_boundary_layers
 
@@ -144,8 +144,10 @@ def test_an_interface_pairs_points_across_its_surface_and_keeps_other_fields_smo
 def test_the_carried_derivatives_of_sharp_features_equal_autograd():
     problem = ringed()
     model = fp.ResPINN(problem, width=4, breaks=[("t", 4)], boundary_layers=[("x", 3, 0.1)])
-    points, basis = points_in(problem, 8), Basis(3, [(1, 2, 0), (0, 1, 2)])
-    for index, stream in zip(basis.indices, model.derivatives(points, basis), strict=True):
+    points, derivative_set = points_in(problem, 8), DerivativeSet(3, [(1, 2, 0), (0, 1, 2)])
+    for index, stream in zip(
+        derivative_set.indices, model.derivatives(points, derivative_set), strict=True
+    ):
         assert relative(stream, autograd_derivative(model, points, index)) < 1e-12
 
 

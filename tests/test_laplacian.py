@@ -33,14 +33,14 @@ def posed(residual):
     ],
 )
 def test_it_takes_one_stream_unless_a_part_is_needed(residual, streams):
-    assert len(posed(residual).constraints[0].lean_basis) == streams
+    assert len(posed(residual).constraints[0].lean_derivative_set) == streams
 
 
 @pytest.mark.parametrize("build", MODELS.values(), ids=MODELS)
 def test_the_pooled_stream_is_the_sum_by_nested_autograd(build):
     problem = posed(lambda u_t, lap_u: u_t * lap_u)
     model, points, equation = build(problem), points_in(problem, 8), problem.constraints[0]
-    state = Network(model).state(Sample.inside(points), equation.lean_basis)
+    state = Network(model).state(Sample.inside(points), equation.lean_derivative_set)
     u_t = autograd_derivative(model, points, unit_index(4, 0))
     seconds = [autograd_derivative(model, points, unit_index(4, axis, 2)) for axis in (1, 2, 3)]
     assert relative(equation.residuals(state)["pde"], (u_t * sum(seconds))[:, 0]) < 1e-12

@@ -19,7 +19,7 @@ from torch import nn
 
 import flowpinn as fp
 from flowpinn import methods
-from flowpinn.derivatives import Basis, Jet
+from flowpinn.derivatives import DerivativeSet, Jet
 from flowpinn.methods.kan import splines
 from flowpinn.objective import Network
 
@@ -75,8 +75,10 @@ def test_the_default_sizes_are_the_published_ones(build, count):
 @pytest.mark.parametrize("name", [name for name in SMALL if name != "KAN"])
 def test_carried_derivatives_equal_nested_autograd(name):
     model, points = shaken(SMALL[name](CONVECTION)), points_in(CONVECTION, 5)
-    basis = Basis(2, [(2, 0), (1, 1), (0, 4)])
-    for carried, index in zip(model.derivatives(points, basis), basis.indices, strict=True):
+    derivative_set = DerivativeSet(2, [(2, 0), (1, 1), (0, 4)])
+    for carried, index in zip(
+        model.derivatives(points, derivative_set), derivative_set.indices, strict=True
+    ):
         assert relative(carried, autograd_derivative(model, points, index)) < 1e-11
 
 
@@ -226,14 +228,22 @@ def member_jacobian(model, point):
 
 @pytest.mark.parametrize("name", ["PINNsFormer", "PINNMamba"])
 def test_exact_derivatives_are_row_sums_and_the_authors_are_column_sums(name):
-    point, basis = points_in(WAVE, 1), Basis(2, [(1, 0)])
+    point, derivative_set = points_in(WAVE, 1), DerivativeSet(2, [(1, 0)])
     exact, summed = (shaken(SMALL[name](WAVE, derivatives=d)) for d in ("exact", "summed"))
     jacobian = member_jacobian(exact, point)
-    assert relative(exact.member_derivatives(point, basis)[1].ravel(), jacobian.sum(1)) < 1e-12
-    assert relative(summed.member_derivatives(point, basis)[1].ravel(), jacobian.sum(0)) < 1e-12
+    assert (
+        relative(exact.member_derivatives(point, derivative_set)[1].ravel(), jacobian.sum(1))
+        < 1e-12
+    )
+    assert (
+        relative(summed.member_derivatives(point, derivative_set)[1].ravel(), jacobian.sum(0))
+        < 1e-12
+    )
     assert relative(jacobian.sum(0), jacobian.sum(1)) > 1e-6
     # Scores and verdicts are of the predicted field, whatever trained it.
-    assert torch.equal(summed.derivatives(point, basis), exact.derivatives(point, basis))
+    assert torch.equal(
+        summed.derivatives(point, derivative_set), exact.derivatives(point, derivative_set)
+    )
 
 
 @pytest.mark.parametrize(
@@ -282,7 +292,7 @@ def test_on_the_published_grid_the_alignment_compares_neighbouring_sequences():
     objective, _ = objective_and_batch(WAVE, model)
     batch = objective.draw(11**2, 4, fp.geometry.Sampler(np.random.default_rng(0), "grid"))
     points = batch.samples[WAVE.constraints[0]].points
-    u = model.member_derivatives(points, Basis(2)).view(3, 11, 11)
+    u = model.member_derivatives(points, DerivativeSet(2)).view(3, 11, 11)
     expected = 7 * objective.weights["wave"] ** 2 * (u[:-1, 1:] - u[1:, :-1]).square().mean()
     assert relative(objective.losses(batch)["wave (alignment)"], expected) < 1e-9
 

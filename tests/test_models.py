@@ -13,7 +13,7 @@ from support import (
 )
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis, Jet
+from flowpinn.derivatives import DerivativeSet, Jet
 from flowpinn.objective import Network, balanced_objective
 
 STATE = torch.linspace(-1, 1, 20, dtype=torch.float64).reshape(5, 4)
@@ -87,10 +87,16 @@ def test_a_presets_weights_depend_on_its_seed_alone(heat, preset):
 )
 def test_periodic_embeddings_match_every_derivative_at_the_seam(embed):
     problem = mixed_system()
-    model, basis = fp.Model(problem, embedding=embed(problem)), Basis(3, [(0, 0, 4)])
+    model, derivative_set = (
+        fp.Model(problem, embedding=embed(problem)),
+        DerivativeSet(3, [(0, 0, 4)]),
+    )
     low, high = points_in(problem, 8), points_in(problem, 8)
     low[:, 2], high[:, 2] = 0, 1
-    assert relative(model.derivatives(low, basis), model.derivatives(high, basis)) < 1e-13
+    assert (
+        relative(model.derivatives(low, derivative_set), model.derivatives(high, derivative_set))
+        < 1e-13
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32])

@@ -111,7 +111,7 @@ def test_adam_and_lbfgs_share_their_points_and_adaptive_weights_reach_the_seam(
     assert all(
         batch.samples[c] is sample for batch in seen for c, sample in seen[0].samples.items()
     )
-    assert set(seen[-1].emphasis) == ({"transport", "start", "wrap"} if adaptive else set())
+    assert set(seen[-1].row_weights) == ({"transport", "start", "wrap"} if adaptive else set())
 
 
 @pytest.mark.slow

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from torch import func
 
 import flowpinn as fp
-from flowpinn.derivatives import Basis, Jet
+from flowpinn.derivatives import DerivativeSet, Jet
 
 WIDTH = 4
 ORDERS = {"euler": 1, "midpoint": 2, "rk4": 4}
 STEPS = np.array([16, 32, 64])
-BASIS = Basis(2, [(1, 0), (0, 2)])
+BASIS = DerivativeSet(2, [(1, 0), (0, 2)])
 
 fields = st.fixed_dictionaries(
     {

@@ -22,7 +22,9 @@ def test_an_equation_is_that_of_the_catalogue(name):
     assert equation.cold == (not problem.periodic_axes)
     inside, start = (c for c in problem.constraints if c.region in ((), ("t_min",)))
     state = trial_state(inside, equation.fields, 16)
-    theirs = equation.residuals(lambda f, *index: state.stack[state.basis.stream[index], :, f])
+    theirs = equation.residuals(
+        lambda f, *index: state.stack[state.derivative_set.stream[index], :, f]
+    )
     torch.testing.assert_close(theirs, [*inside.residuals(state).values()])
     state = trial_state(start, equation.fields, 16)
     given = torch.stack(equation.start(torch, state.sample.points[:, 1]))

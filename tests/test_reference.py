@@ -111,14 +111,18 @@ def test_each_reference_satisfies_its_problem_by_finite_differences(name):
     def derivative(points, index):
         if not any(index):
             return torch.stack([*problem.reference_values(points).values()], dim=1)
-        lower, axis = fp.derivatives.basis.step_down(index)
+        lower, axis = fp.derivatives.derivative_set.step_down(index)
         shift = steps * torch.eye(len(index))[axis]
         ahead, behind = derivative(torch.cat([points + shift, points - shift]), lower).chunk(2)
         return (ahead - behind) / (2 * steps[axis])
 
     def linearised(constraint, points):
-        stack = torch.stack([derivative(points, index) for index in constraint.basis.indices])
-        state = fp.problem.State(fp.geometry.Sample.inside(points), constraint.basis, stack)
+        stack = torch.stack(
+            [derivative(points, index) for index in constraint.derivative_set.indices]
+        )
+        state = fp.problem.State(
+            fp.geometry.Sample.inside(points), constraint.derivative_set, stack
+        )
         return stack, constraint.linearise(state).values()
 
     stack, terms = linearised(equation, sample)

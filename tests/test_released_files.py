@@ -59,7 +59,7 @@ def resumed(name, folder, **changes):
     return account(fp.solve(build(), **options | changes, checkpoint=path))
 
 
-@pytest.mark.parametrize("name", ["default", "default-inverse", "stages", "through"])
+@pytest.mark.parametrize("name", ["default", "default-inverse", "stages", "rescaled", "through"])
 def test_a_checkpoint_holds_the_state_at_which_it_was_stopped(name, tmp_path):
     found, stopped = resumed(name, tmp_path, seconds=1e-9), EXPECTED["checkpoints"][name]["stopped"]
     assert_same_values(found, stopped, 1e-11)

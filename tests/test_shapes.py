@@ -214,7 +214,7 @@ def test_an_exact_solution_stays_exact_after_a_resampling(shape):
     problem = laplace(shape, walls=fp.Dirichlet("boundary", u=lambda x, y: x**2 - y**2))
     network, draw = Network(Formula(lambda x, y: x**2 - y**2)), sampler()
     for constraint in problem.constraints * 2:
-        state = network.state(constraint.sample(100, draw), constraint.basis)
+        state = network.state(constraint.sample(100, draw), constraint.derivative_set)
         assert constraint.residuals(state)[constraint.name].abs().max() < 1e-12
 
 

@@ -8,19 +8,19 @@ from support import Formula, objective_and_batch, relative, weights_of
 import flowpinn as fp
 from flowpinn.geometry import Sampler
 from flowpinn.objective import Network, balanced_objective
-from flowpinn.training.feed import Feed
+from flowpinn.training.batch_sampler import BatchSampler
 
 
-def feed_for(problem, stage, model=None):
+def sampler_for(problem, stage, model=None):
     objective = balanced_objective(problem, Network(model or fp.ResPINN(problem, width=4)))
-    return objective, Feed(objective, stage, np.random.default_rng(0), None)
+    return objective, BatchSampler(objective, stage, np.random.default_rng(0), None)
 
 
 def weighted_residuals(objective, batch):
     return {t: objective.weights[t] * r for t, r in objective.residuals(batch.samples).items()}
 
 
-def test_emphasis_scales_the_loss_and_the_jacobian_alike():
+def test_row_weights_scale_the_loss_and_the_jacobian_alike():
     problem = fp.catalog.reaction()
     objective, plain = objective_and_batch(problem, fp.ResPINN(problem, width=4))
     factors = torch.arange(1.0, 13, dtype=torch.float64)
@@ -33,10 +33,12 @@ def test_emphasis_scales_the_loss_and_the_jacobian_alike():
 
 
 def test_self_adaptive_weights_climb_as_under_torchs_adam(heat):
-    objective, feed = feed_for(heat, fp.Adam(points=16, weighting=fp.SelfAdaptive(lr=0.1)))
-    first = feed.batch(1)
-    assert list(first.emphasis) == ["diffusion", "start"]
-    weights = first.emphasis["diffusion"].clone().requires_grad_()
+    objective, batch_sampler = sampler_for(
+        heat, fp.Adam(points=16, weighting=fp.SelfAdaptive(lr=0.1))
+    )
+    first = batch_sampler.batch(1)
+    assert list(first.row_weights) == ["diffusion", "start"]
+    weights = first.row_weights["diffusion"].clone().requires_grad_()
     assert 0 < weights.min() < weights.max() < 1
     ascent = torch.optim.Adam([weights], lr=0.1, eps=1e-15, maximize=True)
     for step in range(2, 6):
@@ -46,19 +48,19 @@ def test_self_adaptive_weights_climb_as_under_torchs_adam(heat):
         ).square().mean().backward()
         ascent.step()
         objective.network.assign(1.3 * objective.network.weights())
-        assert relative(feed.batch(step).emphasis["diffusion"], weights) < 1e-12
+        assert relative(batch_sampler.batch(step).row_weights["diffusion"], weights) < 1e-12
 
 
 def test_attention_follows_its_recurrence(heat):
     rule = fp.ResidualAttention(decay=0.9, rate=0.1, first_rate=0.1)
-    objective, feed = feed_for(heat, fp.Adam(points=16, weighting=rule))
+    objective, batch_sampler = sampler_for(heat, fp.Adam(points=16, weighting=rule))
     expected = 0
     for step in range(1, 60):
-        batch = feed.batch(step)
+        batch = batch_sampler.batch(step)
         sizes = objective.residuals(batch.samples)["diffusion"].abs()
         expected = 0.9 * expected + 0.1 * sizes / sizes.max()
-        assert list(batch.emphasis) == ["diffusion"]
-        assert relative(batch.emphasis["diffusion"], expected) < 1e-14
+        assert list(batch.row_weights) == ["diffusion"]
+        assert relative(batch.row_weights["diffusion"], expected) < 1e-14
         objective.network.assign(1.01 * objective.network.weights())
     assert 0.5 < expected.max() <= 1
 
@@ -79,28 +81,28 @@ def kernel_diagonal(network, residual):
 def test_balancing_follows_its_formula_at_its_interval(rule, size, monkeypatch):
     monkeypatch.setattr("flowpinn.training.weighting.terms.CHUNK_ENTRIES", 300)
     stage = fp.Adam(points=12, boundary_points=7, weighting=rule(every=2))
-    objective, feed = feed_for(fp.catalog.reaction(), stage)
+    objective, batch_sampler = sampler_for(fp.catalog.reaction(), stage)
     expected = torch.ones(3, dtype=torch.float64)
     for step in (1, 2, 3):
-        batch = feed.batch(step)
+        batch = batch_sampler.batch(step)
         if step != 2:
             q = torch.stack(
                 [size(objective.network, r) for r in weighted_residuals(objective, batch).values()]
             )
             expected = 0.9 * expected + 0.1 * q.mean() / (q + 1e-5 * q.mean())
-        assert relative(torch.stack([*batch.emphasis.values()]) ** 2, expected) < 1e-12
+        assert relative(torch.stack([*batch.row_weights.values()]) ** 2, expected) < 1e-12
 
 
 def test_causal_weights_are_the_smallest_of_a_systems():
     stage = fp.Adam(points=64, weighting=fp.Causal(epsilon=5, chunks=8))
-    objective, feed = feed_for(fp.catalog.schrodinger(), stage)
-    batch = feed.batch(1)
+    objective, batch_sampler = sampler_for(fp.catalog.schrodinger(), stage)
+    batch = batch_sampler.batch(1)
     order = next(iter(batch.samples.values())).points[:, 0].argsort()
     residuals = objective.residuals(batch.samples)
-    assert list(batch.emphasis) == ["dispersion.real", "dispersion.imaginary"]
-    losses = [residuals[term][order].square().view(8, 8).mean(dim=1) for term in batch.emphasis]
+    assert list(batch.row_weights) == ["dispersion.real", "dispersion.imaginary"]
+    losses = [residuals[term][order].square().view(8, 8).mean(dim=1) for term in batch.row_weights]
     expected = [min(torch.exp(-5 * loss[:i].sum()) for loss in losses) for i in range(8)]
-    for factor in batch.emphasis.values():
+    for factor in batch.row_weights.values():
         assert relative(factor[order] ** 2, torch.stack(expected).repeat_interleave(8)) < 1e-13
     assert expected[0] == 1 > 0.9 > expected[-1]
 
@@ -110,14 +112,16 @@ def interior(batch):
 
 
 def test_mini_batches_cover_the_pool_and_move_only_their_own_weights(heat):
-    _, feed = feed_for(heat, fp.Adam(points=22, batches=4, weighting=fp.SelfAdaptive(lr=0.01)))
-    passes = [[feed.batch(step) for step in range(first, first + 4)] for first in (1, 5)]
+    _, batch_sampler = sampler_for(
+        heat, fp.Adam(points=22, batches=4, weighting=fp.SelfAdaptive(lr=0.01))
+    )
+    passes = [[batch_sampler.batch(step) for step in range(first, first + 4)] for first in (1, 5)]
     points = [torch.cat([interior(batch) for batch in each]) for each in passes]
     assert not torch.equal(*points)
     assert torch.equal(points[0].unique(dim=0), points[1].unique(dim=0))
     assert len(points[0].unique(dim=0)) == 22
     weights = [
-        torch.cat([batch.emphasis["diffusion"] for batch in each])[at[:, 0].argsort()]
+        torch.cat([batch.row_weights["diffusion"] for batch in each])[at[:, 0].argsort()]
         for each, at in zip(passes, points, strict=True)
     ]
     np.testing.assert_allclose(weights[1] - weights[0], 0.01, rtol=0.01)
@@ -149,12 +153,14 @@ def test_r3_retains_exactly_the_points_above_the_mean(ramp):
 
 def test_lbfgs_freezes_the_points_and_weights_that_it_inherits(heat):
     options = {"points": 16, "weighting": fp.SelfAdaptive(lr=0.01)}
-    objective, adam = feed_for(heat, fp.Adam(**options))
+    objective, adam = sampler_for(heat, fp.Adam(**options))
     last = [adam.batch(step) for step in (1, 2)][-1]
-    lbfgs = Feed(objective, fp.LBFGS(**options), np.random.default_rng(1), adam)
+    lbfgs = BatchSampler(objective, fp.LBFGS(**options), np.random.default_rng(1), adam)
     frozen = lbfgs.batch(1)
     assert torch.equal(interior(frozen), interior(last))
-    np.testing.assert_allclose(frozen.emphasis["start"] - last.emphasis["start"], 0.01, rtol=0.01)
+    np.testing.assert_allclose(
+        frozen.row_weights["start"] - last.row_weights["start"], 0.01, rtol=0.01
+    )
     assert lbfgs.batch(2) is frozen
 
 

@@ -14,7 +14,7 @@ from flowpinn.models import Model, PeriodicEmbedding, ResPINN
 from flowpinn.problem import Dirichlet, Equation, Initial, Periodic, Problem
 from flowpinn.reference.plane import OnPeriodicPlane
 from flowpinn.training import RAD, GaussNewton
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 
 def burgers_1d(nu: float = 0.01 / math.pi) -> Problem:
@@ -60,9 +60,9 @@ def burgers_2d(nu: float = 1e-3, smoothing: float = 0.0) -> Problem:
     amplitudes, offsets = rng.standard_normal((2, 2, 16)), rng.standard_normal(2)
 
     def waves(field: int, x: Tensor, y: Tensor) -> Tensor:
-        i, j = sent(np.indices((4, 4)).reshape(2, 16), x)
+        i, j = to_device(np.indices((4, 4)).reshape(2, 16), x)
         angles = 2 * math.pi * (x[..., None] * i + y[..., None] * j)
-        of_sines, of_cosines = sent(amplitudes[field], x)
+        of_sines, of_cosines = to_device(amplitudes[field], x)
         return angles.sin() @ of_sines + angles.cos() @ of_cosines
 
     line = torch.linspace(0, 4, 512, dtype=torch.float64)

@@ -17,7 +17,7 @@ from flowpinn.problem import Condition, Equation, Interface, Pin, Problem, Robin
 from flowpinn.reference.elements import Elliptic
 from flowpinn.reference.meshes import graded, lattice
 from flowpinn.training import GaussNewton
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 _EDGES = (-10, -6, -2, 2, 6, 10)
 _ADVICE = (
@@ -55,7 +55,10 @@ def poisson_2d_ms(folder: str | PathLike[str] | None = None, form: str = "energy
 
 
 class _Blocks:
-    """In a block, with ξ and η running from 0 to 1, a is constant and f = F + G sin πξ sin πη."""
+    """The coefficients of a Poisson problem that changes from block to block.
+
+    In a block, with ξ and η running from 0 to 1, a is constant and f = F + G sin πξ sin πη.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._levels = _table(folder, "poisson_a_coef.dat", (5, 5))
@@ -64,15 +67,15 @@ class _Blocks:
             raise ProblemError(f"Every entry of poisson_a_coef.dat must be positive. {_ADVICE}")
 
     def a(self, x: Tensor, y: Tensor) -> Tensor:
-        return sent(self._levels, x)[_block(x), _block(y)]
+        return to_device(self._levels, x)[_block(x), _block(y)]
 
     def f(self, x: Tensor, y: Tensor) -> Tensor:
-        flat, hump = sent(self._sources, x)[_block(x), _block(y)].unbind(dim=-1)
+        flat, hump = to_device(self._sources, x)[_block(x), _block(y)].unbind(dim=-1)
         return flat + hump * _angle(x).sin() * _angle(y).sin()
 
     def swept(self, x: Tensor, y: Tensor) -> Tensor:
         """∫f dx from the left side."""
-        sources, i, j = sent(self._sources, x), _block(x), _block(y)
+        sources, i, j = to_device(self._sources, x), _block(x), _block(y)
         flat, hump = sources[i, j].unbind(dim=-1)
         flats, humps = (sources.cumsum(dim=0) - sources)[i, j].unbind(dim=-1)
         waves = (2 * humps + hump * (1 - _angle(x).cos())) * _angle(y).sin()

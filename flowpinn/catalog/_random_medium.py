@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 SEED = 20220722
 PIXELS = 256
@@ -29,4 +29,4 @@ def two_materials(high: float, span: tuple[float, float]) -> Callable[[Tensor, T
         fraction = (x - span[0]) / (span[1] - span[0])
         return (fraction * (PIXELS - 1)).round().long().clamp(0, PIXELS - 1)
 
-    return lambda x, y: sent(levels, x)[pixel(y), pixel(x)]
+    return lambda x, y: to_device(levels, x)[pixel(y), pixel(x)]

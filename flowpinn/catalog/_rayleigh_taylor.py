@@ -12,7 +12,7 @@ from flowpinn.geometry import Box
 from flowpinn.problem import Dirichlet, Equation, Initial, Periodic, Pin, Problem
 from flowpinn.reference.buoyancy import RisingLayer
 from flowpinn.training import GaussNewton
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 _RAYLEIGH, _PRANDTL = 1e6, 0.71
 _TIMES = (1.25, 9.25)
@@ -59,7 +59,7 @@ def rayleigh_taylor() -> Problem:
 
 def _splined(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> Callable[..., Tensor]:
     spline = RectBivariateSpline(x, y, values, kx=5, ky=5)
-    return lambda x, y: sent(spline.ev(x.detach().cpu(), y.detach().cpu()), x)
+    return lambda x, y: to_device(spline.ev(x.detach().cpu(), y.detach().cpu()), x)
 
 
 ENTRIES = [

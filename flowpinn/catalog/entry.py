@@ -16,7 +16,9 @@ from flowpinn.training.given_weights import Weights
 
 @dataclass(frozen=True)
 class Entry:
-    """A recipe chooses sizes, points and stages. It never encodes the solution.
+    """A problem of the catalogue, with the recipe that the command trains it by.
+
+    A recipe is tuned to its problem, and a few use knowledge of the solution; see docs/catalog.md.
 
     `model(problem, seed=…)` builds the network, and `seconds` caps the training on a slow machine.
     `through` takes the parameters of `problem`, and gives easier problems to learn first.

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives.basis import Basis, MultiIndex, step_down
+from flowpinn.derivatives.derivative_set import DerivativeSet, MultiIndex, step_down
 from flowpinn.derivatives.nested import nested_derivatives
 
 _NODES = 1024
@@ -27,13 +27,13 @@ def find_flaw(
     derivatives differ. A steep but smooth stretch is told apart by looking at it more closely.
     """
     lower, axis = step_down(index)
-    basis = Basis(len(index), [index])
+    derivative_set = DerivativeSet(len(index), [index])
 
     def mismatches(low: float, high: float) -> tuple[Tensor, Tensor, Tensor]:
         line = through.repeat(_NODES, 1)
         line[:, axis] = torch.linspace(low, high, _NODES, dtype=torch.float64).to(line)
-        stack = nested_derivatives(function, line, basis).detach()
-        below, slope = stack[basis.stream[lower]], stack[-1]
+        stack = nested_derivatives(function, line, derivative_set).detach()
+        below, slope = stack[derivative_set.stream[lower]], stack[-1]
         integrals = (slope[1:] + slope[:-1]) / 2 * line[:, axis, None].diff(dim=0)
         precision = torch.finfo(line.dtype).eps
         spread = below.amax(dim=0) - below.amin(dim=0)

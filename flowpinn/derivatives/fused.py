@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from flowpinn.derivatives.basis import Basis, Monomial
+from flowpinn.derivatives.derivative_set import DerivativeSet, Monomial
 
 
 class Biased(Function):
@@ -30,37 +30,48 @@ class Biased(Function):
 
 
 class Tanh(Function):
-    """The stacks of y = tanh z and p = 1 - y², from y' = p z' and p' = -2 y y'."""
+    """The tanh activation of a whole stack, with a backward pass of its own.
+
+    The stacks of y = tanh z and p = 1 - y², from y' = p z' and p' = -2 y y'.
+    """
 
     @staticmethod
-    def forward(ctx: Any, stack: Tensor, basis: Basis) -> tuple[Tensor, Tensor]:
+    def forward(ctx: Any, stack: Tensor, derivative_set: DerivativeSet) -> tuple[Tensor, Tensor]:
         y, p = stack.new_empty(stack.shape), stack.new_empty(stack.shape)
         zs, ys, ps = stack.unbind(), y.unbind(), p.unbind()
         torch.tanh(zs[0], out=ys[0])
         torch.addcmul(stack.new_ones(()), ys[0], ys[0], value=-1, out=ps[0])
-        for stream, terms in enumerate(basis.slope_rule, start=1):
+        for stream, terms in enumerate(derivative_set.slope_rule, start=1):
             _write(ys[stream], terms, ps, zs, 1)
             _write(ps[stream], terms, ys, ys, -2)
-        _keep(ctx, basis, y, p)
+        _keep(ctx, derivative_set, y, p)
         return y, p
 
     @staticmethod
     def backward(ctx: Any, at_y: Tensor | None, at_p: Tensor | None) -> tuple[Tensor, None]:
         y, p = ctx.saved_tensors
         if at_p is not None:
-            at_y = _transposed(ctx.basis, -2 * y, at_p) + (0 if at_y is None else at_y)
-        return _transposed(ctx.basis, p, torch.zeros_like(y) if at_y is None else at_y), None
+            at_y = _transposed(ctx.derivative_set, -2 * y, at_p) + (0 if at_y is None else at_y)
+        return _transposed(
+            ctx.derivative_set, p, torch.zeros_like(y) if at_y is None else at_y
+        ), None
 
 
 class Sinusoid(Function):
-    """The stacks of y = R sin(z + φ) and p = R cos(z + φ), from y' = p z' and p' = -y z'.
+    """The sine or wavelet activation of a whole stack, with a backward pass of its own.
+
+    The stacks of y = R sin(z + φ) and p = R cos(z + φ), from y' = p z' and p' = -y z'.
 
     R and φ are `(N, 1)` or `(1, 1)`. Without them, R = 1 and φ = 0.
     """
 
     @staticmethod
     def forward(
-        ctx: Any, stack: Tensor, basis: Basis, radius: Tensor | None, phase: Tensor | None
+        ctx: Any,
+        stack: Tensor,
+        derivative_set: DerivativeSet,
+        radius: Tensor | None,
+        phase: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         y, p = stack.new_empty(stack.shape), stack.new_empty(stack.shape)
         zs, ys, ps = stack.unbind(), y.unbind(), p.unbind()
@@ -70,19 +81,19 @@ class Sinusoid(Function):
         if radius is not None:
             ys[0].mul_(radius)
             ps[0].mul_(radius)
-        for stream, terms in enumerate(basis.slope_rule, start=1):
+        for stream, terms in enumerate(derivative_set.slope_rule, start=1):
             _write(ys[stream], terms, ps, zs, 1)
             _write(ps[stream], terms, ys, zs, -1)
-        _keep(ctx, basis, y, p, radius)
+        _keep(ctx, derivative_set, y, p, radius)
         return y, p
 
     @staticmethod
     def backward(ctx: Any, at_y: Tensor | None, at_p: Tensor | None) -> tuple[Tensor | None, ...]:
         y, p, radius = ctx.saved_tensors
         at_y = torch.zeros_like(y) if at_y is None else at_y
-        at_z = _transposed(ctx.basis, p, at_y)
+        at_z = _transposed(ctx.derivative_set, p, at_y)
         if at_p is not None:
-            at_z = at_z - _transposed(ctx.basis, y, at_p)
+            at_z = at_z - _transposed(ctx.derivative_set, y, at_p)
         if radius is None:
             return at_z, None, None, None
         stretch = at_y * y if at_p is None else at_y * y + at_p * p
@@ -90,8 +101,8 @@ class Sinusoid(Function):
         return at_z, None, stretch.sum_to_size(shape) / radius, at_z[0].sum_to_size(shape)
 
 
-def _keep(ctx: Any, basis: Basis, *tensors: Tensor | None) -> None:
-    ctx.basis = basis
+def _keep(ctx: Any, derivative_set: DerivativeSet, *tensors: Tensor | None) -> None:
+    ctx.derivative_set = derivative_set
     ctx.save_for_backward(*tensors)
     ctx.set_materialize_grads(False)
 
@@ -109,11 +120,11 @@ def _write(
         total = torch.addcmul(total, left[a], right[b], value=factor * multiplicity, out=out)
 
 
-def _transposed(basis: Basis, factor: Tensor, cotangent: Tensor) -> Tensor:
+def _transposed(derivative_set: DerivativeSet, factor: Tensor, cotangent: Tensor) -> Tensor:
     """The transpose of the map that multiplies a jet by the jet `factor`."""
     factors, parts = factor.unbind(), cotangent.unbind()
     result = cotangent * factors[0]
-    for part, terms in zip(parts, basis.product_rule, strict=True):
+    for part, terms in zip(parts, derivative_set.product_rule, strict=True):
         for multiplicity, (a, b) in terms:
             if a:
                 result[b].addcmul_(part, factors[a], value=multiplicity)

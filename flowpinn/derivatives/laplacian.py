@@ -6,18 +6,20 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives.basis import Basis, Monomial, MultiIndex
-from flowpinn.transfer import sent
+from flowpinn.derivatives.derivative_set import DerivativeSet, Monomial, MultiIndex
+from flowpinn.transfer import to_device
 
 
-class PooledBasis(Basis):
-    """The streams of `full`, but with one for the sum of the `pooled` second derivatives.
+class PooledDerivativeSet(DerivativeSet):
+    """A derivative set that carries a Laplacian as one stream, which saves work.
+
+    The streams of `full`, but with one for the sum of the `pooled` second derivatives.
 
     That stream stands under the first of them. Each rule is linear in the highest derivatives,
     so the sum obeys the sum of their rules: Δf(z) = f''(z) |∇z|² + f'(z) Δz.
     """
 
-    def __init__(self, full: Basis, pooled: Sequence[MultiIndex]) -> None:
+    def __init__(self, full: DerivativeSet, pooled: Sequence[MultiIndex]) -> None:
         super().__init__(len(pooled[0]), (i for i in full.indices if i not in pooled[1:]))
         self.full, self._pooled = full, tuple(pooled)
         self._members = [
@@ -31,12 +33,12 @@ class PooledBasis(Basis):
     def evened(self, units: Tensor) -> Tensor:
         """The parts of a sum need one unit: the geometric mean of theirs."""
         units = units.expand(len(self._pooled[0]))
-        is_pooled = sent([any(orders) for orders in zip(*self._pooled, strict=True)], units)
+        is_pooled = to_device([any(orders) for orders in zip(*self._pooled, strict=True)], units)
         shared = (is_pooled @ units.log() / len(self._pooled)).exp()
         return torch.where(is_pooled > 0, shared, units)
 
     def pool(self, stack: Tensor) -> Tensor:
-        """From a stack of `full` to one of this basis."""
+        """From a stack of `full` to one of this set."""
         return torch.stack(
             [sum((stack[s] for s in rest), stack[first]) for first, *rest in self._members]
         )

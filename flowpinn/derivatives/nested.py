@@ -5,27 +5,27 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, func, nn
 
-from flowpinn.derivatives.basis import Basis, MultiIndex, step_down
-from flowpinn.derivatives.laplacian import PooledBasis
+from flowpinn.derivatives.derivative_set import DerivativeSet, MultiIndex, step_down
+from flowpinn.derivatives.laplacian import PooledDerivativeSet
 from flowpinn.derivatives.rows import Rows
 
 _POINTS_PER_CHUNK = 512
 
 
 def nested_derivatives(
-    function: Callable[[Tensor], Tensor], points: Tensor, basis: Basis
+    function: Callable[[Tensor], Tensor], points: Tensor, derivative_set: DerivativeSet
 ) -> Tensor:
     """The stack `(streams, N, F)` of a function from `(N, axes)` to `(N, F)`, by autograd."""
-    if isinstance(basis, PooledBasis):
-        return basis.pool(nested_derivatives(function, points, basis.full))
-    if basis.order == 0:
+    if isinstance(derivative_set, PooledDerivativeSet):
+        return derivative_set.pool(nested_derivatives(function, points, derivative_set.full))
+    if derivative_set.order == 0:
         return function(points)[None]
     with torch.inference_mode(False), torch.enable_grad():
         if not points.requires_grad:
             points = points.clone().requires_grad_()
-        streams = {basis.indices[0]: function(points)}
+        streams = {derivative_set.indices[0]: function(points)}
         gradients: dict[MultiIndex, Tensor] = {}
-        for index in basis.indices[1:]:
+        for index in derivative_set.indices[1:]:
             lower, axis = step_down(index)
             if lower not in gradients:
                 columns = streams[lower].unbind(dim=1)
@@ -40,7 +40,9 @@ def _gradient(column: Tensor, points: Tensor) -> Tensor:
     return torch.autograd.grad(column.sum(), points, create_graph=True, materialize_grads=True)[0]
 
 
-def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tensor) -> list[Rows]:
+def nested_rows(
+    module: nn.Module, points: Tensor, derivative_set: DerivativeSet, cotangent: Tensor
+) -> list[Rows]:
     """For each trained θ, the `(N, θ.numel())` matrix ∂/∂θ Σ_sf (cotangent · stack)[s, n, f]."""
 
     def derivative(weights: dict[str, Tensor], point: Tensor, index: MultiIndex) -> Tensor:
@@ -50,10 +52,10 @@ def nested_rows(module: nn.Module, points: Tensor, basis: Basis, cotangent: Tens
         direction = torch.eye(len(point), dtype=point.dtype, device=point.device)[axis]
         return func.jvp(lambda moved: derivative(weights, moved, lower), (point,), (direction,))[1]
 
-    used = [stream for stream in range(len(basis)) if cotangent[stream].any()] or [0]
+    used = [stream for stream in range(len(derivative_set)) if cotangent[stream].any()] or [0]
 
     def pairing(weights: dict[str, Tensor], point: Tensor, factors: Tensor) -> Tensor:
-        stack = torch.stack([derivative(weights, point, basis.indices[s]) for s in used])
+        stack = torch.stack([derivative(weights, point, derivative_set.indices[s]) for s in used])
         return (factors * stack).sum()
 
     weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}

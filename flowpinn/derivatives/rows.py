@@ -10,7 +10,9 @@ _CACHED_ENTRIES = 2**17
 
 @dataclass(frozen=True)
 class Rows:
-    """The matrix `(N, O·I)` whose row n is Σ_r left[r, n] ⊗ right[r, n].
+    """One parameter's part of a per-point Jacobian, kept as factors to save memory.
+
+    The matrix `(N, O·I)` whose row n is Σ_r left[r, n] ⊗ right[r, n].
 
     `left` is `(R, N, O)` and `right` is `(R, N, I)`.
     """

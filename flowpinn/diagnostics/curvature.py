@@ -27,7 +27,9 @@ _MOST_ROWS = 1024
 
 @dataclass(frozen=True)
 class Kernel:
-    """K = J Jᵀ for the residuals r = (w_i r_i) at `points`, whose terms have the given `rows`.
+    """The neural tangent kernel of a model on a problem.
+
+    K = J Jᵀ for the residuals r = (w_i r_i) at `points`, whose terms have the given `rows`.
 
     For a model linear in θ, gradient flow on L gives r(τ) = exp(-K W τ) r(0), where the diagonal
     W, `shares`, has 1/N_i in the rows of term i.
@@ -64,8 +66,11 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Curvature:
-    """`eigenvalues` run from the largest down. `matrix` is None if there are more weights than
-    residuals and Gauss-Newton's eigenvalues came from the kernel; the rest are then zero."""
+    """The Hessian or the Gauss-Newton matrix of a model's loss, with its spectrum.
+
+    `eigenvalues` run from the largest down. `matrix` is None if there are more weights than
+    residuals and Gauss-Newton's eigenvalues came from the kernel; the rest are then zero.
+    """
 
     eigenvalues: np.ndarray
     matrix: np.ndarray | None

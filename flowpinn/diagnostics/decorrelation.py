@@ -21,8 +21,11 @@ _PREDICTED_PAIRS = 16
 
 @dataclass(frozen=True)
 class Decorrelation:
-    """For J_k = ∂z_k/∂ξ at pairs of nearby inputs: the mean cosine between the two, and the mean
-    of ‖J_k‖² / width, each `(steps + 1,)`. The predictions are mean-field theory's from z_0 on."""
+    """How fast the Jacobians of nearby inputs lose their likeness with depth.
+
+    For J_k = ∂z_k/∂ξ at pairs of nearby inputs: the mean cosine between the two, and the mean of
+    ‖J_k‖² / width, each `(steps + 1,)`. The predictions are mean-field theory's from z_0 on.
+    """
 
     cosine: np.ndarray
     squared_norm: np.ndarray

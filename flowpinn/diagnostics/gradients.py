@@ -9,7 +9,7 @@ from matplotlib.colors import LogNorm
 from torch import nn
 
 from flowpinn.arguments import one_of
-from flowpinn.derivatives import Basis, unit_index
+from flowpinn.derivatives import DerivativeSet, unit_index
 from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, to_array
 from flowpinn.geometry import Sample
 from flowpinn.plot.canvas import new_axes
@@ -21,7 +21,10 @@ _BINS = 40
 
 @dataclass(frozen=True)
 class InputGradients:
-    """∂u/∂x by field, each `(N, axes)`. `exact` is by central differences of the reference."""
+    """A model's slopes by its inputs, beside those of the reference.
+
+    ∂u/∂x by field, each `(N, axes)`. `exact` is by central differences of the reference.
+    """
 
     axes: tuple[str, ...]
     predicted: dict[str, np.ndarray]
@@ -58,11 +61,11 @@ def input_gradients(
     dimension = len(problem.axes)
     subject.require(4 * subject.count * dimension * len(problem.fields), "The gradients")
     firsts = [unit_index(dimension, axis) for axis in range(dimension)]
-    basis, steps = Basis(dimension, firsts), _STEP * problem.domain.half_widths
+    derivative_set, steps = DerivativeSet(dimension, firsts), _STEP * problem.domain.half_widths
     predicted, exact = [], []
-    for chunk in subject.chunks(256 * len(basis)):
-        stack = subject.network.state(Sample.inside(chunk), basis).stack.detach()
-        predicted.append(stack[[basis.stream[index] for index in firsts]].permute(2, 1, 0))
+    for chunk in subject.chunks(256 * len(derivative_set)):
+        stack = subject.network.state(Sample.inside(chunk), derivative_set).stack.detach()
+        predicted.append(stack[[derivative_set.stream[index] for index in firsts]].permute(2, 1, 0))
         slopes = []
         for shift, step in zip(steps.diag(), steps, strict=True):
             # On an edge the stencil moves inwards, since the reference may not exist outside.

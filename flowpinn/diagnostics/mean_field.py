@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from flowpinn.derivatives import Basis, Jet
+from flowpinn.derivatives import DerivativeSet, Jet
 from flowpinn.models import EulerFlow, Flow, ODEFlow, PlainFlow
 from flowpinn.models.layers import Activation, Chain, Linear
 
@@ -24,7 +24,9 @@ _PAIR = 4  # a value and a derivative at each of two inputs
 
 
 class Moments(NamedTuple):
-    """Means `(B, M)` and covariances `(B, M, M)` over units, for B independent cases.
+    """The statistics of a wide layer's state, which mean-field theory follows through depth.
+
+    Means `(B, M)` and covariances `(B, M, M)` over units, for B independent cases.
 
     The M entries alternate: a state, then its derivative along one input direction.
     """
@@ -132,7 +134,7 @@ def _activated(activation: Activation, state: Moments) -> Moments:
     correlations = (q / (deviations[:, :, None] * deviations[:, None])).nan_to_num(0).clamp(-1, 1)
     nodes, projections = _hermite_rule()
     inputs = Jet.of_points(
-        (deviations[..., None] * nodes).reshape(-1, 1), Basis(1, [(3,)]), q.new_ones(1)
+        (deviations[..., None] * nodes).reshape(-1, 1), DerivativeSet(1, [(3,)]), q.new_ones(1)
     )
     series = activation.carry(inputs).stack.reshape(4, *deviations.shape, -1) @ projections
     matters = (series.abs().flatten(0, -2).amax(dim=0) > 1e-8).nonzero()

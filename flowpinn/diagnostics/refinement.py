@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from torch import Tensor, nn
 
 from flowpinn.arguments import one_of
-from flowpinn.derivatives import Basis, Jet
+from flowpinn.derivatives import DerivativeSet, Jet
 from flowpinn.diagnostics.drawing import name_line, prepared, spread
 from flowpinn.diagnostics.subject import MAX_GIGABYTES, Points, Subject, cosines, to_array
 from flowpinn.geometry import Sample
@@ -26,7 +26,10 @@ LOSSES = {
 
 @dataclass(frozen=True)
 class UpdateSizes:
-    """`ratios[k, n]` is ‖z_{k+1} - z_k‖ / ‖z_k‖ at point n."""
+    """How much each step of a flow changes the state.
+
+    `ratios[k, n]` is ‖z_{k+1} - z_k‖ / ‖z_k‖ at point n.
+    """
 
     ratios: np.ndarray
 
@@ -38,7 +41,9 @@ class UpdateSizes:
 
 @dataclass(frozen=True)
 class Alignment:
-    """`cosines[k, n]` is between z_{k+1} - z_k and -∂L/∂z_k at point n, for the named `loss`.
+    """How closely each step of a flow follows the descent of a loss.
+
+    `cosines[k, n]` is between z_{k+1} - z_k and -∂L/∂z_k at point n, for the named `loss`.
 
     It is NaN where either vector is zero.
     """
@@ -56,8 +61,11 @@ class Alignment:
 
 @dataclass(frozen=True)
 class Readout:
-    """Relative L2 errors of z_0 … z_K, `(steps + 1, fields)`: through the model's own `head`, and
-    through the `best` affine map to the reference, which says what the state knows."""
+    """How good a solution the state at each depth already is.
+
+    Relative L2 errors of z_0 … z_K, `(steps + 1, fields)`: through the model's own `head`, and
+    through the `best` affine map to the reference, which says what the state knows.
+    """
 
     head: np.ndarray
     best: np.ndarray
@@ -144,11 +152,13 @@ def alignment(
     model, steps = subject.model, subject.model.flow.solver_steps(subject.pilot())
     subject.require(2 * len(steps) * subject.count, "The alignments")
     equations = [c for c in problem.constraints if c.is_equation and loss == "residual"]
-    basis = Basis(len(problem.axes), (index for c in equations for index in c.basis.indices))
+    derivative_set = DerivativeSet(
+        len(problem.axes), (index for c in equations for index in c.derivative_set.indices)
+    )
     measure = _residual_loss(subject) if loss == "residual" else _error_loss(subject)
     results = []
-    for chunk in subject.chunks(4 * (len(steps) + 1) * len(basis) * model.flow.width):
-        start = model.carry_in(chunk, basis)
+    for chunk in subject.chunks(4 * (len(steps) + 1) * len(derivative_set) * model.flow.width):
+        start = model.carry_in(chunk, derivative_set)
         start = start.like(start.stack.detach().requires_grad_())
         jets = follow(steps, start)
         stacks = [jet.stack for jet in jets]
@@ -179,7 +189,9 @@ def _residual_loss(subject: Subject) -> Callable[[Tensor, Jet], Tensor]:
     objective = balanced_objective(subject.problem, subject.network)
 
     def loss(points: Tensor, state: Jet) -> Tensor:
-        fields = State(Sample.inside(points), state.basis, subject.model.carry_out(points, state))
+        fields = State(
+            Sample.inside(points), state.derivative_set, subject.model.carry_out(points, state)
+        )
         squares = [
             (objective.weights.get(term, 1) * residual).square().sum()
             for equation in subject.problem.constraints

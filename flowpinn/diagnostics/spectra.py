@@ -14,7 +14,9 @@ from flowpinn.problem import Problem
 
 @dataclass(frozen=True)
 class SingularValues:
-    """Of ∂z_{k+1}/∂z_k and of ∂z_{k+1}/∂z_0, each `(steps, N, width)`, the largest first.
+    """The singular values of a flow's Jacobians, which show how it stretches its state.
+
+    Of ∂z_{k+1}/∂z_k and of ∂z_{k+1}/∂z_0, each `(steps, N, width)`, the largest first.
 
     They are found in float64. One that is lost in rounding is 0, and its condition number is inf.
     """

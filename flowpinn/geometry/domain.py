@@ -12,7 +12,7 @@ from torch import Tensor
 from flowpinn.arguments import as_listed, suggestion
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.sampling import Sampler, Stream, random_stream
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 TIME = "t"
 START, END = "t_min", "t_max"
@@ -64,7 +64,7 @@ class Sample:
         return Sample(points, torch.zeros_like(points))
 
     def to(self, like: Tensor) -> "Sample":
-        return Sample(sent(self.points, like), sent(self.normals, like))
+        return Sample(to_device(self.points, like), to_device(self.normals, like))
 
     @staticmethod
     def join(samples: Sequence["Sample"]) -> "Sample":

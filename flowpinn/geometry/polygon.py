@@ -18,7 +18,9 @@ _USAGE = "as in Polygon([(0, 0), (1, 0), (0, 1)]) or Polygon(r=[0, 1, 0], z=[0, 
 
 
 class Polygon(Shape):
-    """`Polygon([(0, 0), (1, 1), (1, -1)])` on the axes x and y, or `Polygon(r=[…], z=[…])`.
+    """A simple polygon, given by its vertices.
+
+    `Polygon([(0, 0), (1, 1), (1, -1)])` on the axes x and y, or `Polygon(r=[…], z=[…])`.
 
     The vertices go round either way, and the last may repeat the first. `name` selects every edge.
     `edges` has a name, or None, for the edge from each vertex to the next.

@@ -44,7 +44,9 @@ _SEAM_PROBES = 4096
 
 
 class Shape(Domain):
-    """What `a - b`, `a | b`, `a & b` and `a * b` take and give.
+    """A domain that can be combined with others.
+
+    What `a - b`, `a | b`, `a & b` and `a * b` take and give.
 
     It is a solid in space, times `spans` for its other axes: time and the parameters. The solid is
     measured when first needed, so the steps of a long expression cost nothing.

@@ -11,7 +11,10 @@ from flowpinn.geometry.solids.solid import Patch, Solid, resolution
 
 
 class Survey:
-    """`pieces` share no wall, `names` select pieces, and `removed` are names with nothing left."""
+    """The measured boundary of a shape, with the names that select its parts.
+
+    `pieces` share no wall, `names` select pieces, and `removed` are names with nothing left.
+    """
 
     def __init__(self, solid: Solid) -> None:
         self.interior = [cover for cover in map(Cover, solid.interior) if cover.rate]

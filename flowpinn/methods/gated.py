@@ -22,7 +22,10 @@ _RANK_CUTOFF = 1e-5  # a closer fit needs weights so large that the first step o
 
 
 class _Gate(nn.Module):
-    """From the features Φ to the map G(f) = f ⊙ U + (1 - f) ⊙ V, with U, V = tanh Lin(Φ)."""
+    """The gate that mixes two encodings of the input into every layer.
+
+    From the features Φ to the map G(f) = f ⊙ U + (1 - f) ⊙ V, with U, V = tanh Lin(Φ).
+    """
 
     def __init__(self, u: JetModule, v: JetModule) -> None:
         super().__init__()
@@ -35,7 +38,9 @@ class _Gate(nn.Module):
 
 
 class ModifiedMLP(JetNetwork):
-    """`depth` layers h ← G(tanh Lin(h)), and a linear head; see `PirateNet` for the gate G.
+    """An MLP in which every layer gates two encodings of the input.
+
+    `depth` layers h ← G(tanh Lin(h)), and a linear head; see `PirateNet` for the gate G.
 
     Its input is `Harmonics(problem, modes, constant=True)`. Wang, Teng and Perdikaris,
     arXiv:2001.04536.
@@ -136,6 +141,8 @@ class PirateNet(JetNetwork):
 
 
 class _Block(nn.Module):
+    """One of PirateNet's gated residual blocks."""
+
     def __init__(self, first: JetModule, second: JetModule, third: JetModule) -> None:
         super().__init__()
         self.first, self.second, self.third = first, second, third
@@ -148,6 +155,8 @@ class _Block(nn.Module):
 
 
 class _Projection(JetModule):
+    """The trained projection that gives PirateNet's Fourier features their angles."""
+
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()
         self.weight = nn.Parameter(weight)
@@ -157,7 +166,10 @@ class _Projection(JetModule):
 
 
 class _Factorised(JetModule):
-    """γ ⊙ (z W̃ᵀ) + b, with γ = exp N(1, 0.1²) and γ·W̃ as in `_truncated` at the start."""
+    """A linear layer whose weights are factorised into a scale and a direction.
+
+    γ ⊙ (z W̃ᵀ) + b, with γ = exp N(1, 0.1²) and γ·W̃ as in `_truncated` at the start.
+    """
 
     def __init__(self, inputs: int, outputs: int, rng: np.random.Generator) -> None:
         super().__init__()

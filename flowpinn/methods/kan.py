@@ -18,7 +18,9 @@ _SPLINES = _INTERVALS + 3
 
 
 class KAN(nn.Module):
-    """Layers y_o = b_o + Σ_i [α_oi silu(x_i) + β_oi Σ_m c_oim B_m(x_i)], of these hidden `widths`.
+    """A Kolmogorov-Arnold network, whose edges are trained splines.
+
+    Layers y_o = b_o + Σ_i [α_oi silu(x_i) + β_oi Σ_m c_oim B_m(x_i)], of these hidden `widths`.
 
     The B_m are the eight cubic B-splines on the knots -2.2, -1.8, …, 2.2. Inputs are not scaled, so
     beyond those knots only silu acts. Liu et al., arXiv:2404.19756.
@@ -30,7 +32,9 @@ class KAN(nn.Module):
             raise TypeError(f"widths must list the hidden layers, as in (5, 5), not {widths!r}.")
         for width in widths:
             check_size(width, len(widths))
-        if (order := max(constraint.basis.order for constraint in problem.constraints)) > 2:
+        if (
+            order := max(constraint.derivative_set.order for constraint in problem.constraints)
+        ) > 2:
             raise ValueError(
                 f"Cubic splines have two continuous derivatives, but the problem needs {order}. "
                 "Use a smooth model, such as fp.ResPINN."
@@ -52,6 +56,8 @@ def splines(x: Tensor) -> Tensor:
 
 
 class _Layer(nn.Module):
+    """One layer of a KAN, with a spline from each input to each output."""
+
     def __init__(self, inputs: int, outputs: int, rng: np.random.Generator) -> None:
         super().__init__()
         spread = 0.25 * (2 * rng.normal(size=(outputs, inputs)) - 1)

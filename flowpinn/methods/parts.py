@@ -19,8 +19,10 @@ BIAS = 0.01
 
 
 class Harmonics(Embedding):
-    """The coordinates in the user's units, with each periodic one, of period P, replaced by
-    (cos 2πkx/P, sin 2πkx/P) for k = 1 … `modes`.
+    """The unscaled embedding of the comparison methods.
+
+    The coordinates in the user's units, with each periodic one, of period P, replaced by (cos
+    2πkx/P, sin 2πkx/P) for k = 1 … `modes`.
 
     With no modes, nothing is replaced. `constant` adds the feature 1. `axes` defaults to the
     problem's periodic axes.
@@ -59,7 +61,7 @@ class Harmonics(Embedding):
 
 
 class Unscaled(OutputMap):
-    """The head's numbers are the fields."""
+    """The output map of the comparison methods, under which the head's numbers are the fields."""
 
     settings = None
 

@@ -83,7 +83,9 @@ class PINNMamba(SequenceNetwork):
 
 
 class StateSpace(JetModule):
-    """s_j = exp(-δ_j e^Λ) s_{j-1} + δ_j B_j v_j and y_j = C_j·s_j + D v_j, along the members j.
+    """The selective state-space model at the heart of PINNMamba.
+
+    s_j = exp(-δ_j e^Λ) s_{j-1} + δ_j B_j v_j and y_j = C_j·s_j + D v_j, along the members j.
 
     The state has an entry for each channel and each of `states`. (p_j, B_j, C_j) = Lin(v_j), and
     δ_j = softplus(Lin(p_j)).

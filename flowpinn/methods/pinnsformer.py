@@ -80,7 +80,10 @@ class PINNsFormer(SequenceNetwork):
 
 
 class Attention(nn.Module):
-    """softmax(QKᵀ/√d) V across members, in two heads, between linear maps."""
+    """The attention of PINNsFormer, written on jets.
+
+    softmax(QKᵀ/√d) V across members, in two heads, between linear maps.
+    """
 
     def __init__(self, width: int, members: int, rng: np.random.Generator) -> None:
         super().__init__()
@@ -105,13 +108,15 @@ class Attention(nn.Module):
         scores = total(query.multiply(key), 3).scale(query.stack.shape[3] ** -0.5)
         # The softmax ignores a shift, and this one keeps the exponentials from overflowing.
         shifted = scores.value - scores.value.detach().amax(dim=1, keepdim=True)
-        odds = scores.compose([shifted.exp()] * (scores.basis.order + 1))
+        odds = scores.compose([shifted.exp()] * (scores.derivative_set.order + 1))
         mixed = total(odds.multiply(total(odds, 2).reciprocal()).multiply(value), 2)
         joined = mixed.stack.squeeze(2).permute(0, 1, 4, 3, 2).flatten(3).flatten(1, 2)
         return self.output.carry(mixed.like(joined))
 
 
 class _Layer(nn.Module):
+    """An encoder or decoder layer of PINNsFormer."""
+
     def __init__(self, mixer: JetModule | Attention, network: JetModule) -> None:
         super().__init__()
         self.before, self.mixer = Wavelet(), mixer

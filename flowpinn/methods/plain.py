@@ -48,7 +48,9 @@ def FLS(problem: Problem, *, width: int = 512, depth: int = 3, seed: int = 0) ->
 
 
 class QRes(JetNetwork):
-    """`depth` layers h ← sigmoid(p ⊙ q + p), for affine maps p and q of h, and a linear head.
+    """A network of quadratic residual layers.
+
+    `depth` layers h ← sigmoid(p ⊙ q + p), for affine maps p and q of h, and a linear head.
 
     Bu and Karpatne, arXiv:2101.08366.
     """
@@ -68,6 +70,8 @@ class QRes(JetNetwork):
 
 
 class _Quadratic(JetModule):
+    """One quadratic residual layer of QRes."""
+
     def __init__(self, inputs: int, outputs: int, rng: np.random.Generator) -> None:
         super().__init__()
         self.p, self.q = affine(inputs, outputs, rng), affine(inputs, outputs, rng)
@@ -78,7 +82,9 @@ class _Quadratic(JetModule):
 
 
 class CINN(JetNetwork):
-    """u = N(x - ct) for a tanh network N, so that u_t + c·∇u = 0 holds whatever the weights.
+    """A network that follows the characteristics of an advection equation.
+
+    u = N(x - ct) for a tanh network N, so that u_t + c·∇u = 0 holds whatever the weights.
 
     `velocity` gives c by axis, as in `{"x": 50}`. Braga-Neto, arXiv:2212.14012.
     """

@@ -13,7 +13,7 @@ from flowpinn.arguments import positive_number, whole_number
 from flowpinn.geometry import Sample, Stream, random_stream
 from flowpinn.geometry.sampling import resumed_stream, stream_state
 from flowpinn.objective import Batch, Objective
-from flowpinn.optim.trials import tamed
+from flowpinn.optim.trials import clipped
 from flowpinn.problem import Constraint
 from flowpinn.training.stage import Stage, Stepper
 
@@ -107,7 +107,7 @@ class _RegionStepper(Stepper):
         def closure() -> float:
             samples = {c: self._shifted(c, sample, size) for c, sample in batch.samples.items()}
             loss, gradient = self.evaluate(replace(batch, samples=samples), self._weights)
-            loss, gradient = tamed(loss, gradient, self._first_loss)
+            loss, gradient = clipped(loss, gradient, self._first_loss)
             losses.append(loss)
             gradients.append(gradient)
             self._weights.grad = scale * gradient

@@ -50,6 +50,8 @@ class SelfScaled(Stage):
 
 
 class _SelfScaledStepper(Stepper):
+    """Runs the self-scaled optimiser, whose matrix outlives a change of points."""
+
     def __init__(self, objective: Objective, optimiser: SelfScaledQuasiNewton) -> None:
         super().__init__(objective)
         self._optimiser = optimiser

@@ -26,7 +26,7 @@ class Embedding(JetModule):
 
 
 class RawEmbedding(Embedding):
-    """Each coordinate mapped to ξ in [-1, 1]."""
+    """The plain embedding, which maps each coordinate to ξ in [-1, 1]."""
 
     centre: Tensor
     half_widths: Tensor
@@ -45,7 +45,9 @@ class RawEmbedding(Embedding):
 
 
 class PeriodicEmbedding(Embedding):
-    """(cos kπξ, sin kπξ) for k = 1 … `modes` on each periodic axis, and ξ on the others.
+    """An embedding that makes any network exactly periodic.
+
+    (cos kπξ, sin kπξ) for k = 1 … `modes` on each periodic axis, and ξ on the others.
 
     Whatever follows is then exactly periodic, with each axis's length as its period. `axes`
     defaults to the problem's periodic axes.

@@ -12,7 +12,9 @@ from flowpinn.geometry.shape import Shape
 
 
 class Halo:
-    """Σ exp(-d / `thickness`) over the holes of a boundary, where d is the distance from each.
+    """An input that tells a network how near it is to a group of round holes.
+
+    Σ exp(-d / `thickness`) over the holes of a boundary, where d is the distance from each.
 
     Unlike the distance from the nearest hole, this is smooth between them.
     """
@@ -27,7 +29,7 @@ class Halo:
                 "none. For a flat wall, use boundary_layers."
             )
 
-    def glow(self, at: Mapping[str, Tensor]) -> Tensor:
+    def feature(self, at: Mapping[str, Tensor]) -> Tensor:
         distances = [
             torch.stack([at[axis] - x for axis, x in hole.centre.items()]).square().sum(0).sqrt()
             - hole.radius

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import one_of, positive_number, whole_number
-from flowpinn.derivatives import Basis, Jet, Tape, nested_derivatives
+from flowpinn.derivatives import DerivativeSet, Jet, Tape, nested_derivatives
 from flowpinn.geometry import TIME
 from flowpinn.models.layers import JetModule
 from flowpinn.problem import Problem
@@ -20,13 +20,17 @@ _MOST_MEMBERS = 256
 class JetNetwork(JetModule):
     """A map from points `(N, axes)` to fields `(N, fields)`, written on jets."""
 
-    def derivatives(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Tensor:
+    def derivatives(
+        self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
+    ) -> Tensor:
         """The stack `(streams, N, fields)`."""
-        return self.carry(Jet.of_points(points, basis, points.new_ones(()), tape)).stack
+        return self.carry(Jet.of_points(points, derivative_set, points.new_ones(()), tape)).stack
 
 
 class SequenceNetwork(JetNetwork):
-    """Maps the members z_j = (t + jΔ, x), j < k, of a point to outputs u_j, and predicts u_0.
+    """A network that looks at a short sequence in time for each point.
+
+    Maps the members z_j = (t + jΔ, x), j < k, of a point to outputs u_j, and predicts u_0.
 
     Its loss averages over the members; see `flowpinn.objective.sequences`.
 
@@ -76,15 +80,15 @@ class SequenceNetwork(JetNetwork):
         """`(k, N, axes)`."""
         return points + self.offsets[:, None]
 
-    def member_derivatives(self, points: Tensor, basis: Basis) -> Tensor:
+    def member_derivatives(self, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
         """The stack `(streams, k, N, fields)` that the loss sees."""
         if not self.summed:
-            return self._outputs(Jet.of_points(points, basis, points.new_ones(())))
+            return self._outputs(Jet.of_points(points, derivative_set, points.new_ones(())))
         # Autograd differentiates the sum of all outputs, by each member's own coordinates.
         stack = nested_derivatives(
             lambda rows: self.carry_members(Jet.of_values(rows)).value,
             self.member_points(points).flatten(0, 1),
-            basis,
+            derivative_set,
         )
         return stack.unflatten(1, (self.members, -1))
 

@@ -23,7 +23,10 @@ class JetModule(nn.Module, ABC):
 
 
 class Linear(JetModule):
-    """z Wᵀ + b, with W ~ N(0, deviation²), per input if that is a vector, and b ~ U(±spread)."""
+    """A linear layer on jets, with seeded first weights.
+
+    z Wᵀ + b, with W ~ N(0, deviation²), per input if that is a vector, and b ~ U(±spread).
+    """
 
     def __init__(
         self,
@@ -51,6 +54,8 @@ class Activation(JetModule):
 
 
 class Tanh(Activation):
+    """The activation tanh z, which suits sharp fronts."""
+
     reach = 1.0
 
     def carry(self, jet: Jet) -> Jet:
@@ -58,12 +63,17 @@ class Tanh(Activation):
 
 
 class Sine(Activation):
+    """The activation sin z, which suits waves and most smooth solutions."""
+
     def carry(self, jet: Jet) -> Jet:
         return jet.sin()
 
 
 class Wavelet(Activation):
-    """a sin z + b cos z, with trained scalars a and b that start at 1."""
+    """The trained activation of the residual-flows paper.
+
+    a sin z + b cos z, with trained scalars a and b that start at 1.
+    """
 
     def __init__(self) -> None:
         super().__init__()

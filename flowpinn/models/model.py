@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.arguments import one_of
-from flowpinn.derivatives import Basis, Jet, Tape
+from flowpinn.derivatives import DerivativeSet, Jet, Tape
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.models.embeddings import (
     Embedding,
@@ -16,11 +16,11 @@ from flowpinn.models.embeddings import (
     PeriodicEmbedding,
     RawEmbedding,
 )
+from flowpinn.models.enriched import enriched
 from flowpinn.models.flows import EulerFlow, Flow
 from flowpinn.models.layers import Chain, JetModule, Linear, make_activation
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import OutputMap, Rescale
-from flowpinn.models.sharp import sharpened
 from flowpinn.problem import Problem
 
 
@@ -69,7 +69,7 @@ class Model(nn.Module):
         rng = random_stream(Stream.ENDS, seed)
 
         smooth = _embedding(problem, embedding, output, seed)
-        self.embedding = sharpened(problem, smooth, breaks, boundary_layers, corners, halos)
+        self.embedding = enriched(problem, smooth, breaks, boundary_layers, corners, halos)
         deviations = self.embedding.deviations(problem.scales.frequencies)
         bend = make_activation(flow.activation)
         first = Linear(len(deviations), flow.width, rng, deviations, bend.reach)
@@ -107,20 +107,26 @@ class Model(nn.Module):
             built_in and isinstance(self.output, OutputMap) and type(self).forward is Model.forward
         )
 
-    def derivatives(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Tensor:
+    def derivatives(
+        self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
+    ) -> Tensor:
         """The stack `(streams, N, fields)`, carried through the network as its state."""
-        return self.carry_out(points, self.flow.carry(self.carry_in(points, basis, tape)))
+        return self.carry_out(points, self.flow.carry(self.carry_in(points, derivative_set, tape)))
 
-    def carry_in(self, points: Tensor, basis: Basis, tape: Tape | None = None) -> Jet:
+    def carry_in(
+        self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
+    ) -> Jet:
         """z_0 with its derivatives by x / units, whose sizes are comparable in any units."""
         return self.encoder.carry(
-            self.embedding.carry(Jet.of_points(points, basis, self.units, tape))
+            self.embedding.carry(Jet.of_points(points, derivative_set, self.units, tape))
         )
 
     def carry_out(self, points: Tensor, state: Jet) -> Tensor:
         """The stack of the fields that a state gives, in the user's units."""
         assert isinstance(self.output, OutputMap)
-        head = self.head.carry(state).scale(1 / state.basis.powers(self.units)[:, None, None])
+        head = self.head.carry(state).scale(
+            1 / state.derivative_set.powers(self.units)[:, None, None]
+        )
         return self.output.carry(points, head).stack
 
 

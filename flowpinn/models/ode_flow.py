@@ -28,7 +28,9 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 class ODEFlow(Flow):
-    """dz/dk = T(z, k) for k in [0, `horizon`], with one field T of `layers` layers.
+    """The flow of an O-PINN, in continuous depth.
+
+    dz/dk = T(z, k) for k in [0, `horizon`], with one field T of `layers` layers.
 
     A fixed-step `method` takes `steps` steps ("rk4" is Kutta's 3/8 rule). An adaptive one keeps
     the local error of values and derivatives alike under `atol + rtol·|z|`; its points share one

@@ -26,7 +26,10 @@ class OutputMap(nn.Module, ABC):
 
 
 class Rescale(OutputMap):
-    """offset + size · u for each field, so that the network works with numbers of order one."""
+    """The default output map.
+
+    offset + size · u for each field, so that the network works with numbers of order one.
+    """
 
     offsets: Tensor
     sizes: Tensor

@@ -7,12 +7,12 @@ from typing import Any
 from torch import nn
 
 from flowpinn.models.embeddings import FourierEmbedding, PeriodicEmbedding, RawEmbedding
+from flowpinn.models.enriched import EnrichedEmbedding
 from flowpinn.models.flows import EulerFlow, PlainFlow
 from flowpinn.models.hard import HardConstraints
 from flowpinn.models.model import Model
 from flowpinn.models.ode_flow import ODEFlow
 from flowpinn.models.outputs import Rescale
-from flowpinn.models.sharp import Sharpened
 from flowpinn.problem import Problem
 
 # These names are part of the file format.
@@ -30,7 +30,7 @@ def model_settings(model: nn.Module) -> dict[str, Any] | None:
     settings: dict[str, Any] = {"linear_encoder": model.linear_encoder}
     for role, kinds in _KINDS.items():
         part = getattr(model, role)
-        if isinstance(part, Sharpened):
+        if isinstance(part, EnrichedEmbedding):
             settings["sharp"] = {
                 "breaks": part.breaks,
                 "boundary_layers": part.layers,

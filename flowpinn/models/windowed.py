@@ -16,7 +16,10 @@ ModelSource: TypeAlias = nn.Module | Callable[[Problem], nn.Module]
 
 
 class Windowed(nn.Module):
-    """`parts[i]` holds from `edges[i]` to `edges[i + 1]`; the first and last also hold beyond."""
+    """One model for the whole span of time, made of a model for each window.
+
+    `parts[i]` holds from `edges[i]` to `edges[i + 1]`; the first and last also hold beyond.
+    """
 
     def __init__(
         self, problem: Problem, edges: Sequence[float], parts: Sequence[nn.Module]

@@ -37,8 +37,10 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
     terms: dict[Constraint, list[str]] = {}
     weights: dict[str, float] = {}
     for constraint in network.constraints(problem):
-        state = network.state(network.sample(constraint, _POINTS, sampler), constraint.basis)
-        typical = network.state(interior, constraint.basis).stack
+        state = network.state(
+            network.sample(constraint, _POINTS, sampler), constraint.derivative_set
+        )
+        typical = network.state(interior, constraint.derivative_set).stack
         residuals = constraint.residuals(state)
         probes = max(min(_PROBES, _ALL_PROBES // len(residuals)), _FEWEST_PROBES)
         for term, (residual, partials) in constraint.linearise(state).items():
@@ -47,7 +49,8 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
             response = _jacobian_norm(network, residuals[term], probes, rng)
             full_response = _jacobian_norm(network, ingredients, probes, rng)
             full_size = (
-                constraint.basis.powers(scales.frequencies).to(partials) @ rms(partials, dim=1)
+                constraint.derivative_set.powers(scales.frequencies).to(partials)
+                @ rms(partials, dim=1)
             ) @ sizes
             if response < rounding * full_response and not isinstance(constraint, Observed):
                 # The model's own derivatives may be far larger than the solution's, and so may

@@ -13,7 +13,9 @@ CHUNK_ENTRIES = 2**23
 
 
 class Chunked:
-    """Works through a batch a few rows at a time, so that only r and the points grow with it.
+    """The normal equations of a batch whose Jacobian is too tall to keep.
+
+    Works through a batch a few rows at a time, so that only r and the points grow with it.
 
     r has the entries of `Objective.vector`, in another order.
     """

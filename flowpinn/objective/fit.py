@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor, nn
 
-from flowpinn.derivatives.basis import Basis, step_down
+from flowpinn.derivatives.derivative_set import DerivativeSet, step_down
 from flowpinn.derivatives.flaws import find_flaw
 from flowpinn.geometry import Stream
 from flowpinn.models import Model
 from flowpinn.objective.gradient_check import gradient_error
 from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
-from flowpinn.problem.joints import Joint
+from flowpinn.problem.interfaces import InterfaceConstraint
 
 _POINTS = 16
 
@@ -28,7 +28,7 @@ def check_fit(problem: Problem, network: Network, smooth: bool = True) -> None:
     if network.like.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"The model is in {network.like.dtype}. Use float64 or float32.")
     if network.like.dtype == torch.float32 and any(
-        isinstance(constraint, Joint) for constraint in network.constraints(problem)
+        isinstance(constraint, InterfaceConstraint) for constraint in network.constraints(problem)
     ):
         raise ValueError("float32 cannot tell the two sides of an interface apart. Use float64.")
     points = problem.domain.fixed_points(_POINTS, Stream.PROBE).to(network.like)
@@ -70,8 +70,8 @@ def _check_pointwise(module: nn.Module, points: Tensor, together: Tensor) -> Non
 
 
 def _check_gradients(problem: Problem, module: nn.Module, points: Tensor) -> None:
-    needed = (index for c in problem.constraints for index in c.basis.indices)
-    if error := gradient_error(Network(module), points, Basis(len(problem.axes), needed)):
+    needed = (index for c in problem.constraints for index in c.derivative_set.indices)
+    if error := gradient_error(Network(module), points, DerivativeSet(len(problem.axes), needed)):
         raise ValueError(
             f"torch's gradients of this model's derivatives are {error:.1%} off their finite "
             "differences, so it would train wrongly. That happens with nn.LayerNorm, F.layer_norm "
@@ -81,7 +81,9 @@ def _check_gradients(problem: Problem, module: nn.Module, points: Tensor) -> Non
 
 
 def _check_smooth(problem: Problem, network: Network, through: Tensor) -> None:
-    needed = {index for c in problem.constraints for index in c.basis.indices if any(index)}
+    needed = {
+        index for c in problem.constraints for index in c.derivative_set.indices if any(index)
+    }
     for index in sorted(needed):
         lower, axis = step_down(index)
         ends = problem.domain.inner_ends(axis)

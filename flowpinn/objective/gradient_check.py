@@ -12,7 +12,7 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, nested_derivatives, nested_rows
+from flowpinn.derivatives import DerivativeSet, nested_derivatives, nested_rows
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.problem import rms
@@ -21,7 +21,7 @@ _TOLERANCE = 1e-3  # far over the error of the differences, and far under the fa
 _SHORTER, _MARGIN = 4, 10  # a second, shorter step shows that error, which is allowed this often
 
 
-def gradient_error(network: Network, points: Tensor, basis: Basis) -> float:
+def gradient_error(network: Network, points: Tensor, derivative_set: DerivativeSet) -> float:
     """The relative error of the stack's slope along a random change of the weights.
 
     It is zero if finite differences cannot tell it from their own error. The network must have no
@@ -33,7 +33,7 @@ def gradient_error(network: Network, points: Tensor, basis: Basis) -> float:
         return torch.from_numpy(rng.choice([-1.0, 1.0], like.shape)).to(like)
 
     def stack() -> Tensor:
-        return nested_derivatives(network.module, points, basis).detach()
+        return nested_derivatives(network.module, points, derivative_set).detach()
 
     sizes = [rms(p.detach()).expand(p.numel()) for p in network.parameters]
     direction = random(start) * torch.cat(sizes).clamp(min=1e-3 * rms(start))
@@ -54,25 +54,25 @@ def gradient_error(network: Network, points: Tensor, basis: Basis) -> float:
     finally:
         network.assign(start)
     allowed = _TOLERANCE * expected.norm() + _MARGIN * (expected - finer).norm()
-    miss = max(_misses(network, points, basis, cotangent, direction, expected))
+    miss = max(_misses(network, points, derivative_set, cotangent, direction, expected))
     return miss / expected.norm().item() if miss > allowed else 0.0
 
 
 def _misses(
     network: Network,
     points: Tensor,
-    basis: Basis,
+    derivative_set: DerivativeSet,
     cotangent: Tensor,
     direction: Tensor,
     expected: Tensor,
 ) -> Iterator[float]:
     """By how much the two ways of training miss it: a backward pass, and Gauss-Newton's rows."""
     with torch.enable_grad():
-        total = (cotangent * nested_derivatives(network.module, points, basis)).sum()
+        total = (cotangent * nested_derivatives(network.module, points, derivative_set)).sum()
         slope = network.gradient(total) @ direction if total.requires_grad else 0
     yield abs(slope - expected.sum()).item() / math.sqrt(len(points))
     # Where torch.func cannot transform a module, Gauss-Newton refuses it and the rest can train.
     with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
-        rows = nested_rows(network.module, points, basis, cotangent)
+        rows = nested_rows(network.module, points, derivative_set, cotangent)
         jacobian = torch.cat([block.dense() for block in rows], dim=1)
         yield (jacobian @ direction - expected).norm().item()

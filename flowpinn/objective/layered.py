@@ -15,10 +15,12 @@ _TILE_ROWS = 128
 
 
 class Layered(Chunked):
-    """Keeps each layer's inputs and gradients, whose outer products are the rows of J.
+    """The equations in residual space, for a network whose Jacobian is too wide to keep.
+
+    Keeps each layer's inputs and gradients, whose outer products are the rows of J.
 
     They take about 2·streams / width of its memory. JJᵀ is summed over the layers, tile by tile.
-    Each process of a team has all the rows, and a share of the tiles of JJᵀ.
+    Of several processes, each has all the rows, and a share of the tiles of JJᵀ.
     """
 
     def __init__(self, objective: Objective, batch: Batch) -> None:
@@ -31,10 +33,10 @@ class Layered(Chunked):
         parts, tiles = zip(*terms, strict=True)
         lengths, widths = [len(part) for part in parts], [rows.columns for rows in tiles[0]]
         spans = [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
-        team = self._objective.team
+        communicator = self._objective.communicator
         gram = parts[0].new_zeros(sum(lengths), sum(lengths))
         pairs = list(combinations_with_replacement(zip(spans, tiles, strict=True), 2))
-        for (ours, tile), (theirs, other) in pairs[team.rank :: team.size]:
+        for (ours, tile), (theirs, other) in pairs[communicator.rank :: communicator.size]:
             block = reduce(Tensor.add_, map(Rows.inner, tile, other))
             gram[ours, theirs], gram[theirs, ours] = block, block.T
 
@@ -49,4 +51,4 @@ class Layered(Chunked):
                 total += torch.cat([rows.transposed(part) for rows in tile])
             return total
 
-        return torch.cat(parts), Products(team.sum(gram), transposed, times, wide=True)
+        return torch.cat(parts), Products(communicator.sum(gram), transposed, times, wide=True)

@@ -48,7 +48,9 @@ def terms_at(states: Mapping[Constraint, State], means: Tensor) -> dict[str, Ter
     """Every term by name, for fields with the means ū."""
     terms = {}
     for constraint, state in states.items():
-        rates = constraint.basis.powers(1 / constraint.domain.half_widths).to(means)[:, None]
+        rates = constraint.derivative_set.powers(1 / constraint.domain.half_widths).to(means)[
+            :, None
+        ]
         varying = torch.cat([state.stack[:1] - means, state.stack[1:]])
         for name, (residual, partials) in constraint.linearise(state).items():
             gains, parts = rates * rms(partials, dim=1), rms(partials * varying, dim=1).sum(dim=0)

@@ -7,13 +7,13 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from flowpinn.derivatives import Basis, Rows, Tape, nested_derivatives, nested_rows
+from flowpinn.derivatives import DerivativeSet, Rows, Tape, nested_derivatives, nested_rows
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.models import JetNetwork, Model, ODEFlow, SequenceNetwork, Windowed
-from flowpinn.models.sharp import Sharpened
+from flowpinn.models.enriched import EnrichedEmbedding
 from flowpinn.objective.unknowns import Unknowns
 from flowpinn.problem import Break, Constraint, Problem, State
-from flowpinn.problem.breaks import smooth_joints
+from flowpinn.problem.breaks import smoothness_constraints
 from flowpinn.problem.grading import graded
 
 _MOST_SUPPLE_WEIGHTS = 4000
@@ -30,7 +30,7 @@ class Network:
         self._own = [p for p in module.parameters() if p.requires_grad]
         self.parameters = self._own + ([] if unknowns is None else [unknowns.to(self.like).shifts])
         self.size = sum(p.numel() for p in self.parameters)
-        sharp = [part for part in module.modules() if isinstance(part, Sharpened)]
+        sharp = [part for part in module.modules() if isinstance(part, EnrichedEmbedding)]
         self.breaks = list(dict.fromkeys(each for part in sharp for each in part.breaks))
         # Windows have layers of their own, which are not those of the whole span.
         self.layers = sharp[0].layers if sharp and not isinstance(module, Windowed) else []
@@ -48,8 +48,8 @@ class Network:
 
     def constraints(self, problem: Problem) -> list[Constraint]:
         """The problem's, and those that forbid the corners which the module could hide."""
-        joints = smooth_joints(problem.constraints, problem.vocabulary, self.breaks)
-        return [*problem.constraints, *joints]
+        smoothness = smoothness_constraints(problem.constraints, problem.vocabulary, self.breaks)
+        return [*problem.constraints, *smoothness]
 
     def sample(
         self, constraint: Constraint, count: int, sampler: Sampler, breaks: Sequence[Break] = ()
@@ -64,7 +64,7 @@ class Network:
         return sample.to(self.like)
 
     @property
-    def is_supple(self) -> bool:
+    def has_cheap_jacobian(self) -> bool:
         """Whether its Jacobian is cheap, and shows the ways in which its fields could be wrong."""
         if not isinstance(self.carrier, Model) or isinstance(self.carrier.flow, ODEFlow):
             return False
@@ -78,44 +78,54 @@ class Network:
         floats = (tensor for tensor in tensors if tensor.is_floating_point())
         return next(floats, torch.empty(0, dtype=torch.float64)).detach()
 
-    def basis_for(self, constraint: Constraint) -> Basis:
+    def derivatives_for(self, constraint: Constraint) -> DerivativeSet:
         """The fewest streams from which this module gives a constraint's residuals."""
-        return constraint.lean_basis if isinstance(self.carrier, Model) else constraint.basis
+        return (
+            constraint.lean_derivative_set
+            if isinstance(self.carrier, Model)
+            else constraint.derivative_set
+        )
 
-    def state(self, sample: Sample, basis: Basis) -> State:
-        """The fields and the derivatives in `basis` at a sample."""
+    def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
+        """The fields and the derivatives in `derivative_set` at a sample."""
         if isinstance(self.module, Windowed):
             stack = self.module.piecewise(
-                lambda part, points: Network(part).state(Sample.inside(points), basis).stack,
+                lambda part, points: (
+                    Network(part).state(Sample.inside(points), derivative_set).stack
+                ),
                 sample.points,
             )
         elif self.carrier is not None:
-            stack = self.carrier.derivatives(sample.points, basis)
+            stack = self.carrier.derivatives(sample.points, derivative_set)
         else:
-            stack = nested_derivatives(self.module, sample.points, basis)
-        return self.state_of(sample, basis, stack)
+            stack = nested_derivatives(self.module, sample.points, derivative_set)
+        return self.state_of(sample, derivative_set, stack)
 
-    def state_of(self, sample: Sample, basis: Basis, stack: Tensor) -> State:
+    def state_of(self, sample: Sample, derivative_set: DerivativeSet, stack: Tensor) -> State:
         """A stack that is already known, with the present values of the unknowns."""
-        return State(sample, basis, stack, None if self.unknowns is None else self.unknowns())
+        return State(
+            sample, derivative_set, stack, None if self.unknowns is None else self.unknowns()
+        )
 
     def linearise(
-        self, sample: Sample, basis: Basis
+        self, sample: Sample, derivative_set: DerivativeSet
     ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
         """The state, and the map from a cotangent of its stack to per-point gradients.
 
         Those are one `(N, θ.numel())` block for each trained parameter θ of the module.
         """
         if not self._own:
-            return self.state(sample, basis), lambda cotangent: []
+            return self.state(sample, derivative_set), lambda cotangent: []
         if self.carrier is None or self.sequence is not None:  # a tape has one row for each point
-            return self.state(sample, basis), partial(
-                nested_rows, self.module, sample.points, basis
+            return self.state(sample, derivative_set), partial(
+                nested_rows, self.module, sample.points, derivative_set
             )
         tape = Tape()
         with torch.enable_grad():
-            stack = self.carrier.derivatives(sample.points, basis, tape)
-        return self.state_of(sample, basis, stack), partial(tape.rows, stack, parameters=self._own)
+            stack = self.carrier.derivatives(sample.points, derivative_set, tape)
+        return self.state_of(sample, derivative_set, stack), partial(
+            tape.rows, stack, parameters=self._own
+        )
 
     def weights(self) -> Tensor:
         """A copy of the trained weights as one vector."""

@@ -9,14 +9,14 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
+from flowpinn.communicator import Communicator
 from flowpinn.derivatives import Rows
 from flowpinn.errors import OutOfTime
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
 from flowpinn.problem import Constraint, Problem, State
-from flowpinn.team import Team
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
@@ -28,21 +28,25 @@ _PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**25, (1024, 4096), 64
 
 @dataclass(frozen=True)
 class Batch:
-    """Points by constraint. `emphasis` multiplies some terms' residuals, as a whole or by point.
+    """The points and weights that one step trains on.
+
+    Points by constraint. `row_weights` multiplies some terms' residuals, as a whole or by point.
 
     `residuals`, if they are known, belong to the present weights and have their graph. `whole` is
-    the team's batch, of which this is a shard.
+    the batch of all processes, of which this is a shard.
     """
 
     samples: Samples
-    emphasis: Mapping[str, Tensor] = field(default_factory=dict)
+    row_weights: Mapping[str, Tensor] = field(default_factory=dict)
     residuals: Residuals | None = None
     whole: "Batch | None" = None
 
 
 @dataclass(frozen=True)
 class Objective:
-    """loss = Σ_i w_i² mean(r_i²) = ‖r‖², over the terms i that have a weight w_i.
+    """What training minimises, as a loss or as a vector of residuals with its Jacobian.
+
+    loss = Σ_i w_i² mean(r_i²) = ‖r‖², over the terms i that have a weight w_i.
 
     The vector r joins the residuals w_i r_i / √N_i.
     """
@@ -53,7 +57,7 @@ class Objective:
     weights: Mapping[str, float]
     seed: int = 0
     """The solve's, for a stage that draws numbers of its own."""
-    team: Team = field(default_factory=Team)
+    communicator: Communicator = field(default_factory=Communicator)
     profiles: Mapping[str, Callable[[Tensor], Tensor]] = field(default_factory=dict)
     """For some terms, a weight λ by point. Their r_i is the condition's residual times √λ."""
     deadline: float = math.inf
@@ -63,7 +67,7 @@ class Objective:
     def equation_terms(self) -> list[str]:
         return [term for c, terms in self.terms.items() if c.is_equation for term in terms]
 
-    def pulled(self, factor: float) -> "Objective":
+    def with_data_weight(self, factor: float) -> "Objective":
         """The same, with the weights of all data multiplied."""
         data = {term for observed in self.problem.observed for term in observed.series}
         weights = {term: w * (factor if term in data else 1) for term, w in self.weights.items()}
@@ -92,7 +96,7 @@ class Objective:
         if (count := constraint.rows(sample)) <= MOST_ROWS_AT_ONCE:
             self._check_time()
             return constraint.residuals(
-                self.network.state(sample, self.network.basis_for(constraint))
+                self.network.state(sample, self.network.derivatives_for(constraint))
             )
         rows = torch.arange(count, device=sample.points.device).split(MOST_ROWS_AT_ONCE)
         parts = [self._residuals(constraint, constraint.select(sample, some)) for some in rows]
@@ -128,8 +132,10 @@ class Objective:
         }
         equation = next((c for c in batch.samples if c.is_equation), None)
         if model.alignment and equation:
-            # It is no sum over rows, so each process of a team takes a part of the whole.
-            whole, parts = (batch, 1) if batch.whole is None else (batch.whole, self.team.size)
+            # It is no sum over rows, so each process takes a part of the whole.
+            whole, parts = (
+                (batch, 1) if batch.whole is None else (batch.whole, self.communicator.size)
+            )
             term, sample = self.terms[equation][0], whole.samples[equation]
             evenly = torch.full_like(sample.points[:, 0], self.weights[term])
             weight = model.alignment * self._profiled(term, sample, evenly).square().mean()
@@ -141,7 +147,9 @@ class Objective:
         """Each term's part of r, and its rows of ∂r/∂θ by parameter, from one backward pass."""
         for constraint, sample in batch.samples.items():
             self._check_time()
-            state, gradients = self.network.linearise(sample, self.network.basis_for(constraint))
+            state, gradients = self.network.linearise(
+                sample, self.network.derivatives_for(constraint)
+            )
             slopes = self._unknown_slopes(constraint, state)
             for term, (residual, partials) in constraint.linearise(state).items():
                 if term in self.weights:
@@ -187,31 +195,34 @@ class Objective:
         return [piece for _, _, piece in self.chunks(batch, math.inf, size)]
 
     def shard(self, batch: Batch) -> Batch:
-        """This process's rows of each constraint. The team's losses sum to that of the batch."""
-        if self.team.size == 1:
+        """This process's rows of each constraint. The shards' losses sum to the batch's."""
+        if self.communicator.size == 1:
             return batch
         parts = {}
         for constraint, sample in batch.samples.items():
             count = constraint.rows(sample)
-            rows = torch.arange(count)[self.team.rank :: self.team.size]
+            rows = torch.arange(count)[self.communicator.rank :: self.communicator.size]
             # With no row to its name, a process takes one that counts for nothing.
             taken = rows if len(rows) else rows.new_zeros(1)
             parts[constraint] = self._part(batch, constraint, taken, len(rows) / count)
         return Batch(
             {c: part.samples[c] for c, part in parts.items()},
-            {term: factor for part in parts.values() for term, factor in part.emphasis.items()},
+            {term: factor for part in parts.values() for term, factor in part.row_weights.items()},
             whole=batch,
         )
 
     def _part(self, batch: Batch, constraint: Constraint, rows: Tensor, share: float) -> Batch:
         sample = batch.samples[constraint]
-        picks, root = sent(rows, sample.points, rows.dtype), sent(math.sqrt(share), sample.points)
-        factors = {term: batch.emphasis.get(term) for term in self.terms[constraint]}
-        emphasis = {
+        picks, root = (
+            to_device(rows, sample.points, rows.dtype),
+            to_device(math.sqrt(share), sample.points),
+        )
+        factors = {term: batch.row_weights.get(term) for term in self.terms[constraint]}
+        row_weights = {
             term: root if f is None else root * f.expand(constraint.rows(sample))[picks]
             for term, f in factors.items()
         }
-        return Batch({constraint: constraint.select(sample, picks)}, emphasis)
+        return Batch({constraint: constraint.select(sample, picks)}, row_weights)
 
     def _unknown_slopes(self, constraint: Constraint, state: State) -> dict[str, Tensor]:
         """The derivative of each term by the unknowns' weights, if there are any."""
@@ -232,4 +243,4 @@ class Objective:
 
     def _factor(self, batch: Batch, term: str, residual: Tensor) -> Tensor:
         factor = torch.full_like(residual, self.weights[term] / math.sqrt(len(residual)))
-        return factor * batch.emphasis[term] if term in batch.emphasis else factor
+        return factor * batch.row_weights[term] if term in batch.row_weights else factor

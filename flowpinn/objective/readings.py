@@ -106,7 +106,7 @@ class ResidualMonitor:
         network = self._network
         values = network.module(self._interior.points)
         means, spreads = values.mean(dim=0), values.std(dim=0).maximum(self._least)
-        states = {c: network.state(sample, c.basis) for c, sample in self._samples.items()}
+        states = {c: network.state(sample, c.derivative_set) for c, sample in self._samples.items()}
         terms = terms_at(states, means)
         sizes = guessed_magnitudes(means, spreads, self._sizes)
         hopeful = self._readings(terms, sizes)
@@ -124,7 +124,7 @@ class ResidualMonitor:
         scale, noise, size = _slow_gains(term) @ sizes, 0.0, rms(residual).item()
         if isinstance(constraint, Observed):
             noise, size = _split(constraint, name, term, scale.item())
-        elif self._network.is_supple:
+        elif self._network.has_cheap_jacobian:
             scale = scale.maximum(term.parts.sum())
         ratio = (size / scale).item() if size else 0.0
         peak = term.state.sample.points[residual.abs().argmax()]
@@ -147,6 +147,6 @@ def _slow_gains(term: Term) -> Tensor:
     axes = constraint.domain.axes
     if constraint.is_equation and TIME in axes:
         # An evolution equation sums its residual over time, however large its other terms are.
-        orders = gains.new_tensor(constraint.basis.indices)[:, axes.index(TIME), None]
+        orders = gains.new_tensor(constraint.derivative_set.indices)[:, axes.index(TIME), None]
         gains = gains * (orders == (orders * (gains > 0)).max())
     return gains.sum(dim=0)

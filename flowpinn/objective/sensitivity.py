@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, Rows
+from flowpinn.derivatives import DerivativeSet, Rows
 from flowpinn.geometry import START, Sample, Sampler, Stream, random_stream
 from flowpinn.models import Rescale, ResPINN
 from flowpinn.objective.network import Network
@@ -58,7 +58,7 @@ class Sensitivity:
         before: "Sensitivity | None" = None,
     ) -> None:
         self._tangents = tangents = (
-            network if network.is_supple else SurrogateJacobian(problem, network, readings)
+            network if network.has_cheap_jacobian else SurrogateJacobian(problem, network, readings)
         )
         sampler = Sampler(random_stream(Stream.SENSITIVITY, seed))
         objective = _standardised(problem, tangents, readings)
@@ -125,7 +125,7 @@ def _field_jacobians(problem: Problem, network: Network, sampler: Sampler) -> Te
     """∂u/∂θ / √N at interior points, `(fields, N, weights)`."""
     count = min(_FIELD_POINTS, math.ceil(_MOST_FIELD_ROWS / len(problem.fields)))
     sample = problem.domain.sample((), count, sampler).to(network.like)
-    state, gradients = network.linearise(sample, Basis(len(problem.axes)))
+    state, gradients = network.linearise(sample, DerivativeSet(len(problem.axes)))
     picks = torch.eye(len(problem.fields)).to(state.stack) / math.sqrt(len(sample.points))
     by_field = (gradients(pick.expand_as(state.stack)) for pick in picks)
     rows = [torch.cat([block.dense() for block in blocks], dim=1) for blocks in by_field]
@@ -163,8 +163,8 @@ class SurrogateJacobian(Network):
         self._actual = network
 
     def linearise(
-        self, sample: Sample, basis: Basis
+        self, sample: Sample, derivative_set: DerivativeSet
     ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
         with torch.no_grad():
-            state = self._actual.state(sample, basis)
-        return state, super().linearise(sample, basis)[1]
+            state = self._actual.state(sample, derivative_set)
+        return state, super().linearise(sample, derivative_set)[1]

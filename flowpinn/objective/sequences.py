@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import END, START, TIME, Sample
 from flowpinn.models import SequenceNetwork
 from flowpinn.objective.network import Network
@@ -18,11 +18,11 @@ def member_residuals(
     What is given at one time, such as an initial velocity, binds member 0 alone.
     """
     at_one_time = isinstance(constraint, Observed) or bool({START, END} & {*constraint.region})
-    stacks = model.member_derivatives(sample.points, constraint.basis).unbind(dim=1)
+    stacks = model.member_derivatives(sample.points, constraint.derivative_set).unbind(dim=1)
     later = [Sample(points, sample.normals) for points in model.member_points(sample.points)[1:]]
     samples = [sample] if at_one_time else [sample, *later]
     members = [
-        constraint.residuals(network.state_of(each, constraint.basis, stack))
+        constraint.residuals(network.state_of(each, constraint.derivative_set, stack))
         for each, stack in zip(samples, stacks, strict=False)
     ]
     return {term: torch.stack([member[term] for member in members]) for term in members[0]}
@@ -34,7 +34,8 @@ def misalignment(model: SequenceNetwork, equation: Constraint, points: Tensor) -
     end, half_step = equation.domain.bounds[TIME][1], model.offsets[1].max() / 2
     kept = next_points[:, axes.index(TIME)] < end + half_step
     now, then = (
-        model.member_derivatives(each[kept], Basis(len(axes)))[0] for each in (points, next_points)
+        model.member_derivatives(each[kept], DerivativeSet(len(axes)))[0]
+        for each in (points, next_points)
     )
     gaps = then[:-1] - now[1:]
     return gaps.square().sum() / max(gaps.numel(), 1)

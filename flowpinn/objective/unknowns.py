@@ -7,11 +7,13 @@ from torch import Tensor, nn
 
 from flowpinn.problem import Problem
 from flowpinn.problem.scales import unknown_scales
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 
 class Unknowns(nn.Module):
-    """Each unknown is a function of one weight θ, which is 0 at the first guess g.
+    """A problem's unknowns as weights that any optimiser can train, within their bounds.
+
+    Each unknown is a function of one weight θ, which is 0 at the first guess g.
 
     That is g + sθ if it is free, b + (g - b) e^{sθ} beside one bound b, and a logistic curve
     between two. s makes θ act on the residuals about as strongly as a network's weight does.
@@ -49,5 +51,5 @@ class Unknowns(nn.Module):
         else:
             value = low + (high - low) * (math.log(below / above) + stretch).sigmoid()
         # Rounding must not put it on a bound.
-        ends = sent([low, high], shift)
+        ends = to_device([low, high], shift)
         return value.clamp(*ends.nextafter(ends.flip(0)))

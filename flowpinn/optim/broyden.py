@@ -11,8 +11,8 @@ import torch
 from scipy.optimize import line_search
 from torch import Tensor
 
-from flowpinn.optim.trials import tamed
-from flowpinn.transfer import sent
+from flowpinn.optim.trials import clipped
+from flowpinn.transfer import to_device
 
 Update: TypeAlias = Literal["broyden", "bfgs"]
 Evaluate: TypeAlias = Callable[[Tensor], tuple[float, Tensor]]
@@ -45,12 +45,15 @@ def self_scaled_update(
         tau = min(tau * nu, sigma) if theta <= 0 else tau * min(nu, 1 / theta)
         phi = (1 - theta) / sigma
     columns = torch.stack([moved, s / ys - moved / yhy, s], dim=1)
-    factors = sent([-1 / (yhy * tau), phi * yhy / tau, 1 / ys], s)
+    factors = to_device([-1 / (yhy * tau), phi * yhy / tau, 1 / ys], s)
     inverse.addmm_(columns * factors, columns.T, beta=1 / tau)
 
 
 class SelfScaledQuasiNewton:
-    """Minimises `evaluate(θ)` = (loss ≥ 0, gradient), in float64, by strong-Wolfe searches."""
+    """BFGS or Broyden's method, with a dense matrix that is rescaled at every step.
+
+    Minimises `evaluate(θ)` = (loss ≥ 0, gradient), in float64, by strong-Wolfe searches.
+    """
 
     def __init__(self, kind: Update) -> None:
         self._kind = kind
@@ -82,7 +85,7 @@ class SelfScaledQuasiNewton:
 
         @cache
         def trial(length: float) -> tuple[float, Tensor]:
-            return tamed(*self._evaluate(self.weights + length * direction), self.loss)
+            return clipped(*self._evaluate(self.weights + length * direction), self.loss)
 
         def height(at: np.ndarray) -> float:
             return trial(at.item())[0]

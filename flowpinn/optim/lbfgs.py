@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from flowpinn.optim.trials import tamed, wolfe_length
+from flowpinn.optim.trials import clipped, wolfe_length
 
 
 @dataclass
 class Curvature:
-    """The latest steps s_i and changes of gradient y_i, as the rows of a ring of `(pairs, n)`.
+    """The memory of L-BFGS, from which it estimates the inverse Hessian.
+
+    The latest steps s_i and changes of gradient y_i, as the rows of a ring of `(pairs, n)`.
 
     `products[i, j]` is s_i · y_j wherever pair i is not the younger.
     """
@@ -55,7 +57,9 @@ class Curvature:
 
 
 class GuardedLBFGS:
-    """Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient).
+    """L-BFGS that never accepts a step that raises the loss.
+
+    Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient).
 
     `torch.optim.LBFGS` takes the same steps, but drops pairs with y·s ≤ 1e-10, accepts NaN, and
     reads two numbers back from a GPU for each pair at each step.
@@ -114,7 +118,7 @@ class GuardedLBFGS:
         @cache
         def trial(length: float) -> tuple[float, float, Tensor]:
             loss, gradient = self._evaluate(self.weights + length * direction)
-            return *tamed(loss, (direction @ gradient).item(), self.loss), gradient
+            return *clipped(loss, (direction @ gradient).item(), self.loss), gradient
 
         length = wolfe_length(lambda length: trial(length)[:2], self.loss, slope)
         if not length or not trial(length)[0] < self.loss:

@@ -34,7 +34,10 @@ class Products(NamedTuple):
 
 
 class DampedInverse:
-    """y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y."""
+    """The damped pseudo-inverse of a Jacobian, factorised once for many right-hand sides.
+
+    y ↦ (JᵀJ + λ)⁻¹ Jᵀ y = Jᵀ (JJᵀ + λ)⁻¹ y.
+    """
 
     def __init__(self, jacobian: Tensor | Products) -> None:
         if isinstance(jacobian, Tensor):
@@ -67,7 +70,9 @@ class DampedInverse:
 
 
 class LevenbergMarquardt:
-    """Each step starts from δ = -(JᵀJ + λ)⁻¹ Jᵀ r(θ) and then repeats
+    """Damped Gauss-Newton for min ‖r(θ)‖², corrected for the curvature of r.
+
+    Each step starts from δ = -(JᵀJ + λ)⁻¹ Jᵀ r(θ) and then repeats
 
         δ ← -(JᵀJ + λ)⁻¹ Jᵀ (r(θ + δ) - J δ)
 

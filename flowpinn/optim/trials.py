@@ -12,7 +12,7 @@ _Slope = TypeVar("_Slope", float, Tensor)
 _EVALUATIONS = 25
 
 
-def tamed(loss: float, slope: _Slope, usual: float) -> tuple[float, _Slope]:
+def clipped(loss: float, slope: _Slope, usual: float) -> tuple[float, _Slope]:
     """The trial's loss and slope, or a high plateau if they are not finite or far over `usual`.
 
     A line search would accept NaN; from a plateau it backs off.

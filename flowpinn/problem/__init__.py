@@ -17,7 +17,7 @@ from flowpinn.problem.corners import Corner
 from flowpinn.problem.data import Data
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.frequencies import rms
-from flowpinn.problem.joints import Interface
+from flowpinn.problem.interfaces import Interface
 from flowpinn.problem.observed import Observations, Observed
 from flowpinn.problem.pins import Pin
 from flowpinn.problem.problem import Problem

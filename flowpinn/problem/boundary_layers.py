@@ -14,7 +14,10 @@ THIN = 1 / 30  # of an axis
 
 
 class BoundaryLayer(NamedTuple):
-    """Within about `thickness` of the plane where `axis` is `position`, the fields change fast."""
+    """A thin layer at the end of an axis, which gets an input and points of its own.
+
+    Within about `thickness` of the plane where `axis` is `position`, the fields change fast.
+    """
 
     axis: str
     position: float

@@ -11,7 +11,7 @@ from torch import Tensor
 from flowpinn.geometry import Domain, Sample
 from flowpinn.problem.constraints import Constraint, equation_order
 from flowpinn.problem.expression import Expression
-from flowpinn.problem.joints import Joint, smoothness
+from flowpinn.problem.interfaces import InterfaceConstraint, smoothness
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import State
 from flowpinn.problem.trial import trial_state
@@ -22,7 +22,7 @@ _SAME = 1e-9  # in half widths
 
 
 class Break(NamedTuple):
-    """The plane on which the coordinate `axis` is `position`."""
+    """A plane across which an equation jumps: where the coordinate `axis` is `position`."""
 
     axis: str
     position: float
@@ -49,9 +49,11 @@ def find_breaks(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> tu
     for axis, name in enumerate(domain.axes):
         jumps = [_jumps(equation, state, axis) for equation, state in states.items()]
         points = torch.cat([*jumps, torch.empty(0, len(domain.axes), dtype=torch.float64)])
-        for joint in (c for c in constraints if isinstance(c, Joint)):
+        for interface in (c for c in constraints if isinstance(c, InterfaceConstraint)):
             step = _SAME * domain.half_widths * (torch.arange(len(domain.axes)) == axis)
-            points = points[joint.level.at(points - step) * joint.level.at(points + step) > 0]
+            points = points[
+                interface.level.at(points - step) * interface.level.at(points + step) > 0
+            ]
         positions = _shared(points, axis, domain)
         found += [Break(name, at) for at in positions] if len(positions) <= MAX_BREAKS else []
     return tuple(found)
@@ -66,13 +68,13 @@ def strips(domain: Domain, breaks: Sequence[Break]) -> list[tuple[str, float, fl
     return found
 
 
-def smooth_joints(
+def smoothness_constraints(
     constraints: Sequence[Constraint], vocabulary: Vocabulary, breaks: Sequence[Break]
-) -> list[Joint]:
+) -> list[InterfaceConstraint]:
     """What keeps a model with corners at `breaks` as smooth as the equations say."""
     fields, domain = range(len(vocabulary.fields)), constraints[0].domain
     return [
-        Joint(f"smooth at {each}", domain, each.level(vocabulary), matched)
+        InterfaceConstraint(f"smooth at {each}", domain, each.level(vocabulary), matched)
         for each in breaks
         if (matched := smoothness(vocabulary, constraints, fields, [each.axis]))
         and each.cuts(domain)
@@ -92,7 +94,7 @@ def jumping_coefficient(
         for below, above in zip(*(side.values() for side in sides), strict=True):
             changed = ~torch.isclose(below.partials, above.partials, rtol=1e-4, atol=0).all(dim=1)
             for stream, field in changed.nonzero().tolist():
-                index = equation.basis.indices[stream]
+                index = equation.derivative_set.indices[stream]
                 if 2 <= index[axis] == equation_order([equation], field, axis):
                     return vocabulary.spell(field, index)
     return None

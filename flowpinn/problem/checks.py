@@ -16,7 +16,7 @@ from flowpinn.problem.constraints import (
     equation_order,
     lower_derivatives,
 )
-from flowpinn.problem.expression import blame
+from flowpinn.problem.expression import error_context
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.symbols import NormalDerivative, State
@@ -35,7 +35,7 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
         with torch.enable_grad():
             residuals = constraint.residuals(state)
         _check_pointwise(constraint, state, residuals)
-        with blame(f"Condition {constraint.name!r}"):
+        with error_context(f"Condition {constraint.name!r}"):
             _check_normals(constraint)
             _check_values(constraint, state)
         terms += residuals
@@ -58,7 +58,7 @@ def first_non_finite(values: Tensor, points: Tensor, domain: Domain) -> str | No
 
 def _watched_state(constraint: Constraint, vocabulary: Vocabulary, count: int) -> State:
     """Asking for a gradient exposes NumPy calls, which would hide a dependence from autograd."""
-    with blame(f"Condition {constraint.name!r}"):
+    with error_context(f"Condition {constraint.name!r}"):
         state = trial_state(constraint, len(vocabulary.fields), count)
     guesses = torch.tensor([*vocabulary.guesses.values()], dtype=torch.float64)
     return replace(

@@ -11,10 +11,10 @@ from flowpinn.geometry import START, TIME, Domain, Region
 from flowpinn.problem.constraints import (
     Constraint,
     Exchange,
-    Mixed,
+    PeriodicConstraint,
     Prescribed,
     Residual,
-    Seam,
+    RobinConstraint,
     lower_derivatives,
 )
 from flowpinn.problem.expression import Expression, Value
@@ -73,7 +73,9 @@ class Condition(ABC):
 
 
 class Equation(Condition):
-    """`residual` = 0 in the interior, or `on` a named boundary or a list of them.
+    """A differential equation, or a system of them, stated by its residual.
+
+    `residual` = 0 in the interior, or `on` a named boundary or a list of them.
 
     A system returns a tuple or a dict of residuals.
     """
@@ -134,7 +136,10 @@ class Neumann(Condition):
 
 
 class Robin(Condition):
-    """a·u + b·u_n = g on a boundary: `Robin("x_max", u=(a, b, g))`."""
+    """A boundary that exchanges with its surroundings.
+
+    a·u + b·u_n = g on a boundary: `Robin("x_max", u=(a, b, g))`.
+    """
 
     def __init__(self, on: str | Sequence[str], **values: tuple[Value, Value, Value]) -> None:
         self.on, self.values = on, values
@@ -152,11 +157,13 @@ class Robin(Condition):
             a, b, g = (Expression(value, context.vocabulary) for value in triple)
             u, u_n = context.field_symbol(field), context.field_symbol(f"{field}_n")
             exchanges[field] = Exchange(u, u_n, a, b, g)
-        return Mixed(name, context.domain, context.domain.region(self.on), exchanges)
+        return RobinConstraint(name, context.domain, context.domain.region(self.on), exchanges)
 
 
 class Periodic(Condition):
-    """The value, and every derivative below the equation's order along `axis`, match at its ends.
+    """An axis whose two ends are one place.
+
+    The value, and every derivative below the equation's order along `axis`, match at its ends.
 
     It holds for all fields unless `fields` names some.
     """
@@ -179,4 +186,4 @@ class Periodic(Condition):
         for field in map(context.field, self.fields or vocabulary.fields):
             indices = lower_derivatives(equations, field, axis) or [(0,) * len(axes)]
             matched |= Expression.of_derivatives(field, indices, vocabulary)
-        return Seam(name, context.domain, wrapped, matched)
+        return PeriodicConstraint(name, context.domain, wrapped, matched)

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, MultiIndex, PooledBasis, unit_index
+from flowpinn.derivatives import DerivativeSet, MultiIndex, PooledDerivativeSet, unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Region, Sample, Sampler, face_names
-from flowpinn.problem.expression import Expression, as_column, blame, components
+from flowpinn.problem.expression import Expression, as_column, components, error_context
 from flowpinn.problem.symbols import Coefficient, Derivative, FieldSymbol, State, Symbol
 
 _T = TypeVar("_T")
@@ -57,7 +57,9 @@ class Constraint(ABC):
         symbols = list(symbols)
         self.symbols = tuple(symbol for symbol in symbols if isinstance(symbol, FieldSymbol))
         self.has_unknowns = any(isinstance(symbol, Coefficient) for symbol in symbols)
-        self.basis = Basis(len(domain.axes), (i for s in self.symbols for i in s.indices))
+        self.derivative_set = DerivativeSet(
+            len(domain.axes), (i for s in self.symbols for i in s.indices)
+        )
 
     @property
     def is_equation(self) -> bool:
@@ -65,14 +67,14 @@ class Constraint(ABC):
         return not self.region
 
     @cached_property
-    def lean_basis(self) -> Basis:
-        """`basis`, with one stream for a Laplacian whose parts are needed for nothing else."""
+    def lean_derivative_set(self) -> DerivativeSet:
+        """The same with one stream for a Laplacian whose parts are needed for nothing else."""
         sums = [s for s in self.symbols if isinstance(s, Derivative) and len(s.indices) > 1]
         others = (index for s in self.symbols if s not in sums for index in s.indices)
-        needed = Basis(len(self.domain.axes), others).stream
+        needed = DerivativeSet(len(self.domain.axes), others).stream
         if not sums or any(index in needed for index in sums[0].indices):
-            return self.basis
-        return PooledBasis(self.basis, sums[0].indices)
+            return self.derivative_set
+        return PooledDerivativeSet(self.derivative_set, sums[0].indices)
 
     @cached_property
     def orders(self) -> Mapping[tuple[int, int], int]:
@@ -105,7 +107,7 @@ class Constraint(ABC):
 
     def residuals(self, state: State) -> dict[str, Tensor]:
         """The `(N,)` residuals by term."""
-        with blame(f"Condition {self.name!r}"):
+        with error_context(f"Condition {self.name!r}"):
             return self.by_term(self._components(state))
 
     def by_term(self, parts: Mapping[str, _T]) -> dict[str, _T]:
@@ -141,7 +143,7 @@ def _columns(values: Tensor, inputs: Tensor) -> Tensor:
 
 
 class Residual(Constraint):
-    """f = 0 for a user's function f."""
+    """The constraint of an `Equation`: f = 0 for a user's function f."""
 
     def __init__(self, name: str, domain: Domain, region: Region, function: Expression) -> None:
         super().__init__(name, domain, region, function.symbols.values())
@@ -165,7 +167,7 @@ class Residual(Constraint):
 
 
 class Prescribed(Constraint):
-    """symbol = value, for each labelled pair."""
+    """The constraint of initial, Dirichlet and Neumann values: each labelled symbol has a value."""
 
     exact = True
     """False if the values are themselves approximate, so that no model should build them in."""
@@ -193,7 +195,7 @@ class Prescribed(Constraint):
 
 
 class Exchange(NamedTuple):
-    """a·u + b·u_n = g."""
+    """The parts of one Robin condition, a·u + b·u_n = g."""
 
     u: FieldSymbol
     u_n: FieldSymbol
@@ -202,8 +204,8 @@ class Exchange(NamedTuple):
     g: Expression
 
 
-class Mixed(Constraint):
-    """One `Exchange` for each labelled field."""
+class RobinConstraint(Constraint):
+    """The constraint of `Robin` conditions, with one `Exchange` for each labelled field."""
 
     def __init__(
         self, name: str, domain: Domain, region: Region, exchanges: Mapping[str, Exchange]
@@ -226,7 +228,9 @@ class Mixed(Constraint):
 
 
 class Continuity(Constraint):
-    """Each labelled quantity is the same at two places, which a subclass pairs up.
+    """The common form of periodic conditions and interfaces.
+
+    Each labelled quantity is the same at two places, which a subclass pairs up.
 
     A sample has 2N points for N residuals: those of one side, and then their images.
     """
@@ -251,7 +255,7 @@ class Continuity(Constraint):
         }
 
 
-class Seam(Continuity):
+class PeriodicConstraint(Continuity):
     """Continuity from one end of a periodic axis to the other."""
 
     def __init__(

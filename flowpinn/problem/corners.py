@@ -23,7 +23,9 @@ _MISMATCH = 1e-2  # of the field's size
 
 
 class Corner(NamedTuple):
-    """A field jumps where the plane `axis` = `position` meets `other` = `other_position`.
+    """A corner at which the given values of two faces disagree.
+
+    A field jumps where the plane `axis` = `position` meets `other` = `other_position`.
 
     Near it, the field depends on the distances d and e from those planes only through
     d² / (`ratio` · eᵖ), with p = 1 if the other axis is time and p = 2 if not.
@@ -35,7 +37,7 @@ class Corner(NamedTuple):
     other_position: float
     ratio: float
 
-    def bearing(self, at: Mapping[str, Tensor], centre: Mapping[str, float]) -> Tensor:
+    def feature(self, at: Mapping[str, Tensor], centre: Mapping[str, float]) -> Tensor:
         """A smooth function of that quotient: 0 on the first plane, and ±1 on the second."""
         inward = math.copysign(1, centre[self.other] - self.other_position)
         d, e = at[self.axis] - self.position, inward * (at[self.other] - self.other_position)
@@ -85,13 +87,15 @@ def _faces(problem: Problem) -> Iterator[tuple[Given, str, float]]:
 
 def _ratio(flat: dict[Constraint, State], field: int, axis: int, other: int) -> float | None:
     """a / b in a·u_xx + b·u_yy, or in a·u_xx - b·u_t, if an equation has that form."""
-    for equation in (c for c in flat if c.is_equation and c.basis.order == 2):
+    for equation in (c for c in flat if c.is_equation and c.derivative_set.order == 2):
         dimension, in_time = len(equation.domain.axes), equation.domain.axes[other] == TIME
         indices = [unit_index(dimension, axis, 2), unit_index(dimension, other, 2 - in_time)]
-        waves = in_time and unit_index(dimension, other, 2) in equation.basis.stream
-        if all(index in equation.basis.stream for index in indices) and not waves:
+        waves = in_time and unit_index(dimension, other, 2) in equation.derivative_set.stream
+        if all(index in equation.derivative_set.stream for index in indices) and not waves:
             for _, partials in equation.linearise(flat[equation]).values():
-                a, b = (partials[equation.basis.stream[i], :, field].mean() for i in indices)
+                a, b = (
+                    partials[equation.derivative_set.stream[i], :, field].mean() for i in indices
+                )
                 if 0 < (ratio := (-a / b if in_time else a / b).item()) < torch.inf:
                     return ratio
     return None

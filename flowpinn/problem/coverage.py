@@ -29,7 +29,7 @@ def bare_boundary(problem: Problem) -> str | None:
     counts: Counter[str] = Counter()
     for c in problem.constraints:
         counts.update(dict.fromkeys(c.region, len(c.residuals(trial_state(c, fields, _POINTS)))))
-    needed = fields * max((equation.basis.order for equation in equations), default=0) / 2
+    needed = fields * max((equation.derivative_set.order for equation in equations), default=0) / 2
     if any(counts[piece] > needed for piece in walls):
         return None
     return next((p for p in bare if any(_crosses(c, p, fields) for c in equations)), None)
@@ -37,16 +37,18 @@ def bare_boundary(problem: Problem) -> str | None:
 
 def _crosses(equation: Constraint, piece: str, fields: int) -> bool:
     """Whether the highest derivatives act along the normal there, as r·u_rr does not at r = 0."""
-    inside, basis = trial_state(equation, fields, _POINTS), equation.basis
+    inside, derivative_set = trial_state(equation, fields, _POINTS), equation.derivative_set
     wall = equation.domain.sample((piece,), _POINTS, Sampler(random_stream(Stream.PROBE)))[:_POINTS]
     state = replace(inside.rows(slice(len(wall.points))), sample=wall)
-    highest = torch.tensor([sum(index) == basis.order for index in basis.indices])
-    along = torch.stack([basis.powers(normal) for normal in wall.normals], dim=1)[highest, :, None]
+    highest = torch.tensor([sum(index) == derivative_set.order for index in derivative_set.indices])
+    along = torch.stack([derivative_set.powers(normal) for normal in wall.normals], dim=1)[
+        highest, :, None
+    ]
     for there, usual in zip(
         *(equation.linearise(s).values() for s in (state, inside)), strict=True
     ):
         symbol = (there.partials[highest] * along).sum(dim=0).abs()
         floor = 1e-6 * usual.partials[highest].abs().amax(dim=(0, 1))
-        if basis.order >= 2 and there.partials.isfinite().all() and (symbol > floor).any():
+        if derivative_set.order >= 2 and there.partials.isfinite().all() and (symbol > floor).any():
             return True
     return False

@@ -21,7 +21,9 @@ def exponents(flat: Mapping[Constraint, State], axis: int) -> Tensor:
     if not any(orders) or (axes > 1 and fields > 1):  # one axis says little about such a system
         return none
     rows = [
-        partials.mean(dim=1)[[sum(index) == index[axis] for index in equation.basis.indices]]
+        partials.mean(dim=1)[
+            [sum(index) == index[axis] for index in equation.derivative_set.indices]
+        ]
         for equation, state in equations.items()
         for _, partials in equation.linearise(state).values()
     ]

@@ -14,7 +14,7 @@ from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import FunctionError, ProblemError
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
-from flowpinn.transfer import OnOneDevice, sent
+from flowpinn.transfer import OnOneDevice, to_device
 
 Value: TypeAlias = float | Tensor | Callable[..., Any]
 
@@ -26,7 +26,7 @@ _TORCH_ADVICE = (
 
 
 @contextmanager
-def blame(subject: str) -> Iterator[None]:
+def error_context(subject: str) -> Iterator[None]:
     """Start the message of any `ProblemError` with what it concerns."""
     try:
         yield
@@ -195,7 +195,7 @@ def as_column(result: Any, state: State) -> Tensor:
             f"{tuple(result.shape)}. Arguments have shape (N,): do not reshape them to (N, 1), "
             "and return a system as a tuple or a dict."
         )
-    return sent(result.as_subclass(Tensor), points).expand(len(points))
+    return to_device(result.as_subclass(Tensor), points).expand(len(points))
 
 
 def _parameter_names(function: Callable[..., Any], vocabulary: Vocabulary) -> list[str]:

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, nested_derivatives, unit_index
+from flowpinn.derivatives import DerivativeSet, nested_derivatives, unit_index
 from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint, Continuity, equation_order
 from flowpinn.problem.exponents import exponents
@@ -77,9 +77,13 @@ def _of_given_functions(constraint: Constraint, flat: State) -> list[Tensor]:
         return torch.stack([*residuals.values()], dim=1)
 
     dimension = points.shape[1]
-    basis = Basis(dimension, (unit_index(dimension, axis) for axis in range(dimension)))
-    stack = nested_derivatives(leftovers, points, basis).detach()
-    slopes = torch.stack([stack[basis.stream[unit_index(dimension, a)]] for a in range(dimension)])
+    derivative_set = DerivativeSet(
+        dimension, (unit_index(dimension, axis) for axis in range(dimension))
+    )
+    stack = nested_derivatives(leftovers, points, derivative_set).detach()
+    slopes = torch.stack(
+        [stack[derivative_set.stream[unit_index(dimension, a)]] for a in range(dimension)]
+    )
     along = slopes - normals.T[..., None] * (normals.T[..., None] * slopes).sum(dim=0)
     return [*(rms(along, dim=1) / rms(stack[0], dim=0)).T]
 
@@ -92,14 +96,14 @@ def _starting_rates(
     sample = problem.domain.sample((START,), POINTS, Sampler(random_stream(Stream.PROBE)))
     rates = []
     for equation in equations:
-        state = initial_state(problem, sample, equation.basis, offsets)
+        state = initial_state(problem, sample, equation.derivative_set, offsets)
         spreads = rms(state.stack[0] - offsets, dim=0)
         for residual, partials in equation.linearise(state).values():
             for field in partials.any(dim=1).any(dim=0).nonzero().flatten().tolist():
                 spread, order = spreads[field], equation_order([equation], field, time)
                 # A spread at rounding level is a constant start, which sets no scale for a rate.
                 if order and spread > 1e-9 * offsets[field].abs():
-                    stream = equation.basis.stream[unit_index(dimension, time, order)]
+                    stream = equation.derivative_set.stream[unit_index(dimension, time, order)]
                     change = rms(residual) / rms(partials[stream, :, field])
                     rate = torch.zeros(dimension, dtype=torch.float64)
                     rate[time] = (change / spread) ** (1 / order)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, MultiIndex, nested_derivatives
+from flowpinn.derivatives import DerivativeSet, MultiIndex, nested_derivatives
 from flowpinn.geometry import START, TIME, Sample
 from flowpinn.problem.constraints import Constraint, Prescribed
 from flowpinn.problem.expression import Expression
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Given:
-    """On the region of `constraint`, derivative `index` of `field` equals `value`."""
+    """A value that a condition states outright, which scales and hard constraints can use.
+
+    On the region of `constraint`, derivative `index` of `field` equals `value`.
+    """
 
     constraint: Prescribed
     field: int
@@ -49,27 +52,31 @@ def least_sizes(problem: "Problem") -> Tensor:
     return next((sizes for sizes in handed if sizes is not None), none)
 
 
-def flat_state(sample: Sample, basis: Basis, levels: Tensor) -> State:
+def flat_state(sample: Sample, derivative_set: DerivativeSet, levels: Tensor) -> State:
     """The state of fields that are constant at `levels`."""
-    stack = levels.new_zeros(len(basis), len(sample.points), len(levels))
+    stack = levels.new_zeros(len(derivative_set), len(sample.points), len(levels))
     stack[0] = levels
-    return State(sample, basis, stack)
+    return State(sample, derivative_set, stack)
 
 
-def initial_state(problem: "Problem", sample: Sample, basis: Basis, levels: Tensor) -> State:
+def initial_state(
+    problem: "Problem", sample: Sample, derivative_set: DerivativeSet, levels: Tensor
+) -> State:
     """The initial values with their derivatives in space; what is not given is left flat."""
-    state = flat_state(sample, basis, levels)
+    state = flat_state(sample, derivative_set, levels)
     time = problem.axes.index(TIME)
     for given in given_values(problem.constraints):
         if START in given.constraint.region and sum(given.index) == given.index[time]:
-            stack = _with_derivatives(given.value, sample.points, basis)
-            for stream, index in enumerate(basis.indices):
+            stack = _with_derivatives(given.value, sample.points, derivative_set)
+            for stream, index in enumerate(derivative_set.indices):
                 if index[time] == given.index[time]:
                     in_space = (*index[:time], 0, *index[time + 1 :])
-                    state.stack[stream, :, given.field] = stack[basis.stream[in_space]]
+                    state.stack[stream, :, given.field] = stack[derivative_set.stream[in_space]]
     return state
 
 
-def _with_derivatives(value: Expression, points: Tensor, basis: Basis) -> Tensor:
+def _with_derivatives(value: Expression, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
     with torch.no_grad():
-        return nested_derivatives(lambda x: value.at(x)[:, None], points, basis).detach()[..., 0]
+        return nested_derivatives(lambda x: value.at(x)[:, None], points, derivative_set).detach()[
+            ..., 0
+        ]

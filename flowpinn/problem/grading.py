@@ -13,6 +13,8 @@ _SHARE = 1 / 3
 
 
 class _Strip(NamedTuple):
+    """A stretch of an axis between two close breaks, which needs points of its own."""
+
     axis: str
     start: float
     end: float

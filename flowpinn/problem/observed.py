@@ -10,7 +10,7 @@ from torch import Tensor
 from flowpinn.geometry import Domain, Sample, Sampler
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.symbols import Derivative, State
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 ROWS_PER_DRAW = 8192
 
@@ -26,7 +26,7 @@ class Observations(Sample):
         return Observations(*(part[rows] for part in vars(self).values()))
 
     def to(self, like: Tensor) -> "Observations":
-        return Observations(*(sent(part, like) for part in vars(self).values()))
+        return Observations(*(to_device(part, like) for part in vars(self).values()))
 
 
 class Series(NamedTuple):
@@ -41,7 +41,10 @@ class Series(NamedTuple):
 
 
 class Observed(Constraint):
-    """factor · (symbol - value) = noise, for each labelled series."""
+    """The constraint of `Data`, whose points are the rows of its table.
+
+    factor · (symbol - value) = noise, for each labelled series.
+    """
 
     def __init__(
         self,

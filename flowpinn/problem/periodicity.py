@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from flowpinn.geometry import Sample, with_coordinate
-from flowpinn.problem.constraints import Constraint, Seam, equation_order
+from flowpinn.problem.constraints import Constraint, PeriodicConstraint, equation_order
 from flowpinn.problem.trial import trial_state
 
 _POINTS = 32
@@ -12,7 +12,7 @@ _POINTS = 32
 
 def wraps_smoothly(constraints: Sequence[Constraint], fields: int, axis: str) -> bool:
     """Every field is periodic, a derivative smooths the seam, and no equation jumps across it."""
-    seams = [c for c in constraints if isinstance(c, Seam) and c.axis == axis]
+    seams = [c for c in constraints if isinstance(c, PeriodicConstraint) and c.axis == axis]
     if {symbol.field for seam in seams for symbol in seam.symbols} != set(range(fields)):
         return False
     at = seams[0].domain.axes.index(axis)

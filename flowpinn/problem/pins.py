@@ -50,6 +50,8 @@ class Pin(Condition):
 
 
 class Pinned(Prescribed):
+    """The constraint of a `Pin`, whose points have some coordinates fixed."""
+
     def __init__(self, values: Prescribed, place: Mapping[str, float]) -> None:
         region = (f"pinned at {sorted(place.items())}",)  # by which a saved file knows the place
         super().__init__(values.name, values.domain, region, values.targets)

@@ -17,8 +17,8 @@ from flowpinn.problem.breaks import Break, find_breaks
 from flowpinn.problem.checks import check_constraints
 from flowpinn.problem.conditions import Condition, Context, Equation
 from flowpinn.problem.constraints import Constraint
-from flowpinn.problem.expression import Expression, as_column, blame
-from flowpinn.problem.joints import Joint
+from flowpinn.problem.expression import Expression, as_column, error_context
+from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
@@ -90,9 +90,13 @@ class Problem:
         return [constraint for constraint in self.constraints if isinstance(constraint, Observed)]
 
     @property
-    def interfaces(self) -> list[Joint]:
+    def interfaces(self) -> list[InterfaceConstraint]:
         """The constraints that lie on an interface that the user stated."""
-        return [constraint for constraint in self.constraints if isinstance(constraint, Joint)]
+        return [
+            constraint
+            for constraint in self.constraints
+            if isinstance(constraint, InterfaceConstraint)
+        ]
 
     def with_guesses(self, guesses: Mapping[str, float]) -> "Problem":
         """The same problem with other first guesses, such as a solution's `unknowns`."""
@@ -141,7 +145,7 @@ class Problem:
         """The reference at `(N, axes)` points, for each field that it gives."""
         expression = self._reference_expression()
         state = State.of_points(points)
-        with blame("The reference"):
+        with error_context("The reference"):
             result = expression(state)
             if not isinstance(result, Mapping):
                 parts = result if isinstance(result, tuple | list) else [result]
@@ -158,7 +162,7 @@ class Problem:
     def _reference_expression(self) -> Expression:
         if self.reference is None:
             raise ProblemError("This problem has no reference. Pass reference=… to fp.Problem.")
-        with blame("The reference"):
+        with error_context("The reference"):
             expression = Expression(self.reference, Vocabulary(self.domain, self.fields))
             if expression.field_symbols:
                 raise ProblemError(f"it may depend only on {', '.join(self.axes)}, not on a field.")
@@ -194,7 +198,7 @@ class Problem:
             self.conditions.items(), key=lambda item: not isinstance(item[1], Equation)
         )
         for name, condition in by_kind:
-            with blame(f"Condition {name!r}"):
+            with error_context(f"Condition {name!r}"):
                 context = Context(self.domain, self.vocabulary, tuple(bound.values()))
                 bound[name] = condition.bind(name, context)
         return tuple(bound[name] for name in self.conditions)

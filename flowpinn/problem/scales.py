@@ -30,8 +30,11 @@ _ROUNDS, _RELAXATION, _LONGEST_STRIDE = 24, 1 / 3, 1e3
 
 @dataclass(frozen=True)
 class Scales:
-    """Field f is expected to be `offsets[f] + sizes[f]·O(1)`, and to turn through about
-    `frequencies[i]` radians per unit of axis i."""
+    """Guesses at a solution, from which a model takes its units and first frequencies.
+
+    Field f is expected to be `offsets[f] + sizes[f]·O(1)`, and to turn through about
+    `frequencies[i]` radians per unit of axis i.
+    """
 
     offsets: Tensor
     sizes: Tensor
@@ -56,7 +59,7 @@ def flat_states(problem: "Problem") -> dict[Constraint, State]:
     samples = {c: c.sample(POINTS, sampler) for c in problem.constraints}
     means = [fmean(found) if found else 0.0 for found in _stated_means(problem, samples)]
     offsets = torch.tensor(means, dtype=torch.float64).nan_to_num(0, 0, 0)
-    return {c: flat_state(sample, c.basis, offsets) for c, sample in samples.items()}
+    return {c: flat_state(sample, c.derivative_set, offsets) for c, sample in samples.items()}
 
 
 def unknown_scales(problem: "Problem", scales: Scales) -> Tensor:
@@ -65,7 +68,7 @@ def unknown_scales(problem: "Problem", scales: Scales) -> Tensor:
     flat = _moved(flat_states(problem), scales.offsets)
     changes = []
     for constraint, varied in _varied(flat, scales.sizes, scales.frequencies).items():
-        typical = constraint.basis.powers(scales.frequencies)[:, None] * scales.sizes
+        typical = constraint.derivative_set.powers(scales.frequencies)[:, None] * scales.sizes
         state = replace(varied, unknowns=guesses)
         slopes = constraint.unknown_slopes(state)
         for term, (_, partials) in constraint.linearise(state).items():
@@ -130,7 +133,7 @@ def _offsets_of(flat: Mapping[Constraint, State]) -> Tensor:
 
 
 def _moved(flat: Mapping[Constraint, State], offsets: Tensor) -> dict[Constraint, State]:
-    return {c: flat_state(state.sample, c.basis, offsets) for c, state in flat.items()}
+    return {c: flat_state(state.sample, c.derivative_set, offsets) for c, state in flat.items()}
 
 
 def _varied(
@@ -139,7 +142,7 @@ def _varied(
     """The states with random values and derivatives of these sizes added."""
     rng, varied = random_stream(Stream.PROBE), {}
     for constraint, state in flat.items():
-        typical = constraint.basis.powers(frequencies)[:, None] * sizes
+        typical = constraint.derivative_set.powers(frequencies)[:, None] * sizes
         noise = torch.from_numpy(rng.uniform(-1, 1, state.stack.shape))
         varied[constraint] = replace(state, stack=state.stack + noise * typical[:, None])
     return varied
@@ -169,7 +172,9 @@ class _Balance:
                 rounding = 1e-12 * rms(partials[0], dim=0) @ offsets.abs()
                 demands.append(rms(residual) * (rms(residual) > rounding))
                 known.append(not constraint.has_unknowns)
-                responses.append(constraint.basis.powers(frequencies) @ rms(partials, dim=1))
+                responses.append(
+                    constraint.derivative_set.powers(frequencies) @ rms(partials, dim=1)
+                )
         self._leftovers = torch.stack(demands).nan_to_num(0, 0)[:, None]
         self._gains = torch.stack(responses).nan_to_num(0, 0)
         involved = self._gains > 0
@@ -203,7 +208,7 @@ class _Balance:
     def _implied_by(self, sizes: Tensor) -> Tensor:
         """The sizes under the gains, and the nonlinear forcing, of fields that have these sizes."""
         responses = [
-            constraint.basis.powers(self._frequencies) @ rms(partials.nan_to_num(0), dim=1)
+            constraint.derivative_set.powers(self._frequencies) @ rms(partials.nan_to_num(0), dim=1)
             for constraint, state in _varied(self._flat, sizes, self._frequencies).items()
             for _, partials in constraint.linearise(state).values()
         ]

@@ -24,7 +24,9 @@ _ROUNDING = 1e-10
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Weighted means over many points, of the made-up `inputs` and of the residuals that they give.
+    """What a condition's functions return, in few enough numbers to store and to compare.
+
+    Weighted means over many points, of the made-up `inputs` and of the residuals that they give.
 
     Two snapshots can be compared only if their inputs agree. Another version of a sampler may draw
     other points.
@@ -45,7 +47,9 @@ def take_snapshot(constraint: Constraint, fields: int, unknowns: Tensor) -> Snap
     """The snapshot of a constraint as its functions are now, at these values of the unknowns."""
     most = _INTERIOR_POINTS if constraint.is_equation else _BOUNDARY_POINTS
     most = _PAIRS if isinstance(constraint, Continuity) else most
-    count = max(min(most, _MOST_ENTRIES // (len(constraint.basis) * fields)), _FEWEST_POINTS)
+    count = max(
+        min(most, _MOST_ENTRIES // (len(constraint.derivative_set) * fields)), _FEWEST_POINTS
+    )
     state = replace(trial_state(constraint, fields, count), unknowns=unknowns)
     domain, stack = constraint.domain, state.stack
     places = (state.sample.points - domain.centre) / domain.half_widths

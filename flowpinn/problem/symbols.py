@@ -6,37 +6,42 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, MultiIndex
+from flowpinn.derivatives import DerivativeSet, MultiIndex
 from flowpinn.geometry import Sample
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 
 @dataclass(frozen=True)
 class State:
-    """The fields at some points: `stack[s, n, f]` is derivative `basis.indices[s]` of field f.
+    """Everything that a condition's function can ask for, at some points.
+
+    The fields at some points: `stack[s, n, f]` is derivative `derivative_set.indices[s]` of field
+    f.
 
     `unknowns` has the value of each unknown. Without it, they are at their first guesses.
     """
 
     sample: Sample
-    basis: Basis
+    derivative_set: DerivativeSet
     stack: Tensor
     unknowns: Tensor | None = None
 
     @staticmethod
     def of_points(points: Tensor) -> "State":
         """The state that has coordinates and no fields."""
-        return State(Sample.inside(points), Basis(0), points.new_empty(1, len(points), 0))
+        return State(Sample.inside(points), DerivativeSet(0), points.new_empty(1, len(points), 0))
 
     def rows(self, rows: slice | Tensor) -> "State":
         return replace(self, sample=self.sample[rows], stack=self.stack[:, rows])
 
     def derivative(self, field: int, index: MultiIndex) -> Tensor:
-        return self.stack[self.basis.stream[index], :, field]
+        return self.stack[self.derivative_set.stream[index], :, field]
 
 
 @dataclass(frozen=True)
 class Coordinate:
+    """The position along one axis, as a function asks for it."""
+
     axis: int
 
     def read(self, state: State) -> Tensor:
@@ -52,25 +57,33 @@ class Coefficient:
 
     def read(self, state: State) -> Tensor:
         if state.unknowns is None:
-            return sent(self.guess, state.stack)
+            return to_device(self.guess, state.stack)
         return state.unknowns[self.index]
 
 
 @dataclass(frozen=True)
 class Derivative:
-    """The sum of ∂^α of a field over `indices`: one α for u or u_xy, one per axis for lap_u."""
+    """A field or one of its derivatives, as a function asks for it.
+
+    The sum of ∂^α of a field over `indices`: one α for u or u_xy, one per axis for lap_u.
+    """
 
     field: int
     indices: tuple[MultiIndex, ...]
 
     def read(self, state: State) -> Tensor:
-        first, *rest = (state.stack[s, :, self.field] for s in state.basis.streams_of(self.indices))
+        first, *rest = (
+            state.stack[s, :, self.field] for s in state.derivative_set.streams_of(self.indices)
+        )
         return sum(rest, first)
 
 
 @dataclass(frozen=True)
 class NormalDerivative:
-    """n · ∇u, where `indices` are the first derivatives along the axes of space."""
+    """A field's slope across a boundary or an interface.
+
+    n · ∇u, where `indices` are the first derivatives along the axes of space.
+    """
 
     field: int
     indices: tuple[MultiIndex, ...]

@@ -11,5 +11,7 @@ def trial_state(constraint: Constraint, fields: int, count: int) -> State:
     """Points of a constraint with arbitrary, repeatable values in (0.25, 0.75) for the fields."""
     rng = random_stream(Stream.PROBE)
     sample = constraint.sample(count, Sampler(rng))
-    shape = (len(constraint.basis), len(sample.points), fields)
-    return State(sample, constraint.basis, torch.from_numpy(rng.uniform(0.25, 0.75, shape)))
+    shape = (len(constraint.derivative_set), len(sample.points), fields)
+    return State(
+        sample, constraint.derivative_set, torch.from_numpy(rng.uniform(0.25, 0.75, shape))
+    )

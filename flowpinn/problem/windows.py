@@ -15,13 +15,15 @@ from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Context, Initial
 from flowpinn.problem.constraints import Prescribed, lower_derivatives
 from flowpinn.problem.expression import by_names
-from flowpinn.problem.joints import Joint
+from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
 
 
 class _Handover(Initial):
+    """The start of a later window: values from the one before, which no model may build in."""
+
     least_sizes: Tensor | None = None
 
     def bind(self, name: str, context: Context) -> Prescribed:
@@ -37,7 +39,7 @@ def obstacle_to_windows(problem: Problem) -> str | None:
     if problem.unknowns or problem.observed:
         return "Data and unknowns belong to all times, so they rule out time windows."
     for constraint in problem.constraints:
-        if isinstance(constraint, Joint) and TIME in constraint.level.symbols:
+        if isinstance(constraint, InterfaceConstraint) and TIME in constraint.level.symbols:
             return f"Condition {constraint.name!r}: an interface that moves rules out time windows."
         if END in constraint.region or (START in constraint.region and constraint.region[1:]):
             return (

@@ -18,7 +18,9 @@ _FINE_POINTS = 2048
 
 @dataclass(frozen=True, kw_only=True)
 class RisingLayer(Framed):
-    """The fields (u, v, θ) on [0, 1] × [0, 2]: periodic in x, and zero on the walls.
+    """The reference solver for the Rayleigh-Taylor problem.
+
+    The fields (u, v, θ) on [0, 1] × [0, 2]: periodic in x, and zero on the walls.
 
     At first the fluid rests, with θ = 1 below y = `surface(x)` and 0 above. That surface must be
     even in x. Then θ stays a series in cos 2πmx, and the stream function ψ one in sin 2πmx, with

@@ -32,7 +32,10 @@ def _one(*_: np.ndarray) -> float:
 
 @dataclass(frozen=True, kw_only=True)
 class OnMesh(Framed):
-    """Lagrange elements of one `degree`, on the `mesh` that a refinement gives."""
+    """What the finite-element reference solvers share.
+
+    Lagrange elements of one `degree`, on the `mesh` that a refinement gives.
+    """
 
     mesh: Callable[[float], Mesh]
     degree: int = 2
@@ -88,7 +91,9 @@ class OnMesh(Framed):
 
 @dataclass(frozen=True, kw_only=True)
 class Elliptic(OnMesh):
-    """-∇·(a∇u) + c u = f, for the `conductivity` a, the `absorption` c and the `source` f.
+    """The reference solver for a steady diffusion.
+
+    -∇·(a∇u) + c u = f, for the `conductivity` a, the `absorption` c and the `source` f.
 
     On the boundary u = g, for the function `boundary`; or with an `exchange` b, ∂ₙu + b u = g.
     """
@@ -104,7 +109,9 @@ class Elliptic(OnMesh):
 
 @dataclass(frozen=True, kw_only=True)
 class Parabolic(Elliptic):
-    """The same with u_t added, from u = 0. A `pulsation` ω multiplies f by sin ωt.
+    """The reference solver for a diffusion in time.
+
+    That of `Elliptic` with u_t added, from u = 0. A `pulsation` ω multiplies f by sin ωt.
 
     `spans` has the end of each span of time, with its number of steps.
     """
@@ -117,7 +124,10 @@ class Parabolic(Elliptic):
 
 @dataclass(frozen=True, kw_only=True)
 class Hyperbolic(OnMesh):
-    """ρ u_tt = Δu with ∂ₙu = 0, for the `density` ρ, from `start` at rest until `end`."""
+    """The reference solver for a wave.
+
+    ρ u_tt = Δu with ∂ₙu = 0, for the `density` ρ, from `start` at rest until `end`.
+    """
 
     density: Function
     start: Function

@@ -20,7 +20,10 @@ def phi(order: int, z: np.ndarray) -> np.ndarray:
 
 
 class ETDRK4:
-    """Steps of one size for a diagonal L, which is treated exactly."""
+    """Fourth-order exponential time differencing for u_t = L u + N(u).
+
+    Steps of one size for a diagonal L, which is treated exactly.
+    """
 
     def __init__(
         self, linear: np.ndarray, nonlinear: Callable[[np.ndarray], np.ndarray], step: float

@@ -31,7 +31,9 @@ def stencils(nodes: np.ndarray, times: np.ndarray, size: int) -> tuple[np.ndarra
 
 @dataclass(frozen=True, kw_only=True)
 class Framed(ABC):
-    """A function of `(t, *x)`, or of `x` alone if it is steady, to an array `(fields, …)`.
+    """A reference that is computed once, at some times, and interpolated between them.
+
+    A function of `(t, *x)`, or of `x` alone if it is steady, to an array `(fields, …)`.
 
     It is computed at the first call and cached on disk. `refinement` multiplies its resolution in
     space and time alike.

@@ -10,6 +10,8 @@ _CLEARANCE = 0.4  # in spacings, between a hole and the nearest node of the latt
 
 
 class Hole(NamedTuple):
+    """A round hole that a mesh leaves out."""
+
     centre: tuple[float, ...]
     radius: float
 
@@ -19,7 +21,10 @@ class Hole(NamedTuple):
 
 
 class Mesh(NamedTuple):
-    """`nodes` is `(N, axes)`, and `cells` has the numbers of each simplex's nodes."""
+    """A mesh of triangles or tetrahedra for a reference solver.
+
+    `nodes` is `(N, axes)`, and `cells` has the numbers of each simplex's nodes.
+    """
 
     nodes: np.ndarray
     cells: np.ndarray

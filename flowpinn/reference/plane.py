@@ -18,7 +18,9 @@ _SAMPLED_POINTS = 16
 
 @dataclass(frozen=True, kw_only=True)
 class OnPeriodicPlane(Framed):
-    """u_t = D Δu + R(u) for real fields, by ETDRK4. Frames are splines in single precision.
+    """The reference solver for reaction and transport on a periodic plane.
+
+    u_t = D Δu + R(u) for real fields, by ETDRK4. Frames are splines in single precision.
 
     Args:
         space: the period of each axis, as (low, high).

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import as_listed
-from flowpinn.derivatives import Basis
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import MARGIN, Domain, Sample
 from flowpinn.objective import Network
 from flowpinn.problem import Expression, Problem, State
-from flowpinn.problem.expression import as_column, blame
+from flowpinn.problem.expression import as_column, error_context
 from flowpinn.problem.symbols import NormalDerivative
 
 MAX_POINTS = 10**8
@@ -71,20 +71,24 @@ def _inside(domain: Domain, points: Tensor) -> Tensor:
     return torch.cat([domain.contains(part, MARGIN) for part in parts])
 
 
-def state_in_chunks(problem: Problem, network: Network, sample: Sample, basis: Basis) -> State:
+def state_in_chunks(
+    problem: Problem, network: Network, sample: Sample, derivative_set: DerivativeSet
+) -> State:
     """The state at any number of points. It has a graph only if they do."""
-    stacks = [sample.points.new_empty(len(basis), 0, len(problem.fields))]
+    stacks = [sample.points.new_empty(len(derivative_set), 0, len(problem.fields))]
     differentiated = sample.points.requires_grad
     with torch.set_grad_enabled(differentiated):
         for start in range(0, len(sample.points), _CHUNK):
-            stack = network.state(sample[start : start + _CHUNK], basis).stack
+            stack = network.state(sample[start : start + _CHUNK], derivative_set).stack
             stacks.append(stack if differentiated else stack.detach())
-    return State(sample, basis, torch.cat(stacks, dim=1))
+    return State(sample, derivative_set, torch.cat(stacks, dim=1))
 
 
 def field_values(problem: Problem, network: Network, points: Tensor) -> dict[str, Tensor]:
     """Each field, `(N,)`, at points `(N, axes)`."""
-    state = state_in_chunks(problem, network, Sample.inside(points), Basis(len(problem.axes)))
+    state = state_in_chunks(
+        problem, network, Sample.inside(points), DerivativeSet(len(problem.axes))
+    )
     return dict(zip(problem.fields, state.stack[0].unbind(dim=1), strict=True))
 
 
@@ -96,15 +100,17 @@ def evaluate(
     coordinates: Coordinates,
 ) -> Any:
     """The values of `function`: one array, or a tuple or dict of them as the function returns."""
-    with blame("The function to evaluate"):
+    with error_context("The function to evaluate"):
         expression = Expression(function, problem.vocabulary)
         symbols = expression.field_symbols
         sample = Sample(coordinates.points, problem.domain.normals(coordinates.points.detach()))
         if any(isinstance(symbol, NormalDerivative) for symbol in symbols):
             _require_boundary(problem, sample)
-        basis = Basis(len(problem.axes), (index for s in symbols for index in s.indices))
+        derivative_set = DerivativeSet(
+            len(problem.axes), (index for s in symbols for index in s.indices)
+        )
         found = network.like.new_tensor([unknowns[name] for name in problem.unknowns])
-        state = replace(state_in_chunks(problem, network, sample, basis), unknowns=found)
+        state = replace(state_in_chunks(problem, network, sample, derivative_set), unknowns=found)
         result = expression(state)
 
         def convert(part: Any) -> Any:

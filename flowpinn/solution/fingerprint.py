@@ -13,7 +13,7 @@ from flowpinn.errors import FunctionError
 from flowpinn.geometry import END, START, Box, Domain, Sample, Stream
 from flowpinn.objective import Network
 from flowpinn.problem import Constraint, Observed, Problem, State
-from flowpinn.problem.joints import Joint
+from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.snapshot import Snapshot
 from flowpinn.problem.trial import trial_state
@@ -99,7 +99,11 @@ def _probes(
     constraint: Constraint, fields: int, network: Network, unknowns: Tensor
 ) -> dict[str, Any]:
     trial = trial_state(constraint, fields, _POINTS)
-    solved = network.state(trial.sample.to(network.like), trial.basis).stack.cpu().to(trial.stack)
+    solved = (
+        network.state(trial.sample.to(network.like), trial.derivative_set)
+        .stack.cpu()
+        .to(trial.stack)
+    )
     stacks = [trial.stack, solved.detach() * (0.9 + trial.stack / 5)]
     results = [constraint.residuals(replace(trial, stack=s, unknowns=unknowns)) for s in stacks]
     return {
@@ -142,7 +146,7 @@ def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:
 
 def _same_place(sample: Sample, constraint: Constraint) -> bool:
     """Whether saved points still lie on the interface, or on the boundary."""
-    if isinstance(constraint, Joint):
+    if isinstance(constraint, InterfaceConstraint):
         return bool(torch.mul(*constraint.level.at(sample.points).chunk(2)).lt(0).all())
     on_walls = constraint.region and not {START, END} & set(constraint.region)
     if isinstance(constraint.domain, Box) or isinstance(constraint, Pinned) or not on_walls:
@@ -153,7 +157,7 @@ def _same_place(sample: Sample, constraint: Constraint) -> bool:
 def _form(constraint: Constraint) -> dict[str, Any]:
     return {
         "region": sorted(constraint.region),
-        "derivatives": [list(index) for index in constraint.basis.indices],
+        "derivatives": [list(index) for index in constraint.derivative_set.indices],
     }
 
 
@@ -172,7 +176,9 @@ def _same(saved: Mapping[str, Any], constraint: Constraint, unknowns: Tensor) ->
     if not _same_place(sample, constraint):
         return False
     for stack, expected in saved["probes"]:
-        residuals = constraint.residuals(State(sample, constraint.basis, _tensor(stack), unknowns))
+        residuals = constraint.residuals(
+            State(sample, constraint.derivative_set, _tensor(stack), unknowns)
+        )
         if residuals.keys() != expected.keys():
             return False
         for term, residual in residuals.items():

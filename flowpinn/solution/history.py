@@ -11,6 +11,8 @@ from torch import Tensor
 
 
 class StopReason(StrEnum):
+    """Why a stage ended. Each value completes a sentence that begins with the stage's name."""
+
     STEPS = "took all its steps"
     SECONDS = "ran out of time"
     TOLERANCE = "reached its tolerance"
@@ -39,7 +41,9 @@ class Record:
 
 @dataclass(frozen=True)
 class StageSummary:
-    """`evaluations` counts passes through the model on training points.
+    """What one stage did, and why it ended.
+
+    `evaluations` counts passes through the model on training points.
 
     `remedy` is what `solve` changed for this stage, and `kept` is False if its model was set aside.
     """
@@ -64,7 +68,10 @@ class StageSummary:
 
 @dataclass
 class History:
-    """`weights` has the w_i of loss = Σ w_i² mean(r_i²); a term built into the model has none."""
+    """The record of a solve: its scores by step, and a summary of each stage.
+
+    `weights` has the w_i of loss = Σ w_i² mean(r_i²); a term built into the model has none.
+    """
 
     weights: Mapping[str, float]
     records: list[Record] = field(default_factory=list, repr=False)

@@ -31,7 +31,9 @@ _STAGES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Errors:
-    """‖u - u*‖ / ‖u*‖ in the L2, L1 and maximum norms, for a reference u*.
+    """The relative errors of one field.
+
+    ‖u - u*‖ / ‖u*‖ in the L2, L1 and maximum norms, for a reference u*.
 
     Where u* is zero throughout, they are absolute: the error's root mean square, mean and peak.
     """

@@ -20,7 +20,10 @@ _LEAST_SHARE = 0.2  # of the time left, since the shortest windows are the harde
 
 @dataclass(frozen=True)
 class _Policy:
-    """A window is kept if its residual is `good`, or after so many `retreats` if it is passable."""
+    """How strictly, and how patiently, windows of time are chosen.
+
+    A window is kept if its residual is `good`, or after so many `retreats` if it is passable.
+    """
 
     good: float
     retreats: int
@@ -45,7 +48,7 @@ def march_adaptively(
     march, histories = March(problem, trainer), []
     span, retreats = (finish - start) / 4, 0
     for _ in range(policy.attempts):
-        left, now = finish - march.edges[-1], trainer.team.now()
+        left, now = finish - march.edges[-1], trainer.communicator.now()
         end = finish if left < 1.25 * span else march.edges[-1] + span
         span = end - march.edges[-1]
         share = (deadline - now) * max(span / left, _LEAST_SHARE)

@@ -67,7 +67,9 @@ class Attempts:
         """Whether the solve's time is spent, or the user stopped it."""
         last = self._histories[-1]
         if last.stop_reason is StopReason.SECONDS and last.stages[-1].window is not None:
-            return self._trainer.team.now() >= self._deadline  # a window has only a share of it
+            return (
+                self._trainer.communicator.now() >= self._deadline
+            )  # a window has only a share of it
         return last.cut_short
 
     @property
@@ -75,14 +77,19 @@ class Attempts:
         return self._trainer.seed + len(self._histories)
 
     def train(
-        self, model: nn.Module, remedy: str, pull: float, after: Attempt | None, **options: Any
+        self,
+        model: nn.Module,
+        remedy: str,
+        data_weight: float,
+        after: Attempt | None,
+        **options: Any,
     ) -> Attempt:
         """Run the default stage with these options, on a new model or on that of `after`."""
         trainer, problem = self._trainer, self._problem if after is None else after.problem
         if after is not None:  # near a minimum, the usual first damping would waste many steps
             options.setdefault("damping", after.damping(1e-4))
         network, plan = trainer.network(problem, model), partial(default_stages, **options)
-        history = trainer.run(problem, network, plan, self._deadline, pull)
+        history = trainer.run(problem, network, plan, self._deadline, data_weight)
         self._histories.append(history.marked(remedy=remedy))
         attempt, pressed = noting_interrupts(
             lambda: Attempt(
@@ -92,7 +99,7 @@ class Attempts:
                 ResidualMonitor(problem, network, Stream.HELD_OUT, trainer.seed).read(),
                 (*(after.runs if after else ()), len(self._histories) - 1),
             ),
-            trainer.team,
+            trainer.communicator,
         )
         if pressed:
             self.note_interrupt()
@@ -100,7 +107,7 @@ class Attempts:
 
     def note_interrupt(self) -> None:
         """For Ctrl-C between runs, where no loop catches it."""
-        end_if_shared(self._trainer.team)
+        end_if_shared(self._trainer.communicator)
         self._histories[-1] = self._histories[-1].marked(reason=StopReason.INTERRUPTED)
 
     def march(self, build: Callable[[Problem], Model]) -> Attempt | None:

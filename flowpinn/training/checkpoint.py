@@ -28,10 +28,12 @@ _PATIENCE = 20  # or this many times as long as a write takes
 
 
 class Checkpoint:
-    """A solve is a series of runs, each decided by the results of those before.
+    """The file from which a killed or finished solve goes on.
+
+    A solve is a series of runs, each decided by the results of those before.
 
     The file has the last state of every run so far. On resuming, finished runs are read back and
-    the latest goes on, so windows and remedies need no state of their own. In a team, every
+    the latest goes on, so windows and remedies need no state of their own. Of several, every
     process reads it and one `writes`.
     """
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from flowpinn.objective import TOLERANCE, Objective
 from flowpinn.problem import Problem
-from flowpinn.problem.expression import blame
+from flowpinn.problem.expression import error_context
 from flowpinn.solution import History, StopReason
 from flowpinn.training.stage import Stage
 from flowpinn.training.trainer import Planner, Trainer
@@ -42,10 +42,10 @@ def lead(
             for stage in plan(objective)
         ]
 
-    began, histories = trainer.team.now(), list[History]()
+    began, histories = trainer.communicator.now(), list[History]()
     for number, problem in enumerate(through, start=1):
         until = began + _SHARE * (deadline - began) * number / len(through)
-        with blame(f"In easier problem {number}"):
+        with error_context(f"In easier problem {number}"):
             history = trainer.run(problem, trainer.network(problem, module), roughly, until)
         # A checkpoint's finished run does not take up stages that were added since.
         history.stages[1:] = [

@@ -56,7 +56,9 @@ def default_model(problem: Problem, seed: int, width: int | None = None, **optio
 def _is_defined(problem: Problem, model: Model) -> bool:
     network, sample = Network(model), Sample.inside(problem.domain.fixed_points(256, Stream.PROBE))
     equations = (c for c in problem.constraints if c.is_equation)
-    residuals = (r for c in equations for r in c.residuals(network.state(sample, c.basis)).values())
+    residuals = (
+        r for c in equations for r in c.residuals(network.state(sample, c.derivative_set)).values()
+    )
     return all(residual.isfinite().all() for residual in residuals)
 
 

@@ -35,7 +35,10 @@ _NEW_STARTS = {
 
 
 class Escalation:
-    """With a `model` of the user's, which is trained in place, only remedies that keep it apply."""
+    """The default solve: a first try, and then remedies for as long as it falls short.
+
+    With a `model` of the user's, which is trained in place, only remedies that keep it apply.
+    """
 
     def __init__(
         self, problem: Problem, model: nn.Module | None, trainer: Trainer, deadline: float
@@ -43,7 +46,7 @@ class Escalation:
         self._problem, self._given, self._build = problem, model, trainer.default_model
         self._trainer, self._attempts = trainer, Attempts(problem, trainer, deadline)
         self._inverse = bool(problem.unknowns and problem.observed)
-        self._pull = _LEVEL
+        self._data_weight = _LEVEL
         self._lenient: Attempt | None = None
         self._patient: dict[str, Any] = {} if model is None else dict(PATIENT)
 
@@ -127,11 +130,11 @@ class Escalation:
     def _lost(self) -> bool:
         return not self._settled and not self._best.verdict.converged
 
-    def _reweigh(self, remedy: str, pull: float) -> None:
+    def _reweigh(self, remedy: str, data_weight: float) -> None:
         """Go on with new weights for the terms, from the unknowns that were found."""
-        best, self._pull = self._best, pull
+        best, self._data_weight = self._best, data_weight
         options = self._patient | {"damping": best.damping(1)}  # the minimum has moved
-        self._best = self._attempts.train(best.model, remedy, pull, best, **options)
+        self._best = self._attempts.train(best.model, remedy, data_weight, best, **options)
 
     def _resample(self) -> None:
         model = copy.deepcopy(self._best.model) if self._given is None else self._given
@@ -141,7 +144,9 @@ class Escalation:
     def _forgive_outliers(self) -> None:
         options = {"weighting": Huber(), "steps": 50, "patience": None}
         model = self._new_model()
-        self._lenient = self._attempts.train(model, "Huber weights", self._pull, None, **options)
+        self._lenient = self._attempts.train(
+            model, "Huber weights", self._data_weight, None, **options
+        )
 
     def _march(self, activation: str = "sine") -> None:
         build = partial(self._build, seed=self._attempts.next_seed, activation=activation)
@@ -167,7 +172,9 @@ class Escalation:
         return self._build(self._problem, seed=self._attempts.next_seed, **options)
 
     def _try(self, model: nn.Module, remedy: str, after: Attempt | None, **options: Any) -> Attempt:
-        return self._attempts.train(model, remedy, self._pull, after, resampling=RAD(), **options)
+        return self._attempts.train(
+            model, remedy, self._data_weight, after, resampling=RAD(), **options
+        )
 
     def _better(self, attempt: Attempt) -> Attempt:
         return min(self._best, attempt, key=lambda each: each.rank)

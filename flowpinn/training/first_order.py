@@ -81,6 +81,8 @@ class TorchOptimizer(Stage):
 
 
 class GradientStepper(Stepper):
+    """Runs a torch optimiser, and its schedule, on the gradient of the loss."""
+
     def __init__(
         self, objective: Objective, optimizer: Optimizer, schedule: LRScheduler | None
     ) -> None:
@@ -101,7 +103,7 @@ class GradientStepper(Stepper):
         def closure() -> float:
             self._optimizer.zero_grad()
             loss = self.differentiated(batch, lambda part: part.backward(inputs=parameters))
-            self.objective.team.sum_each([p.grad for p in parameters if p.grad is not None])
+            self.objective.communicator.sum_each([p.grad for p in parameters if p.grad is not None])
             losses.append(loss.item())
             return losses[-1]
 

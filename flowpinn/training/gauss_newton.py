@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import positive_number, whole_number
+from flowpinn.communicator import Communicator
 from flowpinn.derivatives import Rows
 from flowpinn.errors import IntegrationError
 from flowpinn.geometry import Sampler, Stream, random_stream
@@ -16,7 +17,6 @@ from flowpinn.objective import Batch, Objective
 from flowpinn.objective.chunked import CHUNK_ENTRIES, Chunked
 from flowpinn.objective.layered import Layered
 from flowpinn.optim import LevenbergMarquardt, Products
-from flowpinn.team import Team
 from flowpinn.training.stage import Stage, Stepper
 
 KEPT_ENTRIES = 2**26
@@ -42,7 +42,7 @@ class GaussNewton(Stage):
     max_gigabytes: float = 4.0
 
     refresh_every: ClassVar[int] = 1
-    pull: ClassVar[float] = 0.1
+    data_weight: ClassVar[float] = 0.1
     judge_every: ClassVar[int] = 2
     default_patience: ClassVar[int] = 50
 
@@ -101,7 +101,7 @@ class GaussNewton(Stage):
         rows, columns = self.shape(objective)
         if rows >= columns:
             return Chunked if rows * columns > KEPT_ENTRIES else None
-        return Layered if rows * columns > KEPT_ENTRIES or objective.team.size > 1 else None
+        return Layered if rows * columns > KEPT_ENTRIES or objective.communicator.size > 1 else None
 
     def start(self, objective: Objective) -> Stepper:
         return _GaussNewtonStepper(objective, self)
@@ -112,12 +112,16 @@ def _row_entries(blocks: Sequence[Rows]) -> int:
 
 
 class _GaussNewtonStepper(Stepper):
+    """Linearises each batch in the way that fits in memory, and takes one damped step."""
+
     def __init__(self, objective: Objective, stage: GaussNewton) -> None:
         super().__init__(objective)
         self._division = stage.division(objective)
-        self._is_sharded = objective.team.size > 1 and self._division is not Layered
-        self._team = objective.team if self._is_sharded else Team()
-        self._optimiser = LevenbergMarquardt(stage.damping, stage.corrections, self._team.sum)
+        self._is_sharded = objective.communicator.size > 1 and self._division is not Layered
+        self._communicator = objective.communicator if self._is_sharded else Communicator()
+        self._optimiser = LevenbergMarquardt(
+            stage.damping, stage.corrections, self._communicator.sum
+        )
         # Touching fresh memory takes longer than filling it with a Jacobian.
         self._space = objective.network.like.new_empty(0)
 
@@ -132,7 +136,7 @@ class _GaussNewtonStepper(Stepper):
         start = self.network.weights()
         batch = self.objective.shard(batch) if self._is_sharded else batch
         chunks = self._division(self.objective, batch) if self._division else None
-        with self._team.failing_together():
+        with self._communicator.failing_together():
             residual, jacobian = (
                 chunks.linearise() if chunks else self.objective.linearise(batch, self._space)
             )
@@ -140,7 +144,7 @@ class _GaussNewtonStepper(Stepper):
             return math.nan
         if self._is_sharded:
             ours = Products.of(jacobian, wide=False) if isinstance(jacobian, Tensor) else jacobian
-            jacobian = ours.summed(self._team.sum)
+            jacobian = ours.summed(self._communicator.sum)
 
         @torch.no_grad()
         def residual_after(step: Tensor) -> Tensor:

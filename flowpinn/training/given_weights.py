@@ -12,7 +12,7 @@ from flowpinn.geometry import START
 from flowpinn.objective import Objective, with_stated_weights
 from flowpinn.problem import Constraint, Problem, first_non_finite
 from flowpinn.problem.constraints import Prescribed
-from flowpinn.problem.expression import Expression, blame
+from flowpinn.problem.expression import Expression, error_context
 from flowpinn.problem.trial import trial_state
 
 Weights: TypeAlias = Mapping[str, float | Callable[..., Tensor]]
@@ -22,7 +22,9 @@ _ROUNDING = 1e-9  # of a function's largest value
 
 
 class GivenWeights:
-    """λ_i for each term that is named, by itself or by its condition.
+    """The term weights that a user states, checked and ready to replace the balanced ones.
+
+    λ_i for each term that is named, by itself or by its condition.
 
     `record` is plain data by which a checkpoint knows them again.
     """
@@ -47,7 +49,7 @@ class GivenWeights:
             own = terms[constraint]
             chosen = [name] if name in own else [term for term in own if term not in given]
             if callable(weight):
-                with blame(f"weights[{name!r}]"):
+                with error_context(f"weights[{name!r}]"):
                     profile = Expression(weight, problem.vocabulary)
                     # Partial sums, since a mirror image has the same plain sum.
                     mark = _trial_values(profile, constraint, problem).cumsum(0).square().mean()

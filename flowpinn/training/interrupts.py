@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from flowpinn.team import Team
+from flowpinn.communicator import Communicator
 
 _T = TypeVar("_T")
 
@@ -19,16 +19,16 @@ def despite_interrupts(finish: Callable[[], _T]) -> _T:
     return finish()
 
 
-def noting_interrupts(finish: Callable[[], _T], team: Team) -> tuple[_T, bool]:
+def noting_interrupts(finish: Callable[[], _T], communicator: Communicator) -> tuple[_T, bool]:
     """The same for a step that more training could follow: also whether Ctrl-C was pressed."""
     try:
         return finish(), False
     except KeyboardInterrupt:
-        end_if_shared(team)
+        end_if_shared(communicator)
         return despite_interrupts(finish), True
 
 
-def end_if_shared(team: Team) -> None:
+def end_if_shared(communicator: Communicator) -> None:
     """Ctrl-C found the other processes elsewhere in the program, so they cannot be met again."""
-    if team.size > 1:
+    if communicator.size > 1:
         raise SystemExit("Interrupted. A checkpoint, if any, has the last step written.") from None

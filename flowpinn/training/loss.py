@@ -11,11 +11,13 @@ from flowpinn.problem import Problem
 from flowpinn.problem.expression import as_raised
 from flowpinn.solution import Solution, StageSummary, StopReason
 from flowpinn.training.first_order import Adam
-from flowpinn.training.referee import Referee
+from flowpinn.training.validator import Validator
 
 
 class Loss(nn.Module):
-    """Each call draws fresh points and returns the balanced loss Σ w_i² mean(r_i²).
+    """A problem's loss as a module, for a training loop of one's own.
+
+    Each call draws fresh points and returns the balanced loss Σ w_i² mean(r_i²).
 
     `parameters()` has the model's weights and the problem's unknowns. Move the model to its device
     and precision first. `points` and `boundary_points` are those of a stage.
@@ -60,7 +62,7 @@ class Loss(nn.Module):
         problem, network = self._objective.problem, self._objective.network
         if problem.changed_condition():  # the loop may have trained a module that it calls
             problem = replace(problem)
-        history = Referee(self._objective, self._seed, self._started).history
+        history = Validator(self._objective, self._seed, self._started).history
         seconds, draws = time.perf_counter() - self._started, self._draws
         history.stages.append(StageSummary("Own loop", draws, draws, seconds, StopReason.STEPS))
         verdict = judge(problem, network, self._seed)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Objective
+from flowpinn.training.batch_sampler import shares_points
 from flowpinn.training.defaults import PATIENT, default_stages
-from flowpinn.training.feed import shares_points
 from flowpinn.training.stage import Stage
 
 

@@ -12,7 +12,9 @@ def progress_bar(name: str, done: int, total: int | None, shown: bool) -> Any:
         from tqdm.auto import tqdm
 
     class Bar(tqdm):  # type: ignore[type-arg]
-        monitor_interval = 0  # tqdm would otherwise leave a thread running
+        """A bar without the thread that tqdm would otherwise leave running."""
+
+        monitor_interval = 0
 
     is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return Bar(

@@ -35,6 +35,8 @@ class LBFGS(Stage):
 
 
 class _LBFGSStepper(Stepper):
+    """Runs L-BFGS, and starts it anew whenever the points or weights change."""
+
     def __init__(self, objective: Objective, memory: int) -> None:
         super().__init__(objective)
         self._memory = memory

@@ -11,13 +11,15 @@ from flowpinn.arguments import positive_number, whole_number
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective import Objective
 from flowpinn.problem import Constraint
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 _CHUNK = 4096
 _CANDIDATES_PER_POINT = 8
 
 
 class Resampling(ABC):
+    """A rule that draws an equation's points by where its residual is large."""
+
     costly: ClassVar[bool] = False
     """Whether a draw evaluates many more points than it keeps."""
 
@@ -30,7 +32,9 @@ class Resampling(ABC):
 
 @dataclass(frozen=True)
 class RAD(Resampling):
-    """Replace all points by a draw from candidates, with odds |r|^k / mean|r|^k + c.
+    """Residual-based adaptive distribution of points.
+
+    Replace all points by a draw from candidates, with odds |r|^k / mean|r|^k + c.
 
     Wu et al. (2023), doi:10.1016/j.cma.2022.115671. `candidates` defaults to 8 for each point.
     """
@@ -59,7 +63,7 @@ class RAD(Resampling):
         odds = (powers / powers.mean()).nan_to_num(1) + self.c
         # The first to ring of clocks with exponential times and these rates are a draw without
         # replacement.
-        times = sent(sampler.rng.exponential(size=len(odds)), odds) / odds
+        times = to_device(sampler.rng.exponential(size=len(odds)), odds) / odds
         return candidates[times.argsort()[:count]]
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from flowpinn.arguments import positive_number, whole_number
+from flowpinn.communicator import Communicator
 from flowpinn.errors import ConvergenceWarning
 from flowpinn.models import Windowed
 from flowpinn.models.windowed import ModelSource, model_for_window
@@ -21,7 +22,6 @@ from flowpinn.problem.expression import as_raised
 from flowpinn.problem.trainable import check_nothing_trainable
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution, StopReason
-from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.defaults import FIXED_WIDTH, has_quick_steps
@@ -80,8 +80,8 @@ def solve(
     Warns:
         ConvergenceWarning: if the result cannot be trusted.
     """
-    started, team = time.perf_counter(), Team(group)
-    now = team.now()
+    started, communicator = time.perf_counter(), Communicator(group)
+    now = communicator.now()
     _check_arguments(problem, model, dtype)
     seed = whole_number("seed", seed, least=0)
     deadline = now + (math.inf if seconds is None else positive_number("seconds", seconds))
@@ -100,10 +100,12 @@ def solve(
         "default stages": stages is None,
         "weights": given and given.record,
     }
-    leads, journal = team.rank == 0, None
+    leads, journal = communicator.rank == 0, None
     if checkpoint is not None:
         journal = Checkpoint(checkpoint, problem, settings, through, writes=leads)
-    trainer = Trainer(seed, started, progress and leads, device, dtype, journal, given, team)
+    trainer = Trainer(
+        seed, started, progress and leads, device, dtype, journal, given, communicator
+    )
     try:
         with as_raised(), salvaging(partial(trainer.unfinished, problem)):
             solution = _train(problem, model, stages, edges, through, trainer, deadline)

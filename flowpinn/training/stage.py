@@ -38,23 +38,23 @@ class Stepper(ABC):
         """
 
     def differentiated(self, batch: Batch, backward: Callable[[Tensor], object]) -> Tensor:
-        """The team's loss. `backward` is called on each piece of this process's share of it."""
+        """The whole loss. `backward` is called on each piece of this process's share of it."""
         self.evaluations += 1
         objective, losses = self.objective, []
         if self._pieces is None or self._pieces[0] is not batch:
             self._pieces = batch, objective.pieces(objective.shard(batch))
-        with torch.enable_grad(), objective.team.failing_together():
+        with torch.enable_grad(), objective.communicator.failing_together():
             for loss in map(objective.loss, self._pieces[1]):
                 losses.append(loss.detach())
                 if loss.requires_grad:  # a piece may depend on frozen weights alone
                     backward(loss)
-        return objective.team.sum(torch.stack(losses).sum())
+        return objective.communicator.sum(torch.stack(losses).sum())
 
     def loss_and_gradient(self, batch: Batch) -> tuple[float, Tensor]:
         """At the present weights."""
         gradient = torch.zeros_like(self.network.weights())
         loss = self.differentiated(batch, lambda part: gradient.add_(self.network.gradient(part)))
-        return loss.item(), self.objective.team.sum(gradient)
+        return loss.item(), self.objective.communicator.sum(gradient)
 
     def evaluate(self, batch: Batch, weights: Tensor) -> tuple[float, Tensor]:
         """Move to trial weights, and return the loss on `batch` with its gradient."""
@@ -75,7 +75,7 @@ class Stepper(ABC):
 
 @dataclass(frozen=True)
 class Stage(ABC):
-    """The options that all stages share.
+    """An optimiser with the points that it steps on. These are the options that all stages share.
 
     Args:
         steps: how many steps to take; None runs until the held-out loss stops improving.
@@ -109,7 +109,7 @@ class Stage(ABC):
     """Whether a step needs the loss only at the weights that it starts from."""
     refresh_every: ClassVar[int] = 1000
     """The default steps between costly updates: of `RAD`'s points, and of balancing weights."""
-    pull: ClassVar[float] = 1.0
+    data_weight: ClassVar[float] = 1.0
     """The weight of data beside the equations. Under 1, those bend less to follow noise."""
     judge_every: ClassVar[int] = 50
     """Steps between looks at the held-out points."""

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 from torch import nn
 
+from flowpinn.communicator import Communicator
 from flowpinn.models import Model
 from flowpinn.objective import Network, Objective, Verdict, balanced_objective, check_fit
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution
-from flowpinn.team import Team
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.defaults import default_model
 from flowpinn.training.failures import CAUSE
@@ -41,7 +41,7 @@ class Trainer:
     checkpoint: Checkpoint | None
     weights: GivenWeights | None
     """None to balance the terms."""
-    team: Team
+    communicator: Communicator
     latest: Run | None = None
 
     def default_model(self, problem: Problem, **options: Any) -> Model:
@@ -58,8 +58,8 @@ class Trainer:
                 "it outside that block, or pass a function such as fp.ResPINN that builds it."
             )
         network = Network.of(problem, module.to(device=self.device, dtype=self.dtype))
-        self.team.check_agreement("the size of the model", network.size)
-        self.team.follow([*module.parameters(), *module.buffers()])
+        self.communicator.check_agreement("the size of the model", network.size)
+        self.communicator.follow([*module.parameters(), *module.buffers()])
         check_fit(problem, network)
         return network
 
@@ -70,15 +70,19 @@ class Trainer:
         network: Network,
         plan: Planner,
         deadline: float,
-        pull: float | None = None,
+        data_weight: float | None = None,
     ) -> History:
         """Run the stages that `plan` gives, and leave the network at its best weights.
 
-        `pull` multiplies the weights of data; by default, as suits the last stage.
+        `data_weight` multiplies the weights of data; by default, as suits the last stage.
         """
-        objective = replace(balanced_objective(problem, network, self.seed), team=self.team)
+        objective = replace(
+            balanced_objective(problem, network, self.seed), communicator=self.communicator
+        )
         stages, checkpoint = plan(objective), self.checkpoint
-        objective = objective.pulled(stages[-1].pull if pull is None else pull)
+        objective = objective.with_data_weight(
+            stages[-1].data_weight if data_weight is None else data_weight
+        )
         if self.weights is not None:
             objective = self.weights.applied(objective)
         saved, over = checkpoint.next_run(problem, network, stages) if checkpoint else (None, False)

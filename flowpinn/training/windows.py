@@ -7,13 +7,13 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from flowpinn.derivatives import Basis, MultiIndex
+from flowpinn.derivatives import DerivativeSet, MultiIndex
 from flowpinn.geometry import TIME, Sample, Stream
 from flowpinn.models import Windowed
 from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, Sensitivity, Verdict, judge_after
 from flowpinn.problem import Problem
-from flowpinn.problem.expression import blame
+from flowpinn.problem.expression import error_context
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.failures import CAUSE, salvaging, unless_undefined
@@ -27,6 +27,8 @@ _NEGLIGIBLE = 0.03  # of a field's largest spread so far
 
 @dataclass(frozen=True)
 class Window:
+    """One span of time after training: its own problem, network and history."""
+
     problem: Problem
     network: Network
     history: History
@@ -69,7 +71,7 @@ class March:
             # Inherited weights may start outside the equation's range, such as below a root's zero.
             with unless_undefined():
                 return train(_inheriting(build(problem), last))
-        with blame(f"In the window from t={start:g} to {end:g}"):
+        with error_context(f"In the window from t={start:g} to {end:g}"):
             return train(build(problem))
 
     def accept(self, window: Window) -> Window:
@@ -77,7 +79,7 @@ class March:
         problem, network = window.problem, window.network
         (verdict, self._sensitivity), pressed = noting_interrupts(
             lambda: judge_after(self._sensitivity, problem, network, self._trainer.seed),
-            self._trainer.team,
+            self._trainer.communicator,
         )
         with torch.no_grad():
             values = network.module(
@@ -114,7 +116,7 @@ def march(
     """Solve each of the given windows, on its share of the time left."""
     done, histories = March(problem, trainer), list[History]()
     for end in edges[1:]:
-        now = trainer.team.now()
+        now = trainer.communicator.now()
         is_saved = trainer.checkpoint is not None and trainer.checkpoint.has_more_runs
         if histories and now > deadline + OVERRUN and not is_saved:
             if not histories[-1].cut_short:
@@ -125,7 +127,7 @@ def march(
             try:
                 window = done.attempt(end, build, plan, now + share)
             except KeyboardInterrupt:  # while setting up, before the loop could catch it
-                end_if_shared(trainer.team)
+                end_if_shared(trainer.communicator)
                 if not histories or deadline <= now:
                     raise
                 window = done.attempt(end, build, plan, now).interrupted()
@@ -133,7 +135,7 @@ def march(
         histories.append(window.history)
         if window.history.stop_reason is StopReason.INTERRUPTED:
             deadline = min(
-                deadline, trainer.team.now()
+                deadline, trainer.communicator.now()
             )  # the next windows get their models, but no training
     return Solution(problem, done.model, History.joined(histories), done.verdict)
 
@@ -149,6 +151,6 @@ def _inheriting(model: nn.Module, last: nn.Module) -> nn.Module:
 
 
 def _derivative(network: Network, points: Tensor, index: MultiIndex) -> Tensor:
-    basis = Basis(len(index), [index])
-    stack = network.state(Sample.inside(points.to(network.like)), basis).stack
+    derivative_set = DerivativeSet(len(index), [index])
+    stack = network.state(Sample.inside(points.to(network.like)), derivative_set).stack
     return stack[-1] if points.requires_grad else stack[-1].detach()

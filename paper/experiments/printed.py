@@ -7,7 +7,7 @@ from torch import Tensor
 
 import flowpinn as fp
 from flowpinn.problem.conditions import Context
-from flowpinn.problem.constraints import Constraint, Seam
+from flowpinn.problem.constraints import Constraint, PeriodicConstraint
 from flowpinn.problem.symbols import Derivative
 from flowpinn.training.weighting import Memory, StepView, Weighting
 
@@ -15,10 +15,10 @@ from flowpinn.training.weighting import Memory, StepView, Weighting
 class PeriodicInValue(fp.Periodic):
     """Matches values alone, which leaves an equation of higher order with many solutions."""
 
-    def bind(self, name: str, context: Context) -> Seam:
+    def bind(self, name: str, context: Context) -> PeriodicConstraint:
         value = (0,) * len(context.domain.axes)
         matched = {f: Derivative(at, (value,)) for at, f in enumerate(context.vocabulary.fields)}
-        return Seam(name, context.domain, self.axis, matched)
+        return PeriodicConstraint(name, context.domain, self.axis, matched)
 
 
 class SelfAdaptiveEverywhere(fp.SelfAdaptive):
@@ -34,7 +34,7 @@ class EqualPoints(Weighting):
 
     weighs: ClassVar[str] = "points"
 
-    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+    def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         return {}
 
 

@@ -36,6 +36,8 @@ class Chart(ABC):
 
 
 class Interval(Chart):
+    """A whole stretch of one axis, from which boxes and their faces are built."""
+
     def __init__(self, axis: str, low: float, high: float) -> None:
         self.dimension, self.knots = 1, (WHOLE,)
         self.log_measure, self.extent = math.log(high - low), {axis: (low, high)}

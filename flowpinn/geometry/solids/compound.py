@@ -15,7 +15,10 @@ _BEHIND, _AHEAD, _BOTH = (-1,), (1,), (-1, 1)
 
 
 class Compound(Solid):
-    """Where the walls of the two solids coincide, the one on the left keeps them."""
+    """A solid that is made of two others.
+
+    Where the walls of the two solids coincide, the one on the left keeps them.
+    """
 
     symbol: str
 
@@ -76,7 +79,7 @@ def bracketed(solid: Solid) -> str:
 
 
 class Product(Compound):
-    """Of solids on different axes."""
+    """The Cartesian product of two solids on different axes, such as a disc times a length."""
 
     symbol = "*"
 
@@ -91,6 +94,8 @@ class Product(Compound):
 
 
 class Intersection(Compound):
+    """The points that are in both solids."""
+
     symbol = "&"
 
     @cached_property
@@ -109,6 +114,8 @@ class Intersection(Compound):
 
 
 class Union(Compound):
+    """The points that are in either solid."""
+
     symbol = "|"
 
     def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
@@ -128,6 +135,8 @@ class Union(Compound):
 
 
 class Difference(Compound):
+    """The points of the left solid that are not inside the right one."""
+
     symbol = "-"
 
     def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:

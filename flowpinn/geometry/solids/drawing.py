@@ -35,6 +35,8 @@ def draw(
 
 
 class _Source:
+    """One patch as a supply of points, of which its cuts keep a share."""
+
     def __init__(self, cover: Cover, across: Patch, axes: Sequence[str]) -> None:
         self._cover, self._patch, self._axes = cover, cover.patch * across, axes
 

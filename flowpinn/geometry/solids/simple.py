@@ -22,6 +22,8 @@ def filling(bounds: Bounds) -> Patch:
 
 
 class Block(Primitive):
+    """A box with its faces along the axes, as a solid."""
+
     kind = "box"
 
     def __init__(self, bounds: Bounds, name: str | None = None) -> None:
@@ -61,6 +63,8 @@ class Block(Primitive):
 
 
 class Round(Primitive):
+    """A ball of any dimension, as a solid."""
+
     kind = "ball"
 
     def __init__(self, centre: Mapping[str, float], radius: float, name: str | None) -> None:

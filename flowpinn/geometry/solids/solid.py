@@ -80,7 +80,9 @@ class Primitive(Solid):
 
 @dataclass(frozen=True)
 class Cut:
-    """Keeps the points that are in `solid` (`wanted` 1) or out of it (-1) after a tiny step.
+    """What another solid takes away from a patch.
+
+    Keeps the points that are in `solid` (`wanted` 1) or out of it (-1) after a tiny step.
 
     The step is along the normal (`side` 1) or against it (-1), which decides for walls that
     coincide. It has length 1 in units of `step`, so that a thin axis gets a short one.

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import Basis, nested_derivatives, unit_index
+from flowpinn.derivatives import DerivativeSet, nested_derivatives, unit_index
 from flowpinn.derivatives.flaws import find_flaw
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME, Domain, Region, Stream, face_names, with_coordinate
@@ -30,7 +30,10 @@ MISMATCH = 1e-5
 
 @dataclass(frozen=True)
 class FaceValue:
-    """Where coordinate `axis` is `position`, the field's `order`-th time derivative is `value`."""
+    """One value on a flat face that a model can be made to match.
+
+    Where coordinate `axis` is `position`, the field's `order`-th time derivative is `value`.
+    """
 
     condition: str
     axis: int
@@ -45,7 +48,10 @@ class FaceValue:
 
 @dataclass(frozen=True)
 class FieldFaces:
-    """`start` has the initial value, velocity and so on; `walls` has Dirichlet values by axis."""
+    """All the values that are built in for one field.
+
+    `start` has the initial value, velocity and so on; `walls` has Dirichlet values by axis.
+    """
 
     start: list[FaceValue]
     walls: dict[int, list[FaceValue]]
@@ -53,8 +59,10 @@ class FieldFaces:
 
 def derivative_at(function: Function, axis: int, order: int, points: Tensor) -> Tensor:
     """∂^order along an axis, `(N,)`."""
-    basis = Basis(points.shape[1], [unit_index(points.shape[1], axis, order)])
-    return nested_derivatives(lambda x: function(x)[:, None], points, basis)[-1, :, 0].detach()
+    derivative_set = DerivativeSet(points.shape[1], [unit_index(points.shape[1], axis, order)])
+    return nested_derivatives(lambda x: function(x)[:, None], points, derivative_set)[
+        -1, :, 0
+    ].detach()
 
 
 def roughness(

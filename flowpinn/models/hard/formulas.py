@@ -9,7 +9,7 @@ from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
 from flowpinn.models.hard.faces import roughness
 from flowpinn.problem import Expression, Problem
-from flowpinn.problem.expression import Value, blame
+from flowpinn.problem.expression import Value, error_context
 
 Formula: TypeAlias = Value | Mapping[str, Value]
 
@@ -36,7 +36,7 @@ def _by_field(
         formula if isinstance(formula, Mapping) else {problem.fields[0]: formula}
     ).items():
         field = problem.fields.index(one_of(f"A key of {name}", key, problem.fields))
-        with blame(name):
+        with error_context(name):
             expression = expressions[field] = Expression(value, problem.vocabulary)
             if not expression.is_fixed:
                 raise ProblemError(f"it may depend only on {', '.join(problem.axes)}.")

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from flowpinn.arguments import one_of, positive_number
-from flowpinn.derivatives import Basis, Jet, nested_derivatives
+from flowpinn.derivatives import DerivativeSet, Jet, nested_derivatives
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Stream, with_coordinate
 from flowpinn.models.hard.faces import FaceValue, FieldFaces, Function, field_faces
@@ -30,7 +30,9 @@ _PROBE_POINTS = 64
 
 
 class HardConstraints(OutputMap):
-    """Each field is ψ + φ·u, where ψ meets the initial and Dirichlet values and φ vanishes there.
+    """An output map under which initial and Dirichlet values hold exactly, whatever the weights.
+
+    Each field is ψ + φ·u, where ψ meets the initial and Dirichlet values and φ vanishes there.
 
     With τ the time since the start, ψ begins as e^{-Cτ} u0, or e^{-Cτ} (u0 + τ (v0 + C u0)) given
     a velocity v0, and is then corrected linearly across each axis to meet the walls. φ is the ramp,
@@ -114,7 +116,7 @@ class HardConstraints(OutputMap):
         return psi + phi * head
 
     def carry(self, points: Tensor, head: Jet) -> Jet:
-        psi, phi = self._stack(points, head.basis).chunk(2, dim=2)
+        psi, phi = self._stack(points, head.derivative_set).chunk(2, dim=2)
         return head.multiply(head.like(phi)).add(head.like(psi))
 
     def psi(self, field: int, points: Tensor) -> Tensor:
@@ -182,13 +184,16 @@ class HardConstraints(OutputMap):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name != "_stacks"}
 
-    def _stack(self, points: Tensor, basis: Basis) -> Tensor:
+    def _stack(self, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
         """ψ and φ have no weights, so their derivatives are kept for as long as the points live."""
         if points.requires_grad or points.is_inference():
-            return nested_derivatives(self._factors, points, basis)
-        key = (type(basis), basis.indices, points._version)
+            return nested_derivatives(self._factors, points, derivative_set)
+        key = (type(derivative_set), derivative_set.indices, points._version)
         if self._stacks.get(points, (None,))[0] != key:
-            self._stacks[points] = key, nested_derivatives(self._factors, points, basis).detach()
+            self._stacks[points] = (
+                key,
+                nested_derivatives(self._factors, points, derivative_set).detach(),
+            )
         return self._stacks[points][1]
 
 

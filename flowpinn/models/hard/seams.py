@@ -18,7 +18,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, with_coordinate
 from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at
 from flowpinn.problem import Problem, Scales
-from flowpinn.problem.constraints import Seam, equation_order
+from flowpinn.problem.constraints import PeriodicConstraint, equation_order
 from flowpinn.problem.given import initial_state
 
 _NEGLIGIBLE = 1e-9
@@ -28,6 +28,8 @@ _DEFAULT_WIDTH = 1 / 20  # of the period, at the last time
 
 @dataclass(frozen=True)
 class PeriodicAxis:
+    """An axis with its two ends, across which functions are compared."""
+
     axis: int
     low: float
     high: float
@@ -109,7 +111,9 @@ def is_periodic(
     """Whether f and its derivatives match across a seam as the field's must."""
     size, rate = scales.sizes[field], scales.frequencies[seam.axis]
     wraps = [
-        c for c in problem.constraints if isinstance(c, Seam) and c.axis == problem.axes[seam.axis]
+        c
+        for c in problem.constraints
+        if isinstance(c, PeriodicConstraint) and c.axis == problem.axes[seam.axis]
     ]
     orders = {s.indices[0][seam.axis] for c in wraps for s in c.symbols if s.field == field}
     return all(seam.jump(f, k, probe).abs().max() <= MISMATCH * size * rate**k for k in orders)
@@ -126,11 +130,11 @@ def spreading_rates(problem: Problem, scales: Scales, probe: Tensor) -> Tensor:
     for seam in periodic_axes(problem):
         sample = Sample.inside(with_coordinate(start, seam.axis, seam.low))
         for equation in (c for c in problem.constraints if c.is_equation):
-            u_t = equation.basis.stream.get(unit_index(dimension, time))
-            u_xx = equation.basis.stream.get(unit_index(dimension, seam.axis, 2))
+            u_t = equation.derivative_set.stream.get(unit_index(dimension, time))
+            u_xx = equation.derivative_set.stream.get(unit_index(dimension, seam.axis, 2))
             if u_t is None or u_xx is None:
                 continue
-            state = initial_state(problem, sample, equation.basis, scales.offsets)
+            state = initial_state(problem, sample, equation.derivative_set, scales.offsets)
             for _, partials in equation.linearise(state).values():
                 diffusivity = -(partials[u_xx] / partials[u_t]).mean(dim=0)
                 known = diffusivity.isfinite() & (diffusivity > 0)

@@ -15,7 +15,9 @@ from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 @dataclass(frozen=True)
 class Causal(Weighting):
-    """Chunk i of an equation's points, in order of time, weighs w_i = exp(-ε Σ_{j<i} ℓ_j).
+    """Weights that hold later times back until earlier ones are solved.
+
+    Chunk i of an equation's points, in order of time, weighs w_i = exp(-ε Σ_{j<i} ℓ_j).
 
     ℓ_j is chunk j's mean square residual, in the problem's own units. A system uses the smallest
     w_i of its equations. Wang, Sankaran and Perdikaris, arXiv:2203.07404. Its authors state that
@@ -37,7 +39,7 @@ class Causal(Weighting):
             return "causal weights need a problem that runs forward in time from its start."
         return None
 
-    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+    def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         time = view.objective.problem.axes.index(TIME)
         chunk_of, logarithms = {}, []
         for equation in (c for c in view.objective.terms if c.is_equation):

@@ -17,7 +17,9 @@ _EPSILON = 1e-15  # as in the Adam stage
 
 @dataclass(frozen=True)
 class SelfAdaptive(Weighting):
-    """The loss is mean(λ² r²), and each λ, uniform in (0, 1) at first, climbs it by Adam.
+    """Point weights that are trained to rise where the residual stays large.
+
+    The loss is mean(λ² r²), and each λ, uniform in (0, 1) at first, climbs it by Adam.
 
     It applies to equations and initial conditions. McClenny and Braga-Neto, arXiv:2009.04544.
     """
@@ -32,7 +34,7 @@ class SelfAdaptive(Weighting):
     def applies_to(self, constraint: Constraint) -> bool:
         return constraint.region in ((), (START,))
 
-    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+    def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         factors = {}
         for constraint, terms in view.objective.terms.items():
             if not self.applies_to(constraint):
@@ -61,7 +63,9 @@ class SelfAdaptive(Weighting):
 
 @dataclass(frozen=True)
 class ResidualAttention(Weighting):
-    """An equation's loss is mean(λ² r²), with λ ← decay·λ + rate·|r| / max|r| from zero.
+    """Point weights that follow a running mean of the residual.
+
+    An equation's loss is mean(λ² r²), with λ ← decay·λ + rate·|r| / max|r| from zero.
 
     `first_rate` replaces `rate` at a point's first step, so that the equation counts from the
     start. Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805.
@@ -81,7 +85,7 @@ class ResidualAttention(Weighting):
                 f"decay must be under 1 for the weights to stay bounded, not {self.decay}."
             )
 
-    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+    def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         factors = {}
         for equation in (c for c in view.objective.terms if c.is_equation):
             points, rows = view.pool[equation].points, view.rows.get(equation, slice(None))

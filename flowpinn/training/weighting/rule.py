@@ -46,6 +46,8 @@ class StepView:
 
 
 class Weighting(ABC):
+    """A rule that weights the points or the terms of each step."""
+
     weighs: ClassVar[str]
     """"points", "times", "outliers" or "terms". A stage takes at most one rule of each kind."""
 
@@ -54,7 +56,7 @@ class Weighting(ABC):
         return type(self).__name__
 
     @abstractmethod
-    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+    def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         """Update `memory`, and return factors on the residuals, so square roots of loss weights."""
 
     def obstacle(self, problem: Problem) -> str | None:

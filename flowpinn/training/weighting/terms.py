@@ -17,7 +17,9 @@ _KEEP = 0.9
 
 @dataclass(frozen=True)
 class _Balance(Weighting):
-    """The loss is Σ λ_i L_i, with λ_i ← 0.9 λ_i + 0.1 q̄ / (q_i + 1e-5 q̄) for sizes q_i of mean q̄.
+    """Term weights that are renewed so that some measure of all terms is alike.
+
+    The loss is Σ λ_i L_i, with λ_i ← 0.9 λ_i + 0.1 q̄ / (q_i + 1e-5 q̄) for sizes q_i of mean q̄.
 
     `every` is the number of steps between updates; by default it suits the stage.
     """
@@ -34,7 +36,7 @@ class _Balance(Weighting):
     def sizes(self, view: StepView) -> dict[str, Tensor]:
         """q_i for each term."""
 
-    def emphasis(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
+    def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         if view.frozen or (view.step - 1) % (self.every or view.refresh_every) == 0:
             sizes = self.sizes(view)
             mean = torch.stack([*sizes.values()]).mean()

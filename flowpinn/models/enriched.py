@@ -18,13 +18,13 @@ from flowpinn.problem.breaks import strips
 _POINTS = 256
 
 
-class Sharpened(Embedding):
-    """More features for another embedding.
+class EnrichedEmbedding(Embedding):
+    """Another embedding, enriched with features that let a smooth network follow sharp ones.
 
     They are |φ| for each interface φ = 0, a ramp across each strip between breaks, each layer's
-    depth, each corner's bearing and each halo's glow. A smooth function of x and |φ| is continuous,
-    with independent derivatives on the two sides (Tseng, Lin, Hu and Lai, arXiv:2210.08424). The
-    new features are scaled to about [-1, 1].
+    depth, and the feature of each corner and each halo. A smooth function of x and |φ| is
+    continuous, with independent derivatives on the two sides (Tseng, Lin, Hu and Lai,
+    arXiv:2210.08424). The new features are scaled to about [-1, 1].
     """
 
     reaches: Tensor
@@ -58,9 +58,9 @@ class Sharpened(Embedding):
         self.register_buffer("units", problem.domain.half_widths)
 
     def carry(self, jet: Jet) -> Jet:
-        stack = nested_derivatives(self._distances, jet.value, jet.basis)
-        if jet.basis.order:
-            stack = stack * jet.basis.powers(self.units)[:, None, None]
+        stack = nested_derivatives(self._distances, jet.value, jet.derivative_set)
+        if jet.derivative_set.order:
+            stack = stack * jet.derivative_set.powers(self.units)[:, None, None]
         sharp = jet.like(stack).scale(2 / self.reaches).shift(-torch.ones_like(self.reaches))
         return Jet.join([self.smooth.carry(jet), sharp])
 
@@ -76,8 +76,8 @@ class Sharpened(Embedding):
         columns = [level.where(level >= 0, -level) for level in levels]
         columns += [_ramp(at[axis], *ends) for axis, *ends in self._strips]
         columns += [layer.depth(at[layer.axis]) for layer in self.layers]
-        columns += [corner.bearing(at, self._centre) for corner in self.corners]
-        columns += [halo.glow(at) for halo in self.halos]
+        columns += [corner.feature(at, self._centre) for corner in self.corners]
+        columns += [halo.feature(at) for halo in self.halos]
         return torch.stack(columns, dim=1)
 
 
@@ -87,7 +87,7 @@ def _ramp(x: Tensor, start: float, end: float, low: float, high: float) -> Tenso
     return ramp.where((x >= start) | (start == low), 0).where((x < end) | (end == high), 1)
 
 
-def sharpened(
+def enriched(
     problem: Problem,
     smooth: Embedding,
     breaks: Iterable[tuple[str, float]],
@@ -108,7 +108,7 @@ def sharpened(
         Halo(problem.domain, *each) for each in _entries("halos", halos, "boundary, thickness")
     ]
     needed = planes or thin or jumps or rings or problem.interfaces
-    return Sharpened(problem, smooth, planes, thin, jumps, rings) if needed else smooth
+    return EnrichedEmbedding(problem, smooth, planes, thin, jumps, rings) if needed else smooth
 
 
 def _entries(name: str, given: Iterable[Any], parts: str) -> list[Any]:

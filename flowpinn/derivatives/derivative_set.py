@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 MultiIndex: TypeAlias = tuple[int, ...]
 """The order of a derivative along each axis: over (t, x), u_txx is (1, 2)."""
@@ -33,7 +33,7 @@ class Monomial(NamedTuple):
     streams: tuple[int, ...]
 
 
-class Basis:
+class DerivativeSet:
     """The wanted derivatives and all lower ones that they depend on, each given a stream.
 
     Streams are sorted by order, so stream 0 is the value.
@@ -60,7 +60,7 @@ class Basis:
 
     def powers(self, factors: Tensor) -> Tensor:
         """Π_i factors_i^α_i for each stream α: `(axes,)` to `(streams,)`."""
-        return (self.evened(factors) ** sent(self.indices, factors)).prod(dim=1)
+        return (self.evened(factors) ** to_device(self.indices, factors)).prod(dim=1)
 
     @cached_property
     def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:

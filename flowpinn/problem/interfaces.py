@@ -19,7 +19,9 @@ _GAP = 1e-10  # in half widths, between the surface and the points on its two si
 
 
 class Interface(Condition):
-    """Each named quantity is the same on both sides of the surface where `level` is zero.
+    """A surface inside the domain, such as the joint of two materials.
+
+    Each named quantity is the same on both sides of the surface where `level` is zero.
 
     `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. The normal points to positive
     levels. Fields are continuous, and those that no quantity mentions stay smooth.
@@ -28,7 +30,7 @@ class Interface(Condition):
     def __init__(self, level: Value, /, **quantities: Value) -> None:
         self.level, self.quantities = level, quantities
 
-    def bind(self, name: str, context: Context) -> "Joint":
+    def bind(self, name: str, context: Context) -> "InterfaceConstraint":
         level = Expression(self.level, context.vocabulary)
         if not level.symbols or not level.is_fixed:
             raise ProblemError(
@@ -47,7 +49,7 @@ class Interface(Condition):
         mentioned = {s.field for quantity in matched.values() for s in quantity.field_symbols}
         others = [at for at in range(len(context.vocabulary.fields)) if at not in mentioned]
         smooth = smoothness(context.vocabulary, context.equations, others, level.symbols)
-        return Joint(name, context.domain, level, smooth | matched)
+        return InterfaceConstraint(name, context.domain, level, smooth | matched)
 
 
 def smoothness(
@@ -65,7 +67,7 @@ def smoothness(
     return matched
 
 
-class Joint(Continuity):
+class InterfaceConstraint(Continuity):
     """Continuity from just below to just above the surface on which `level` is zero."""
 
     def __init__(

@@ -12,8 +12,10 @@ from flowpinn.errors import IntegrationError
 
 
 @dataclass(frozen=True)
-class Team:
-    """Every member runs the same program on the same numbers, and makes these calls in one order.
+class Communicator:
+    """Keeps the processes that share a solve in step, by sums, broadcasts and one clock.
+
+    Every member runs the same program on the same numbers, and makes these calls in one order.
 
     With no `group` there is one member, and nothing is sent.
     """

@@ -16,7 +16,7 @@ from flowpinn.solution import History, Record
 _BOUNDARY_POINTS = 512
 
 
-class Referee:
+class Validator:
     """Holds the held-out points, the best weights so far, and the history.
 
     A `lenient` one scores equations by (mean |r|)² in place of mean(r²).

@@ -12,7 +12,7 @@ from flowpinn.objective.objective import MOST_ROWS_AT_ONCE
 from flowpinn.problem import Constraint, Observations, Observed
 from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import Memory, StepView
-from flowpinn.transfer import sent
+from flowpinn.transfer import to_device
 
 
 def shares_points(earlier: Stage, later: Stage, objective: Objective) -> bool:
@@ -25,11 +25,15 @@ def shares_points(earlier: Stage, later: Stage, objective: Objective) -> bool:
     )
 
 
-class Feed:
+class BatchSampler:
     """Draws a stage's pool of points, deals it into mini-batches, and applies the weighting."""
 
     def __init__(
-        self, objective: Objective, stage: Stage, rng: np.random.Generator, before: "Feed | None"
+        self,
+        objective: Objective,
+        stage: Stage,
+        rng: np.random.Generator,
+        before: "BatchSampler | None",
     ) -> None:
         self._objective, self._stage, self._rng = objective, stage, rng
         self._pool: Samples = {}
@@ -60,7 +64,7 @@ class Feed:
             "pool": {c.name: vars(sample) for c, sample in self._pool.items()},
             "deals": [{c.name: rows for c, rows in deal.items()} for deal in self._deals],
             "memories": self._memories,
-            "emphasis": self._batch.emphasis,
+            "emphasis": self._batch.row_weights,
         }
 
     def restore(self, state: dict[str, Any]) -> Batch:
@@ -94,7 +98,7 @@ class Feed:
         count = self._stage.batches
         if count > 1 and not self._deals:
             shuffled = {
-                c: sent(self._rng.permutation(len(sample.points)), sample.points, torch.int64)
+                c: to_device(self._rng.permutation(len(sample.points)), sample.points, torch.int64)
                 for c, sample in self._pool.items()
                 if c.is_equation
             }
@@ -107,7 +111,9 @@ class Feed:
         stage = self._stage
         samples = {c: sample[rows[c]] if c in rows else sample for c, sample in self._pool.items()}
         # A step can reuse the rules' graph if that is of its own loss, and small enough to keep.
-        is_whole = self._objective.team.size == 1 and self._objective.network.sequence is None
+        is_whole = (
+            self._objective.communicator.size == 1 and self._objective.network.sequence is None
+        )
         is_reusable = is_whole and all(len(s.points) <= MOST_ROWS_AT_ONCE for s in samples.values())
         view = StepView(
             self._objective,
@@ -120,8 +126,8 @@ class Feed:
             stage.needs_fixed_loss,
             {} if stage.evaluates_once and is_reusable else None,
         )
-        emphasis: dict[str, Tensor] = {}
+        row_weights: dict[str, Tensor] = {}
         for rule in stage.rules:
-            for term, factor in rule.emphasis(view, self._memories[rule.name]).items():
-                emphasis[term] = emphasis.get(term, 1) * factor
-        return Batch(samples, emphasis, view.lent)
+            for term, factor in rule.row_weights(view, self._memories[rule.name]).items():
+                row_weights[term] = row_weights.get(term, 1) * factor
+        return Batch(samples, row_weights, view.lent)
