@@ -49,7 +49,7 @@ def coarse(name, **parameters):
 
 
 @pytest.mark.parametrize("name", fp.catalog.ENTRIES)
-def test_the_recipe_fits_its_problem(name, needs):
+def test_the_recipe_fits_its_problem_and_a_step_of_it_descends(name, needs):
     entry = fp.catalog.ENTRIES[name]
     problem = entry.problem(**needs(name))
     network = Network(entry.model(problem, seed=0))
@@ -57,6 +57,10 @@ def test_the_recipe_fits_its_problem(name, needs):
     weights = entry.weights() if callable(entry.weights) else entry.weights or {}
     objective = GivenWeights(problem, weights).applied(balanced_objective(problem, network))
     assert plan(entry.stages, objective) == list(entry.stages)
+    batch = objective.draw(32, 16, Sampler(random_stream(Stream.PROBE)))
+    before = objective.loss(batch).item()
+    dataclasses.replace(entry.stages[0], points=32).start(objective).step(batch)
+    assert objective.loss(batch) < 0.9 * before
 
 
 @pytest.mark.parametrize("name", ["burgers_1d", "heat_2d_ms", "heat_nd", "poisson_nd", "wave_1d_c"])
@@ -99,7 +103,12 @@ def test_a_computed_reference_meets_the_conditions_by_finite_differences(name, n
             parts = (partials * stack).abs().sum(dim=(0, 2)) + bool(constraint.region) * min(
                 sizes.values()
             )
-            assert (residual.abs() / parts)[parts > parts.mean() / 3].median() < 0.05, term
+            shares = (residual.abs() / parts)[parts > parts.mean() / 3]
+            # Differences across a corner or a front of the reference spoil a few points inside.
+            assert shares.median() < 0.025, term
+            assert shares.quantile(0.9) < 0.15 if constraint.is_equation else shares.max() < 0.1, (
+                term
+            )
 
 
 def test_an_insulated_cube_absorbs_what_its_source_gives():
@@ -167,7 +176,7 @@ def test_the_blocks_reference_has_one_flux_on_both_sides_of_each_joint(needs):
         flux = problem.conditions[joint.name].quantities["flux"](
             *sample.points.T, torch.tensor(u_n)
         )
-        assert torch.div(*flux.chunk(2)).median() == pytest.approx(1, abs=0.02)
+        assert torch.sub(*flux.chunk(2)).abs().mean() < 0.02 * flux.abs().mean()
 
 
 def test_the_blocks_energy_form_has_the_solution_of_the_strong_one(needs):

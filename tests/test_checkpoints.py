@@ -16,6 +16,7 @@ from support import growth, own_module, weights_of
 import flowpinn as fp
 from flowpinn.training import checkpoint
 from flowpinn.training.attempts import Attempt
+from flowpinn.training.migration import migrate
 
 DATA = Path(__file__).parent / "data"
 
@@ -173,7 +174,7 @@ def test_a_run_that_ran_out_of_time_goes_on(tmp_path):
         ({"seed": 1}, "seed=0, not 1"),
         ({"problem": growth(12)}, "axes"),
         ({"problem": inverse().with_guesses({"k": 3})}, "unknowns"),
-        ({"stages": fp.Adam(5, lr=0.1, points=8)}, "5 steps of Adam"),
+        ({"stages": fp.Adam(5, lr=0.1, points=8)}, "5 steps of Adam, with lr=0.001, not 0.1"),
         ({"stages": fp.Adam(4, points=8)}, "only more steps"),
         ({"model": fp.MLP}, "another size"),
         ({"model": partial(fp.ResPINN, width=3, activation="tanh")}, "another model"),
@@ -204,11 +205,60 @@ def test_a_solution_file_is_never_taken_for_a_checkpoint(solved_heat, tmp_path):
 
 def test_a_checkpoint_of_format_1_still_resumes(tmp_path):
     (tmp_path / "run").write_bytes((DATA / "decay-checkpoint-1.safetensors").read_bytes())
-    resumed = fp.solve(inverse(), small, adaptive(12), checkpoint=tmp_path / "run", seconds=1e-9)
-    assert resumed.history.stages[0].steps == 10
+    run = partial(fp.solve, inverse(), small, adaptive(14))
+    assert run(checkpoint=tmp_path / "run", seconds=1e-9).history.stages[0].steps == 10
+    resumed, unbroken = run(checkpoint=tmp_path / "run"), run()
+    assert resumed.history.steps[-1] == 14
+    assert resumed.history.loss == pytest.approx(unbroken.history.loss, 1e-6)
+    assert resumed.unknowns == pytest.approx(unbroken.unknowns, 1e-6)
 
 
 def test_lbfgs_keeps_its_memory_from_a_checkpoint_of_format_1(tmp_path):
     (tmp_path / "run").write_bytes((DATA / "decay-lbfgs-checkpoint-1.safetensors").read_bytes())
     run = partial(fp.solve, inverse(), small, fp.LBFGS(9, points=16, memory=4))
     assert run(checkpoint=tmp_path / "run").history.loss == pytest.approx(run().history.loss, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "stage"),
+    [
+        ("Adam(lr=np.float64(0.01), final_lr=1e-05) over 7 steps", fp.Adam(7, 0.01, final_lr=1e-5)),
+        (
+            "TorchOptimizer(optimizer=functools.partial(…, lr=0.5), schedule=…)",
+            fp.TorchOptimizer(optimizer=partial(torch.optim.SGD, lr=0.5), schedule=warm_up),
+        ),
+        (
+            "LBFGS(sampler='grid', resampling=R3(), weighting=(Huber(), NTKBalance(every=2)))",
+            fp.LBFGS(sampler="grid", resampling=fp.R3(), weighting=[fp.Huber(), fp.NTKBalance(2)]),
+        ),
+    ],
+)
+def test_a_stage_as_older_formats_wrote_it_becomes_its_settings(text, stage):
+    runs = {0: {"stages": [(text, 7)]}}
+    migrate(2, runs)
+    ((settings, _),) = runs[0]["stages"]
+    assert len(settings) > 2
+    assert settings == {name: stage.settings[name] for name in settings}
+
+
+def test_a_stage_is_known_by_its_values_and_not_by_their_spelling(tmp_path):
+    run = partial(fp.solve, inverse(), small, checkpoint=tmp_path)
+    run(fp.Adam(3, lr=1.0, points=8, weighting=[fp.Huber()]))
+    respelt = fp.Adam(5, lr=np.float64(1), points=8, weighting=(fp.Huber(),))
+    assert run(respelt).history.stages[0].steps == 5
+
+
+def test_a_default_solve_that_now_chooses_other_stages_goes_on_from_the_best_state(
+    monkeypatch, tmp_path
+):
+    run = partial(fp.solve, inverse(), small, checkpoint=tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(fp.GaussNewton, "obstacle", lambda *_: "as if the model were too large")
+        kill_at_write(patch, 200)
+        with pytest.raises(Killed):
+            run()
+    earlier = fp.solve(inverse(), small, fp.Adam(199))
+    resumed = run(seconds=1e-9)
+    assert resumed.history.stages[0].name == "GaussNewton"
+    assert resumed.unknowns == pytest.approx(earlier.unknowns, rel=0.02)
+    assert resumed(t=0.5)["u"] == pytest.approx(earlier(t=0.5)["u"], rel=0.02)

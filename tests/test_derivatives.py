@@ -54,7 +54,7 @@ def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
 
 
 @pytest.mark.parametrize(
-    "basis",
+    "derivative_set",
     [
         DerivativeSet(2, [(1, 0), (0, 3)]),
         PooledDerivativeSet(DerivativeSet(2, [(2, 0), (0, 2)]), [(2, 0), (0, 2)]),

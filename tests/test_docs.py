@@ -6,6 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from matplotlib import pyplot
+from support import Formula
 
 import flowpinn as fp
 
@@ -33,21 +36,115 @@ def test_the_readme_solves_convection_untuned_and_stops_by_itself():
     assert solution.history.stop_reason in (fp.StopReason.TOLERANCE, fp.StopReason.STALLED)
 
 
+def error_of(solution):
+    return solution.errors()["u"].l2
+
+
+def meets_its_conditions(problem, exact):
+    return fp.solve(problem, Formula(exact)).verdict.residual < 1e-8
+
+
+def fell(solution, factor):
+    return solution.history.loss.min() < solution.history.loss[0] / factor
+
+
+def on_the_start_and_walls(model):
+    points = torch.tensor([[0, 0.3], [0.5, 0], [0.5, 1]], dtype=torch.float64)
+    return model(points)[:, 0].tolist() == pytest.approx(np.exp([0, -1, -1.5]), rel=1e-12)
+
+
+def two_materials(x):
+    return torch.where(x < 0.5, 200 * x, 100 + 2 * (x - 0.5)) / 101
+
+
+# What each page's text says of its code, as a test of the code's names and output.
+CLAIMS = {
+    "choosing": lambda solution, **_: abs(solution(t=7)["u"] / np.exp(7) - 1) < 1e-3,
+    "convergence": lambda printed, **_: re.search("NOT converged.*condition is missing", printed),
+    "diagnostics": lambda printed, rounds, **_: (
+        "(4, 256)" in printed and len(rounds) == 3 and all(fell(each, 10) for each in rounds)
+    ),
+    "hard-constraints": lambda model, same_on_an_ode_flow, **_: (
+        on_the_start_and_walls(model) and on_the_start_and_walls(same_on_an_ode_flow)
+    ),
+    "inverse": lambda solution, profile, **_: (
+        solution.converged
+        and abs(solution.unknowns["rate"] - 0.03) < 3 * solution.standard_errors["rate"] < 2e-3
+        and meets_its_conditions(profile, lambda x: (x.log1p(), 1 + x))
+    ),
+    "methods": lambda solution, **_: solution.history.stages[0].steps == 20 and fell(solution, 1),
+    "models": lambda states, solution, **_: (
+        states.shape == (5, 1, 16) and error_of(solution) < 0.01
+    ),
+    "problems": lambda problem, rotation, by_interface, **_: (
+        meets_its_conditions(problem, problem.reference)
+        and meets_its_conditions(rotation, lambda t: (t.cos(), t.sin()))
+        and meets_its_conditions(by_interface, two_materials)
+    ),
+    "reference": lambda burgers, **_: (
+        abs(burgers(0.5, 1.0)[0] - fp.catalog.burgers_1d(0.1 / np.pi).reference(*SCALED)) < 1e-8
+    ),
+    "shapes": lambda plate, nozzle, **_: (
+        plate.contains(torch.tensor([[4.0, 2.0], [4.5, 2.0]])).tolist() == [False, True]
+        and {"axis", "outlet", "wall", "inlet"} < nozzle.boundaries.keys()
+    ),
+    "solutions": lambda grid, outflow, again, solution, **_: (
+        grid.shape == (11, 101)
+        and outflow == pytest.approx([0.1 * np.pi * np.exp(-0.05 * np.pi**2)] * 2, rel=0.01)
+        and error_of(again) == error_of(solution) < 1e-3
+    ),
+    "stiff": lambda marched, weighted, flow, **_: (
+        len(marched.model.parts) == 2 and error_of(weighted) < 0.01 and fell(flow, 1)
+    ),
+    "training": lambda solution, loss, **_: (
+        error_of(solution) < 1e-4 and loss.solution().history.stages[0].steps == 20
+    ),
+}
+# (t, x) = (0.5, 1) on the reference page, as a point of `burgers_1d`, whose start is -sin πx.
+SCALED = torch.tensor([[0.5 / np.pi], [1 / np.pi - 1]], dtype=torch.float64)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_each_page_runs(page):
-    assert isinstance(run_blocks(page)["problem"], fp.Problem)
+def test_each_page_runs_and_does_what_it_says(page, capsys):
+    names = run_blocks(page)
+    assert CLAIMS[page.stem](**names | {"printed": capsys.readouterr().out})
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_each_example_runs_and_draws_its_picture(script, monkeypatch):
+EXAMPLES = sorted(ROOT.glob("examples/*.py"))
+
+
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
+def test_each_example_trains_and_draws_its_picture(script, monkeypatch):
     solve = fp.solve
 
     def solve_briefly(problem, model=None, stages=None, **options):
-        return solve(problem, model, stages, **options | {"seconds": 2})
+        return solve(problem, model, fp.GaussNewton(4, points=256), **options)
 
     monkeypatch.setattr(fp, "solve", solve_briefly)
-    runpy.run_path(str(script))
-    assert Path(f"{script.stem}.png").stat().st_size > 10_000
+    assert fell(runpy.run_path(str(script))["solution"], 1.2)
+    colours = pyplot.imread(f"{script.stem}.png")[..., :3]
+    assert (np.ptp(colours, axis=2) > 0.2).mean() > 0.003  # axes and text alone are grey
+    pyplot.close("all")
+
+
+RESULTS = {
+    "allen_cahn": lambda solution, **_: solution.converged,
+    "convection": lambda solution, **_: solution.converged and error_of(solution) < 1e-4,
+    "distributed": lambda solution, **_: error_of(solution) < 1e-3,
+    "inverse_diffusion": lambda solution, **_: (
+        solution.converged and solution.unknowns["k"] == pytest.approx(0.1, rel=0.02)
+    ),
+    "obstacle": lambda solution, y, **_: abs(solution(x=3, y=y)["u"].sum() / 100 - 4 / 3) < 0.01,
+    "own_loop": lambda solution, **_: error_of(solution) < 1e-4,
+    "parametric": lambda efficiency, m, **_: efficiency == pytest.approx(np.tanh(m) / m, rel=1e-3),
+    "schrodinger": lambda mass, **_: mass[1] == pytest.approx(mass[0], rel=1e-5),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
+def test_each_example_gets_its_answer(script):
+    assert RESULTS[script.stem](**runpy.run_path(str(script)))
 
 
 @pytest.mark.parametrize(

@@ -138,3 +138,9 @@ def test_ropinn_shifts_the_equations_points_anew_at_every_evaluation(heat, monke
     assert len(shifts.unique(dim=0)) == 20
     assert all(heat.domain.contains(points[0]).all() for points in shifted)
     assert all(all(map(torch.equal, points[1:], fixed[1:])) for points in shifted)
+
+
+def test_soap_without_its_extra_says_what_to_install_before_any_stage(heat, monkeypatch):
+    monkeypatch.setattr("flowpinn.methods.soap.find_spec", lambda name: None)
+    with pytest.raises(ValueError, match="pip install pytorch-optimizer"):
+        fp.solve(heat, stages=[fp.Adam(10**9), fp.methods.SOAP(1)])

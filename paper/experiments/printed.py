@@ -8,7 +8,7 @@ from torch import Tensor
 import flowpinn as fp
 from flowpinn.problem.conditions import Context
 from flowpinn.problem.constraints import Constraint, PeriodicConstraint
-from flowpinn.problem.symbols import Derivative
+from flowpinn.problem.expression import Expression
 from flowpinn.training.weighting import Memory, StepView, Weighting
 
 
@@ -16,8 +16,8 @@ class PeriodicInValue(fp.Periodic):
     """Matches values alone, which leaves an equation of higher order with many solutions."""
 
     def bind(self, name: str, context: Context) -> PeriodicConstraint:
-        value = (0,) * len(context.domain.axes)
-        matched = {f: Derivative(at, (value,)) for at, f in enumerate(context.vocabulary.fields)}
+        vocabulary = context.vocabulary
+        matched = {field: Expression.of_name(field, vocabulary) for field in vocabulary.fields}
         return PeriodicConstraint(name, context.domain, self.axis, matched)
 
 

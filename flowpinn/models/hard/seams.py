@@ -18,7 +18,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, with_coordinate
 from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at
 from flowpinn.problem import Problem, Scales
-from flowpinn.problem.constraints import PeriodicConstraint, equation_order
+from flowpinn.problem.constraints import equation_order, lower_derivatives
 from flowpinn.problem.given import initial_state
 
 _NEGLIGIBLE = 1e-9
@@ -108,14 +108,10 @@ def seam_jumps(
 def is_periodic(
     problem: Problem, field: int, seam: PeriodicAxis, f: Function, probe: Tensor, scales: Scales
 ) -> bool:
-    """Whether f and its derivatives match across a seam as the field's must."""
+    """Whether f and its derivatives below the equation's order match across a seam."""
     size, rate = scales.sizes[field], scales.frequencies[seam.axis]
-    wraps = [
-        c
-        for c in problem.constraints
-        if isinstance(c, PeriodicConstraint) and c.axis == problem.axes[seam.axis]
-    ]
-    orders = {s.indices[0][seam.axis] for c in wraps for s in c.symbols if s.field == field}
+    equations = [c for c in problem.constraints if c.is_equation]
+    orders = [index[seam.axis] for index in lower_derivatives(equations, field, seam.axis)] or [0]
     return all(seam.jump(f, k, probe).abs().max() <= MISMATCH * size * rate**k for k in orders)
 
 
