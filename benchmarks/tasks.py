@@ -149,12 +149,18 @@ def is_met(task, result):
     return errors[task.measure] <= task.target and halves and within
 
 
+def outcome(task, result):
+    if "smoothing" in task.parameters:  # it trains on another equation than the task's
+        return "not counted"
+    return "met" if is_met(task, result) else "**missed**"
+
+
 def row(task):
     shown = list(dict.fromkeys([task.measure, task.halved or task.measure]))
     target = short(task.target).replace(".0e", "e") + (", ½" if task.halved else "")
     cells = [f"`{task.name}`", ", ".join(shown), target, f"{task.minutes} min"]
     if not (result := recorded(task)):
-        return [*cells, "", "", "", "", "not run"]
+        return [*cells, "", "", "", "", "", "not run"]
     error, constant = (
         ", ".join(short(result[key][measure]) for measure in shown)
         for key in ("errors", "best constant")
@@ -165,13 +171,14 @@ def row(task):
         f"**{error}**",
         constant,
         *cost,
-        "met" if is_met(task, result) else "**missed**",
+        "yes" if result["converged"] else "no",
+        outcome(task, result),
     ]
 
 
 def table():
     header = ["Task", "Measure", "Target", "Budget", "Error", "Best constant", "Time", "Memory"]
-    return markdown([*header, "Result"], map(row, TASKS.values()))
+    return markdown([*header, "Converged", "Result"], map(row, TASKS.values()))
 
 
 def main(folder, names):

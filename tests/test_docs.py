@@ -163,11 +163,37 @@ def test_the_gallery_has_a_picture_of_each_entry():
 
 
 def test_the_readme_repeats_the_benchmark_page():
-    page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
-    rows = re.findall(r"\| (`\w+`) \| (\S+) \| (\d+ s) \|", (ROOT / "README.md").read_text("utf-8"))
-    assert rows
-    for name, error, seconds in rows:
-        assert re.search(rf"\| {name} \|.*\*\*{error}\*\*.*\| {seconds} \|", page)
+    page, readme = (
+        (ROOT / name).read_text("utf-8") for name in ("docs/benchmarks.md", "README.md")
+    )
+    rows = re.findall(r"\| `(\w+)`[^|]*\| ([^|]+) \| ([^|]+) \| (\S+) \|", readme)
+    assert len(rows) == 5
+    for name, untuned, tuned, published in rows:
+        assert published in page.partition("## The papers' figures")[2]
+        for case, figures in {f"untuned-{name}": untuned, name: tuned}.items():
+            if figures != "not measured":
+                error, seconds = figures.split(", ")
+                assert re.search(rf"\| `{case}` \|.*\*\*{error}\*\*.*\| {seconds} \|", page)
+    tasks = re.findall(r"GB \| (yes|no) \| (.*) \|", page)
+    unconverged = sum(converged == "no" for converged, _ in tasks)
+    assert f"Of those {len(tasks)} runs, {unconverged} are not converged, and three miss" in readme
+    assert sum("missed" in result for _, result in tasks) == 3
+    (met, developed), (also, held_out) = re.findall(r"Error \((\d+) of (\d+) met\)", page)
+    assert f"{int(met) + int(also)} of {int(developed) + int(held_out)} [problems" in readme
+    assert f"developed on {developed} of them" in readme
+
+
+def test_the_readme_compares_allen_cahn_at_the_coefficient_that_was_published():
+    assert "allen_cahn_case1" not in (ROOT / "README.md").read_text("utf-8")
+    residual = fp.catalog.allen_cahn().conditions["phases"].residual
+    assert residual(u=0, u_t=0, u_xx=-1) == 1e-4
+
+
+def test_no_page_says_that_recipes_know_nothing_of_the_solution():
+    recipes = (ROOT / "docs" / "catalog.md").read_text("utf-8").partition("## Recipes")[2]
+    assert "never encodes" not in recipes + fp.catalog.entry.Entry.__doc__
+    (caveat,) = (part for part in recipes.split("\n\n") if "known of the solution" in part)
+    assert all(name in caveat for name in ("ginzburg_landau", "heat_2d_ms", "ns_2d_c"))
 
 
 def test_the_benchmark_page_shows_the_recorded_untuned_results():
