@@ -2,6 +2,7 @@
 
 import argparse
 import inspect
+import io
 import re
 import sys
 import warnings
@@ -26,6 +27,8 @@ class Report:
         parser.add_argument("--out", type=Path, default=Path("runs/analysis"), metavar="DIR")
         if steps:
             parser.add_argument("--steps", type=int, default=steps, help="of each training")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # the locale's encoding may lack Greek letters
+            sys.stdout.reconfigure(encoding="utf-8")
         self.options = parser.parse_args()
         self.options.out.mkdir(parents=True, exist_ok=True)
         self._picture = self.options.out / f"{Path(script).stem}.png"

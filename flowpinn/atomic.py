@@ -16,6 +16,13 @@ def names_a_folder(path: str | PathLike[str]) -> bool:
     return os.fspath(path).endswith(("/", os.sep)) or Path(path).expanduser().is_dir()
 
 
+def file_path(path: str | PathLike[str]) -> Path:
+    """A user's name for a file, in which `~` is the home folder."""
+    if names_a_folder(path):
+        raise IsADirectoryError(f"{os.fspath(path)} is a folder. Name a file in it.")
+    return Path(path).expanduser()
+
+
 @contextmanager
 def atomic_path(path: str | PathLike[str]) -> Iterator[Path]:
     """A name beside `path`, whose file takes its place if the block ends without an error.
@@ -23,9 +30,7 @@ def atomic_path(path: str | PathLike[str]) -> Iterator[Path]:
     The result is that of writing in place: `~` is the home folder, a link is followed, and an
     existing file keeps its permissions, which may forbid the write. Errors name `path`.
     """
-    if names_a_folder(path):
-        raise IsADirectoryError(f"{os.fspath(path)} is a folder. Name a file in it.")
-    target = Path(path).expanduser().resolve()
+    target = file_path(path).resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
         raise PermissionError(errno.EACCES, "Not a file that may be replaced", os.fspath(path))

@@ -3,7 +3,9 @@
 import math
 from functools import partial
 
+import numpy as np
 import torch
+from matplotlib import image
 from torch import nn
 
 import flowpinn as fp
@@ -71,6 +73,11 @@ def autograd_derivative(function, points, index):
 
 def relative(actual, expected):
     return ((actual - expected).norm() / expected.norm()).item()
+
+
+def is_coloured(picture):
+    """Whether anything was plotted. Axes and text alone are grey."""
+    return (np.ptp(image.imread(picture)[..., :3], axis=2) > 0.2).mean() > 0.002
 
 
 def weights_of(model):

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import is_coloured
 
 ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(ROOT.glob("analysis/[!_]*.py"))
@@ -36,7 +37,7 @@ def test_a_script_checks_its_claim_against_a_control_or_only_reports(
         == ("control rejected" in printed)
         == (script.stem not in STUDIES)
     )
-    assert (tmp_path / f"{script.stem}.png").stat().st_size > 10_000
+    assert is_coloured(tmp_path / f"{script.stem}.png")
     assert script.name in (ROOT / "docs" / "claims.md").read_text("utf-8")
 
 

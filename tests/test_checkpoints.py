@@ -228,6 +228,10 @@ def test_lbfgs_keeps_its_memory_from_a_checkpoint_of_format_1(tmp_path):
             fp.TorchOptimizer(optimizer=partial(torch.optim.SGD, lr=0.5), schedule=warm_up),
         ),
         (
+            "TorchOptimizer(optimizer=<bound method Setup.make of Setup(lr=0.1)>, batches=1)",
+            fp.TorchOptimizer(optimizer=print),
+        ),
+        (
             "LBFGS(sampler='grid', resampling=R3(), weighting=(Huber(), NTKBalance(every=2)))",
             fp.LBFGS(sampler="grid", resampling=fp.R3(), weighting=[fp.Huber(), fp.NTKBalance(2)]),
         ),
@@ -262,3 +266,17 @@ def test_a_default_solve_that_now_chooses_other_stages_goes_on_from_the_best_sta
     assert resumed.history.stages[0].name == "GaussNewton"
     assert resumed.unknowns == pytest.approx(earlier.unknowns, rel=0.02)
     assert resumed(t=0.5)["u"] == pytest.approx(earlier(t=0.5)["u"], rel=0.02)
+
+
+def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_solution(monkeypatch, tmp_path):
+    def full(descriptor):
+        raise OSError("no space left")
+
+    run = partial(fp.solve, inverse(), small, fp.Adam(5, points=8), checkpoint=tmp_path / "run")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="no space") as caught:
+        run()
+    assert caught.value.solution.history.steps[-1] == 1
+    monkeypatch.setattr(checkpoint.Checkpoint, "is_due", False)
+    with pytest.warns(UserWarning, match="brought up to date: no space"):
+        assert run().history.steps[-1] == 5

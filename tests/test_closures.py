@@ -1,12 +1,13 @@
 """A solution belongs to its problem as that was stated, whatever its functions reach."""
 
 import pickle
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
-from support import Formula, weights_of
+from support import Formula, own_module, weights_of
 from torch import nn
 
 import flowpinn as fp
@@ -193,3 +194,73 @@ def test_a_solution_survives_pickle(heat, options):
     solution = fp.solve(heat, stages=fp.GaussNewton(2, points=32), **options)
     again = pickle.loads(pickle.dumps(solution))
     assert (str(again), again.errors()) == (str(solution), solution.errors())
+
+
+class Rod:
+    def __init__(self):
+        conditions = {"decay": fp.Equation(self.decay), "start": fp.Initial(u=lambda t: self.start)}
+        self.start = 2.0
+        self.problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
+
+    def decay(self, u, u_t):
+        return u_t + u
+
+
+def test_a_problem_whose_functions_refer_back_to_it_survives_pickle():
+    rod = Rod()
+    assert pickle.loads(pickle.dumps(rod)).problem.take_snapshots({}) == rod.problem.snapshots
+
+
+def test_a_parameter_of_the_model_may_be_read_by_a_condition_unless_gauss_newton_runs(tmp_path):
+    model = own_module(inputs=1)
+    model.k = nn.Parameter(torch.tensor(1.0, dtype=torch.float64))
+    problem = with_law(lambda u: model.k * u)
+    with pytest.raises(fp.ProblemError, match=r"never train.*fp\.LBFGS"):
+        fp.solve(problem, model)
+    for _ in range(2):
+        solution = fp.solve(problem, model, fp.LBFGS(60, points=32))
+    assert model.k.item() == pytest.approx(2, rel=0.01)
+    solution.save(tmp_path / "fit")
+    assert fp.load(tmp_path / "fit", solution.problem, model)(t=1) == solution(t=1)
+
+
+def test_a_reference_that_moved_with_the_loop_is_refused():
+    first, _ = (
+        replace(decay(lambda k=k: k), reference=lambda t: (-k * t).exp())  # noqa: B023
+        for k in (1, 2)
+    )
+    with pytest.raises(fp.ProblemError, match=r"reference reads k, which was 1\.0.*k=k"):
+        fp.solve(first, **BRIEF).errors()
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda k, t, T: k * (T - 293).relu(),
+        lambda k, t, T: k * (-T).relu(),
+        lambda k, t, T: k * (T - 10).sqrt(),
+        lambda k, t, T: 1e10 * k * (-5000 / T).exp() * ((t - 0.4).abs() < 0.005),
+        lambda k, t, T: 1e-20 * k,
+    ],
+)
+def test_a_change_is_noticed_in_a_term_that_acts_only_on_fields_of_another_size(term):
+    k = 1
+    equation = fp.Equation(lambda t, T, T_t: T_t + term(k, t, T))
+    problem = fp.Problem(fp.Box(t=(0, 1)), ["T"], {"cool": equation, "start": fp.Initial(T=350)})
+    k = 2
+    with pytest.raises(fp.ProblemError, match="'cool' has changed"):
+        fp.solve(problem, **BRIEF)
+
+
+def test_a_function_that_guards_its_range_or_follows_the_default_precision_has_not_changed():
+    def guarded(t, u, u_t):
+        assert (u > 1e-3).all()
+        return u_t + torch.where(t < 0.5, 0.1, 0.3) * u
+
+    conditions = {"decay": fp.Equation(guarded), "start": fp.Initial(u=1)}
+    problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions)
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert problem.changed_condition() is None
+    finally:
+        torch.set_default_dtype(torch.float32)

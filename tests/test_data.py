@@ -197,14 +197,17 @@ def test_coordinates_may_have_units_and_a_bare_name_or_a_noise_column_is_told_ap
     assert loss_of(with_data(columns, noise="u (std)")) == loss_of(with_data(CLEAN))
     assert loss_of(with_data(CLEAN | {"u (fit)": [0, 0, 0]})) == loss_of(with_data(CLEAN))
     with pytest.raises(fp.ProblemError, match="could each be 'u'"):
-        with_data(columns)
+        with_data(columns | {"u (°C)": [0, 0, 0]})
 
 
 @pytest.mark.parametrize(
     ("header", "meant"),
     [
         *((header, "v") for header in ("v_obs", "V obs", "measured v", "vObs", "v1", "v / m/s")),
+        *((header, "v") for header in ("vobs", "vmeas", "v (std)", "v (error)")),
         *((header, "u_t") for header in ("ut", "du/dt", "dudt", "u_t_obs")),
+        *((header, "u_t") for header in ("u'", "u_dot", "udot")),
+        *((header, "u_t_t") for header in ("u''", "d2u/dt2", "∂²u/∂t²")),
         *((header, "pressure") for header in ("presure", "press", "Pressure_kPa")),
     ],
 )

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
-from support import Formula
+from support import Formula, is_coloured
 
 import flowpinn as fp
 
@@ -122,8 +122,7 @@ def test_each_example_trains_and_draws_its_picture(script, monkeypatch):
 
     monkeypatch.setattr(fp, "solve", solve_briefly)
     assert fell(runpy.run_path(str(script))["solution"], 1.2)
-    colours = pyplot.imread(f"{script.stem}.png")[..., :3]
-    assert (np.ptp(colours, axis=2) > 0.2).mean() > 0.003  # axes and text alone are grey
+    assert is_coloured(f"{script.stem}.png")
     pyplot.close("all")
 
 

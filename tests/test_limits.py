@@ -173,3 +173,16 @@ with pytest.raises(fp.IntegrationError, match="could not integrate"):
     fp.ODEFlow(4, method="adaptive_heun", rtol=1e-5)(torch.ones(1, 4, dtype=torch.float64))
 """
     subprocess.run([sys.executable, "-O", "-c", program], check=True)
+
+
+def test_a_step_whose_jacobian_is_paid_for_is_finished(heat, monkeypatch):
+    seconds, factorise = [0.0], torch.linalg.cholesky_ex
+
+    def slow(matrix):
+        seconds[0] += 100
+        return factorise(matrix)
+
+    monkeypatch.setattr(torch.linalg, "cholesky_ex", slow)
+    monkeypatch.setattr(time, "perf_counter", lambda: seconds[0])
+    (stage,) = fp.solve(heat, SMALL, fp.GaussNewton(5, points=64), seconds=4).history.stages
+    assert (stage.steps, stage.reason) == (1, fp.StopReason.SECONDS)

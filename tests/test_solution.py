@@ -75,6 +75,8 @@ def test_errors_on_a_section_and_against_zero(heat):
     )
     assert solution.errors(t=0.5)["u"].l2 == pytest.approx(3)
     assert solution.errors(t=0)["u"].l2 == pytest.approx(2)
+    with pytest.raises(fp.ProblemError, match="misses Box"):
+        solution.errors(t=5)
 
 
 def test_errors_are_the_relative_norms(heat):

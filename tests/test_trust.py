@@ -197,6 +197,7 @@ def test_a_field_that_is_truly_constant_converges(fields, balance, ends, exact):
     solution = fp.solve(problem, SMALL, fp.GaussNewton(40, points=128))
     assert solution.converged
     assert true_error(solution) < 1e-6
+    assert f"{fields[-1]} to be constant" in str(solution)
 
 
 def late_heat(noise):
@@ -221,13 +222,87 @@ def late_transient(noise):
     return stated(fp.Box(t=(0, 1)), ["u"], [follow, readings(exact, 50, noise, t=(0.5, 1))], exact)
 
 
-@pytest.mark.parametrize("make", [late_heat, late_transient])
-def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(make):
+@pytest.mark.parametrize(
+    ("make", "reason"), [(late_heat, "FORGOTTEN_START"), (late_transient, "NOISE")]
+)
+def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(make, reason):
     solution = fp.solve(make(0.01))
     assert true_error(solution) > 0.1
     assert not solution.converged
-    assert solution.verdict.reason is fp.Reason.NOISE
+    assert solution.verdict.reason is fp.Reason[reason]
     assert solution.history.remedies == ["less weight on noisy data"]
+
+
+def first_mode(t, x):
+    return exp(-0.1 * PI**2 * t) * sin(PI * x)
+
+
+HEAT, WAVE = (lambda u_t, u_xx: u_t - 0.1 * u_xx), (lambda u_tt, u_xx: u_tt - u_xx)
+
+
+@pytest.mark.parametrize("noise", [0, 1e-5, 1e-3, 1e-2])
+@pytest.mark.parametrize(
+    ("equation", "exact", "first", "converges"),
+    [
+        (HEAT, first_mode, 0.5, False),
+        (HEAT, first_mode, 0.2, False),
+        (HEAT, first_mode, 0, True),
+        (WAVE, lambda t, x: cos(PI * t) * sin(PI * x), 0.2, True),
+    ],
+)
+def test_a_start_that_diffusion_forgets_is_never_vouched_for(
+    equation, exact, first, converges, noise
+):
+    """The model fits the data perfectly, and so would one with a fine pattern at the start."""
+    seen = readings(exact, 200, noise, t=(first, 1), x=(0, 1))
+    problem = stated(
+        STRIP, ["u"], [fp.Equation(equation), fp.Dirichlet("boundary", u=0), seen], None
+    )
+    assert fp.solve(problem, Formula(exact)).converged == converges
+
+
+@pytest.mark.parametrize(("sign", "converges"), [(1, False), (-1, True)])
+def test_a_value_at_the_last_time_fixes_a_system_only_if_it_diffuses_backwards(sign, converges):
+    def exact(t, x):
+        return first_mode(sign * t, x), 0.1 * PI * first_mode(sign * t, x + 0.5)
+
+    conditions = [
+        fp.Equation(lambda q, q_x, u_t, u_x: (q - 0.1 * u_x, u_t - sign * q_x)),
+        fp.Dirichlet(["boundary", "t_max"], u=lambda t, x: exact(t, x)[0]),
+    ]
+    verdict = fp.solve(stated(STRIP, ["u", "q"], conditions, None), Formula(exact)).verdict
+    assert verdict.reason is (fp.Reason.CONVERGED if converges else fp.Reason.FORGOTTEN_START)
+
+
+def test_noise_in_a_few_rows_counts_in_the_error_though_it_is_not_stated():
+    t = np.linspace(0, 1, 19)
+    errors = []
+    for seed in range(4):
+        seen = fp.Data({"t": t, "u": np.exp(-t) + np.random.default_rng(seed).normal(0, 2e-4, 19)})
+        conditions = [fp.Equation(lambda u, u_t: u_t + u), seen]
+        problem = stated(fp.Box(t=(0, 1)), ["u"], conditions, lambda t: exp(-t))
+        solution = fp.solve(problem, SMALL, fp.GaussNewton(25, points=64))
+        errors.append([solution.verdict.error, true_error(solution)])
+    estimated, true = np.linalg.norm(errors, axis=0)
+    assert 1 / 3 < estimated / true < 3
+
+
+def test_a_weak_variation_on_a_stated_level_is_not_taken_for_a_constant():
+    conditions = [
+        fp.Equation(lambda t, u, u_t, T_t: (u_t + u, T_t + u_t + u - 1e-4 * cos(3 * t))),
+        fp.Initial(u=1, T=1),
+    ]
+    problem = stated(fp.Box(t=(0, 1)), ["u", "T"], conditions, None)
+    assert not fp.solve(problem, Formula(lambda t: (exp(-t), 1 + 0 * t))).converged
+
+
+def test_the_rounding_of_single_precision_counts_in_the_error():
+    ends = fp.Dirichlet("boundary", u=300)
+    bend = fp.Equation(lambda x, u_xx: u_xx + 1e-3 * PI**2 * sin(PI * x))
+    problem = stated(LINE, ["u"], [bend, ends], lambda x: 300 + 1e-3 * sin(PI * x))
+    solution = fp.solve(problem, SMALL, fp.GaussNewton(20, points=64), dtype=torch.float32)
+    assert true_error(solution) > 1e-2
+    assert not solution.converged
 
 
 def decay(noise, seed=0):

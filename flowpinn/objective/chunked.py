@@ -26,7 +26,7 @@ class Chunked:
         self._chunks = [chunk for _, _, chunk in objective.chunks(batch, *limits)]
 
     def vector(self) -> Tensor:
-        return torch.cat([self._objective.vector(chunk) for chunk in self._chunks])
+        return torch.cat([self._objective.unhurried.vector(chunk) for chunk in self._chunks])
 
     def linearise(self) -> tuple[Tensor, Products]:
         """r, with JᵀJ and v ↦ Jᵀv at the present weights."""
@@ -45,7 +45,7 @@ class Chunked:
             self._network.assign(weights)
             total = torch.zeros_like(weights)
             for chunk, part in zip(self._chunks, vector.split(lengths), strict=True):
-                if (pairing := self._objective.vector(chunk) @ part).requires_grad:
+                if (pairing := self._objective.unhurried.vector(chunk) @ part).requires_grad:
                     total += self._network.gradient(pairing)
             return total
 

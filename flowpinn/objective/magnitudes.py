@@ -64,11 +64,14 @@ def guessed_magnitudes(means: Tensor, spreads: Tensor, sizes: Tensor) -> Tensor:
     return spreads.maximum(_may_be_constant(means, spreads, sizes) * _floors(means, sizes))
 
 
-def magnitudes(terms: Mapping[str, Term], means: Tensor, spreads: Tensor, sizes: Tensor) -> Tensor:
+def magnitudes(
+    terms: Mapping[str, Term], means: Tensor, spreads: Tensor, sizes: Tensor, offsets: Tensor
+) -> Tensor:
     """For each field, its spread, or its floor if it proves to be constant.
 
     The guessed `sizes` only suggest which fields to try, and can only lower a floor that the other
-    fields set. Where they set none, the problem gives the field no scale, and the guess stands.
+    fields set. Where they set none, the constant meets every condition exactly, and the guess
+    stands. Otherwise its level counts from the stated `offsets`, so that no origin is favoured.
     """
     constant = _may_be_constant(means, spreads, sizes)
     for _ in range(_TRIALS):
@@ -76,7 +79,8 @@ def magnitudes(terms: Mapping[str, Term], means: Tensor, spreads: Tensor, sizes:
             break
         needed, balances = _without_variation(terms, constant, means, spreads)
         if not needed.any():
-            return spreads.maximum(constant * _floors(means, sizes.fmin(balances)))
+            levels = means - offsets * balances.isfinite()
+            return spreads.maximum(constant * _floors(levels, sizes.fmin(balances)))
         constant &= ~needed
     return spreads
 
@@ -85,8 +89,8 @@ def _may_be_constant(means: Tensor, spreads: Tensor, sizes: Tensor) -> Tensor:
     return spreads < (_OF_LEVEL * means.abs().minimum(sizes)).maximum(_OF_SIZE * sizes)
 
 
-def _floors(means: Tensor, sizes: Tensor) -> Tensor:
-    return means.abs().clamp(_OF_SIZE * sizes, sizes)
+def _floors(levels: Tensor, sizes: Tensor) -> Tensor:
+    return levels.abs().clamp(_OF_SIZE * sizes, sizes)
 
 
 def _without_variation(

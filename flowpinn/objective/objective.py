@@ -67,6 +67,11 @@ class Objective:
     def equation_terms(self) -> list[str]:
         return [term for c, terms in self.terms.items() if c.is_equation for term in terms]
 
+    @property
+    def unhurried(self) -> "Objective":
+        """The same with no deadline, for the cheap end of a step whose costly part is done."""
+        return replace(self, deadline=math.inf)
+
     def with_data_weight(self, factor: float) -> "Objective":
         """The same, with the weights of all data multiplied."""
         data = {term for observed in self.problem.observed for term in observed.series}

@@ -15,6 +15,10 @@ class Reason(Enum):
     LARGE_RESIDUAL = "a residual is too large"
     TOO_FEW_EQUATIONS = "{equations} equation(s) cannot determine {fields} field(s)"
     BARE_BOUNDARY = "the boundary {name!r} needs a condition"
+    FORGOTTEN_START = (
+        "nothing is known before t={time:g}, and the equations have forgotten the start by then: "
+        "give initial values, or begin the domain there"
+    )
     MISFIT_OVER_NOISE = (
         "that misfit is more than the stated noise: check the equation, units and that row"
     )
@@ -46,6 +50,7 @@ class Verdict:
             It includes what the noise in any observations leaves.
         deviation: how much the loosest field could differ with such residuals, over its spread.
         noise: the deviation of each series of observations, as stated or as found.
+        constants: the fields that count as constant, whose variation is not vouched for.
     """
 
     reason: Reason
@@ -57,6 +62,7 @@ class Verdict:
     standard_errors: Mapping[str, float] = field(default_factory=dict)
     noise: Mapping[str, float] = field(default_factory=dict)
     deviation: float | None = None
+    constants: Sequence[str] = field(default_factory=list)
 
     @property
     def converged(self) -> bool:
@@ -85,6 +91,7 @@ class Verdict:
             reason=telling.reason,
             residuals={term: max(v.residuals.get(term, 0) for v in verdicts) for term in terms},
             doubt=telling.doubt,
+            constants=[f for f in verdicts[0].constants if all(f in v.constants for v in verdicts)],
             error=_largest([verdict.error for verdict in verdicts]),
             deviation=_largest([verdict.deviation for verdict in verdicts]),
         )
@@ -94,6 +101,8 @@ class Verdict:
             return f"NOT converged: {self.doubt}"
         point = ", ".join(f"{axis}={value:.4g}" for axis, value in self.where.items())
         estimate = "" if self.error is None else f"; the estimated error is {self.error:.0e}"
+        if estimate and self.constants:
+            estimate += f", taking {' and '.join(self.constants)} to be constant"
         return (
             f"{'converged' if self.converged else 'NOT converged'}: the largest relative residual "
             f"is {self.residual:.1e}, in {self.worst!r}, peaking at {point}"

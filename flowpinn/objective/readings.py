@@ -48,10 +48,15 @@ class Reading:
 
 @dataclass(frozen=True)
 class Readings:
-    """How well every term holds, with the `magnitudes` of the fields that this is relative to."""
+    """How well every term holds, with the `magnitudes` of the fields that this is relative to.
+
+    A field whose magnitude is over its spread was found to be constant.
+    """
 
     terms: Mapping[str, Reading]
     magnitudes: Tensor
+    means: Tensor
+    spreads: Tensor
 
     @property
     def worst(self) -> str:
@@ -92,7 +97,7 @@ class ResidualMonitor:
         sampler, like = Sampler(random_stream(purpose, seed)), network.like
         count = scoring_points(problem)
         self._interior = problem.domain.sample((), count, sampler).to(like)
-        self._sizes = problem.scales.sizes.to(like)
+        self._sizes, self._offsets = problem.scales.sizes.to(like), problem.scales.offsets.to(like)
         self._least = least_sizes(problem).to(like)
         self._samples = {
             c: network.sample(
@@ -108,16 +113,17 @@ class ResidualMonitor:
         means, spreads = values.mean(dim=0), values.std(dim=0).maximum(self._least)
         states = {c: network.state(sample, c.derivative_set) for c, sample in self._samples.items()}
         terms = terms_at(states, means)
-        sizes = guessed_magnitudes(means, spreads, self._sizes)
-        hopeful = self._readings(terms, sizes)
-        if sizes.equal(spreads):
+
+        def against(sizes: Tensor) -> Readings:
+            readings = {name: self._reading(name, term, sizes) for name, term in terms.items()}
+            return Readings(readings, sizes, means, spreads)
+
+        hopeful = against(guessed_magnitudes(means, spreads, self._sizes))
+        if hopeful.magnitudes.equal(spreads):
             return hopeful
         if hopeful.largest > _FAR_OFF:  # no floor could save it, so none is worth proving
-            return self._readings(terms, spreads)
-        return self._readings(terms, magnitudes(terms, means, spreads, self._sizes))
-
-    def _readings(self, terms: Mapping[str, Term], sizes: Tensor) -> Readings:
-        return Readings({name: self._reading(name, t, sizes) for name, t in terms.items()}, sizes)
+            return against(spreads)
+        return against(magnitudes(terms, means, spreads, self._sizes, self._offsets))
 
     def _reading(self, name: str, term: Term, sizes: Tensor) -> Reading:
         constraint, residual = term.constraint, term.residual

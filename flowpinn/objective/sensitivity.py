@@ -75,8 +75,10 @@ class Sensitivity:
             gradient += residual @ jacobian
             reading, weight = readings.terms[term], objective.weights[term]
             effects = effects.maximum(jacobian[:, last].norm(dim=0) / (weight * reading.scale))
-            if reading.noise:
-                share = weight * reading.noise / math.sqrt(reading.constraint.draw_size(0))
+            if isinstance(reading.constraint, Observed):
+                # A misfit may be noise too, in rows too few to show it.
+                noise = math.hypot(reading.noise, reading.relative * reading.scale)
+                share = weight * noise / math.sqrt(reading.constraint.draw_size(0))
                 noisy = torch.linalg.qr(torch.cat([noisy, share * jacobian]), mode="r").R
         root = self._factor = torch.linalg.solve_triangular(triangle, identity, upper=True)
         self._step = root @ (gradient @ root)
@@ -87,7 +89,11 @@ class Sensitivity:
         values = _field_jacobians(problem, tangents, sampler)
         values /= _on_cpu(readings.magnitudes)[:, None, None]
         self.deviations: list[float] = (values @ self._factor).norm(dim=(1, 2)).tolist()
-        self.steps: list[float] = (values @ self._step).norm(dim=1).tolist()
+        # The step cannot see the rounding of a field that lies far from zero.
+        rounding = torch.finfo(readings.means.dtype).eps / 4 * readings.means / readings.magnitudes
+        self.steps: list[float] = (
+            (values @ self._step).norm(dim=1).hypot(_on_cpu(rounding)).tolist()
+        )
         self.scatters: list[float] = (values @ scatter).norm(dim=(1, 2)).tolist()
         self.unknown_deviations: list[float] = root[last].norm(dim=1).tolist()
         self.unknown_steps: list[float] = self._step[last].abs().tolist()

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from flowpinn.geometry import Stream
+from flowpinn.objective.forgetting import first_known_time, forgotten_share
 from flowpinn.objective.network import Network
 from flowpinn.objective.noise import FEWEST
 from flowpinn.objective.outcome import Reason, Verdict
@@ -50,7 +51,8 @@ def judge_after(
     if small and sensitivity:
         doubts = chain(
             doubts,
-            _loose_unknowns(network, sensitivity),
+            _forgotten_start(problem, network, readings),
+            _loose_unknowns(network, readings, sensitivity),
             _loose_fields(problem, readings, sensitivity),
         )
         error = max(map(math.hypot, sensitivity.steps, sensitivity.scatters))
@@ -71,8 +73,14 @@ def judge_after(
         standard_errors,
         {term: reading.noise for term, reading in readings.terms.items() if reading.noise},
         deviation,
+        _constants(problem, readings),
     )
     return verdict, sensitivity
+
+
+def _constants(problem: Problem, readings: Readings) -> list[str]:
+    are_constant = (readings.magnitudes > readings.spreads).tolist()
+    return [field for field, constant in zip(problem.fields, are_constant, strict=True) if constant]
 
 
 def _doubt(reason: Reason, **details: Any) -> _Doubt:
@@ -99,14 +107,23 @@ def _unexplained_misfit(readings: Readings) -> Iterator[_Doubt]:
         yield _doubt(Reason.MISFIT_UNLIKE_NOISE)
 
 
-def _loose_unknowns(network: Network, sensitivity: Sensitivity) -> Iterator[_Doubt]:
+def _forgotten_start(problem: Problem, network: Network, readings: Readings) -> Iterator[_Doubt]:
+    if (seen := first_known_time(problem)) is not None:
+        precision = max(readings.noise, readings.largest, torch.finfo(network.like.dtype).eps)
+        if forgotten_share(problem, network, seen, precision) > _DEVIATION:
+            yield _doubt(Reason.FORGOTTEN_START, time=seen)
+
+
+def _loose_unknowns(
+    network: Network, readings: Readings, sensitivity: Sensitivity
+) -> Iterator[_Doubt]:
     """All is in units of each unknown's weight, whose unit change is its guessed scale."""
     if network.unknowns is None:
         return
     values = (network.unknowns().abs() / network.unknowns.slopes()).tolist()
     for at, name in enumerate(network.unknowns.names):
         scale = min(1, _RANGES * sensitivity.unknown_ranges[at])
-        scatter = sensitivity.unknown_scatters[at]
+        scatter = sensitivity.unknown_scatters[at] * readings.noisy
         loosest = max(_DEVIATION * scale, min(2 * scatter, _UNKNOWN_SCATTER * scale))
         if not sensitivity.unknown_deviations[at] <= loosest:
             yield _doubt(Reason.UNDETERMINED_UNKNOWN, name=name)
@@ -130,5 +147,5 @@ def _loose_fields(problem: Problem, readings: Readings, found: Sensitivity) -> I
                 reason = Reason.AMPLIFIED
             yield _doubt(reason, name=name, amount=amount)
         # A fit need not be settled much more closely than the noise lets it be known.
-        if not step <= max(_ERROR, 2 * scatter):
+        if not step <= max(_ERROR, 2 * scatter * readings.noisy):
             yield _doubt(Reason.LARGE_ERROR, name=name, error=step)

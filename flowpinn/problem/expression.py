@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-import cloudpickle
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +12,7 @@ from torch import Tensor
 from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import FunctionError, ProblemError
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.portable import Portable
 from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
 from flowpinn.transfer import OnOneDevice, to_device
 
@@ -70,7 +70,7 @@ class _Scalar(Tensor):
         raise TypeError("an unknown must stay a tensor: write torch.sqrt(k), not math.sqrt(k)")
 
 
-class Expression:
+class Expression(Portable):
     """A number, or a function whose parameter names say which quantities it needs."""
 
     def __init__(self, value: Value, vocabulary: Vocabulary) -> None:
@@ -134,16 +134,6 @@ class Expression:
             if isinstance(symbol, Coefficient):
                 arguments[name] = arguments[name].as_subclass(_Scalar)
         return arguments
-
-    def __getstate__(self) -> bytes:
-        """A model may hold one, and must be as easy to pickle as its `Problem`."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
-
-    def __deepcopy__(self, memo: object) -> "Expression":
-        return self
 
     def at(self, points: Tensor) -> Tensor:
         """The `(N,)` value of an expression of the coordinates alone."""

@@ -7,24 +7,29 @@ from typing import Any
 
 from flowpinn.arguments import normalised
 from flowpinn.errors import ProblemError
+from flowpinn.geometry import TIME
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Derivative, FieldSymbol, NormalDerivative
 
 _UNIT = re.compile(r"\s*(\(.*\)|\[.*\]|\{.*\})$")
+_NO_UNIT = re.compile(r"=|\b(std|stdev|sd|err|error|sigma|noise|uncertainty|var|fit)\b", re.I)
+_QUOTED = re.compile(r"""^(["'])(.*)\1$""")  # in pairs, since a lone one is a prime
+_RATE = re.compile(r"(\w+?)(?:(['′]+)|[_ ]?(d?dot))")  # as in u' and u_dot
+_OBSERVED = re.compile(r"(\w+?)(?:obs|observed|meas|measured|data|true|noisy)", re.I)
 _WORD = re.compile(r"[^\W\d_]+|\d+")
-_SLOPE = re.compile(r"[d∂](\w+?)_?/?[d∂](\w+)")  # as in du/dt
+_SLOPE = re.compile(r"[d∂]\^?(\d?)(\w+?)_?/?[d∂](\w+?)\^?\1")  # as in du/dt and d2u/dt2
 # Names of this many letters may be shortened or misspelt, and still be this alike.
 _LONG, _ALIKE = 4, 0.8
 
 
 def tidy(header: Any) -> str:
     """Without the spaces, quotes and byte-order mark that a CSV file may leave on it."""
-    return normalised(str(header).lstrip("\ufeff").strip().strip("\"'").strip())
+    return normalised(_QUOTED.sub(r"\2", str(header).lstrip("\ufeff").strip()).strip())
 
 
 def without_unit(header: Any) -> str:
     """The name in a header such as "v (m/s)" or "v [m/s]"."""
-    return _UNIT.sub("", tidy(header))
+    return _UNIT.sub(lambda unit: unit[0] if _NO_UNIT.search(unit[0]) else "", tidy(header))
 
 
 def match(headers: Sequence[Any], names: Collection[str]) -> dict[str, Any]:
@@ -82,7 +87,12 @@ def _readings(header: Any, vocabulary: Vocabulary) -> Iterator[str]:
     text = without_unit(header)
     words = _WORD.findall(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
     if slope := _SLOPE.fullmatch(text):
-        yield "_".join(slope.groups())
+        yield slope[2] + f"_{slope[3]}" * int(slope[1] or 1)
+    if rate := _RATE.fullmatch(text):
+        axis = TIME if TIME in vocabulary.axes else vocabulary.axes[0]
+        yield rate[1] + f"_{axis}" * (len(rate[2]) if rate[2] else len(rate[3]) - 2)
+    if observed := _OBSERVED.fullmatch(text):
+        yield observed[1]
     for field in vocabulary.fields:  # "ut" for "u_t"
         if words and words[0].startswith(field):
             yield f"{field}_{words[0].removeprefix(field)}"

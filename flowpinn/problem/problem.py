@@ -6,7 +6,6 @@ from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
-import cloudpickle
 import torch
 from torch import Tensor
 
@@ -22,14 +21,15 @@ from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
+from flowpinn.problem.portable import Portable
 from flowpinn.problem.scales import Scales, estimate_scales
-from flowpinn.problem.snapshot import Snapshot, take_snapshot
+from flowpinn.problem.snapshot import Snapshot, captured_numbers, take_snapshot
 from flowpinn.problem.symbols import State
 from flowpinn.problem.unknown import Unknown
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class Problem(Portable):
     """A differential equation with its conditions. Immutable, and checked when it is built.
 
     `unknowns` are coefficients to recover, by name. `reference` is a function of the coordinates
@@ -45,6 +45,7 @@ class Problem:
     vocabulary: Vocabulary = field(init=False, repr=False)
     constraints: tuple[Constraint, ...] = field(init=False, repr=False)
     snapshots: Mapping[str, Snapshot] = field(init=False, repr=False)
+    _reference_numbers: Mapping[str, str] = field(init=False, repr=False)
 
     @torch.inference_mode(False)
     def __post_init__(self) -> None:
@@ -58,6 +59,7 @@ class Problem:
         object.__setattr__(self, "constraints", self._bind())
         check_constraints(self.constraints, self.vocabulary)
         object.__setattr__(self, "snapshots", self.take_snapshots(guesses))
+        object.__setattr__(self, "_reference_numbers", captured_numbers(self.reference))
         if self.reference is not None:
             self._reference_expression()
 
@@ -121,7 +123,11 @@ class Problem:
     def changed_condition(self) -> str | None:
         """The name of a condition whose functions return other values than they first did."""
         now = self.take_snapshots(self.vocabulary.guesses)
-        return next((name for name in now if not now[name].matches(self.snapshots[name])), None)
+        return next((name for name in now if not now[name].repeats(self.snapshots[name])), None)
+
+    def as_it_stands(self) -> "Problem":
+        """Itself, or built anew if training has moved a tensor that its functions read."""
+        return replace(self) if self.changed_condition() else self
 
     def check_unchanged(self) -> None:
         if name := self.changed_condition():
@@ -131,19 +137,16 @@ class Problem:
                 "value with a default, as in `lambda u, k=k: …`, or build the problem again."
             )
 
-    def __getstate__(self) -> bytes:
-        """cloudpickle also takes lambdas and closures, which most conditions are."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
-
-    def __deepcopy__(self, memo: object) -> "Problem":
-        return self
-
     def reference_values(self, points: Tensor) -> dict[str, Tensor]:
         """The reference at `(N, axes)` points, for each field that it gives."""
         expression = self._reference_expression()
+        # A reference may take minutes to compute, so it has no snapshot.
+        for name, now in captured_numbers(self.reference).items():
+            if now != (then := self._reference_numbers.get(name, now)):
+                raise ProblemError(
+                    f"The reference reads {name}, which was {then} when the problem was built and "
+                    f"is now {now}. Bind it with a default, as in `lambda x, {name}={name}: …`."
+                )
         state = State.of_points(points)
         with error_context("The reference"):
             result = expression(state)

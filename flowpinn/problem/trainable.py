@@ -1,7 +1,7 @@
 """Trainable tensors that a user's function reaches on its own, which no solve would train."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import torch
@@ -18,24 +18,28 @@ _DEEPEST = 6  # references that are followed from a condition in search of a ten
 _SHOWN = 6
 
 
-def check_nothing_trainable(problem: Problem) -> None:
-    """Raise `ProblemError` if a residual depends on a tensor that asks for a gradient."""
+def check_trainable(problem: Problem, trained: Iterable[Tensor]) -> bool:
+    """Raise `ProblemError` if a residual depends on a tensor that asks for a gradient, other than
+    the `trained` ones. Returns whether one depends on those."""
+    allowed, uses_some = set(map(id, trained)), False
     for constraint in problem.constraints:
         # A function may differentiate its own arguments, but those are new at every call.
         first, second = (_leaves(constraint, len(problem.fields)) for _ in range(2))
-        if lasting := {key: leaf for key, leaf in first.items() if key in second}:
+        uses_some |= not allowed.isdisjoint(first)
+        if strays := (first.keys() & second.keys()) - allowed:
             names = dict(_named_tensors(problem.conditions[constraint.name], "", _DEEPEST))
             found = sorted(
-                names.get(key, f"a tensor of shape {tuple(leaf.shape)}")
-                for key, leaf in lasting.items()
+                names.get(k, f"a tensor of shape {tuple(first[k].shape)}") for k in strays
             )
             listed = ", ".join(found[:_SHOWN]) + ", …" * (len(found) > _SHOWN)
             raise ProblemError(
                 f"Condition {constraint.name!r} uses trainable tensors that solve does not own, "
                 f"and would never train: {listed}. State a number to be found as an fp.Unknown and "
-                "a function as a field, or train them in a loop of your own with fp.Loss. If they "
-                "are already trained, freeze them with requires_grad_(False)."
+                "a function as a field. Or make them part of the model, and pass only stages that "
+                "follow the gradient, such as fp.LBFGS(), with no windows. If they are already "
+                "trained, freeze them with requires_grad_(False)."
             )
+    return uses_some
 
 
 @torch.enable_grad()

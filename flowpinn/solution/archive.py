@@ -50,8 +50,6 @@ def write_archive(
 
 def read_archive(path: Path, form: Format) -> tuple[int, dict[str, Any], dict[str, Tensor]]:
     """The file's version, description and tensors."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Name the {form.kind} file in it.")
     try:
         with safetensors.safe_open(path, framework="pt") as file:
             metadata = file.metadata() or {}

@@ -8,7 +8,7 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from flowpinn.atomic import atomic_file, names_a_folder
+from flowpinn.atomic import atomic_file, file_path
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Domain
 from flowpinn.solution.grid import Evaluate, fields_on, grid_nodes
@@ -33,9 +33,7 @@ def write_grid(
     .npz has the arrays of `on_grid`. For ParaView, .vtu and .vtk have one time, by default the
     last, and .pvd lists a .vtu for each time.
     """
-    if names_a_folder(path):
-        raise IsADirectoryError(f"{path} is a folder. Name a file in it.")
-    path = Path(path).expanduser()
+    path = file_path(path)
     match path.suffix.lower():
         case ".npz":
             _write_arrays(path, on_grid(domain, evaluate, nodes))

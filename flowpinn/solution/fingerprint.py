@@ -72,6 +72,10 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
     for constraint in problem.constraints:
         name = constraint.name
         if name in changed or not _same(saved["conditions"][name], constraint, values):
+            if len(saved["conditions"][name].get("series", constraint.symbols)) < len(
+                constraint.symbols
+            ):
+                return f"its data {name!r} used fewer columns. Drop those that it did not use"
             return f"its condition {name!r} had another formula, value or place"
     return None
 

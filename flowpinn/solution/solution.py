@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
@@ -12,8 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.arguments import one_of
+from flowpinn.atomic import file_path
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Stream
+from flowpinn.geometry.domain import FACE_TOLERANCE
 from flowpinn.models import HardConstraints
 from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network, Verdict, judge
@@ -141,8 +142,10 @@ class Solution:
         points = domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
         for axis, value in fixed.items():
             points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
-        if fixed and domain.contains(points).any():  # a section may cross a hole
-            points = points[domain.contains(points)]
+        if fixed:  # a section may cross a hole
+            points = points[domain.contains(points, FACE_TOLERANCE)]
+        if not len(points):
+            raise ProblemError(f"The section at {fixed} misses {domain}. Choose one through it.")
         predicted = field_values(self.problem, network, points.to(network.like))
         errors = {}
         for field, exact in self.problem.reference_values(points).items():
@@ -185,4 +188,4 @@ def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None 
     A built-in model is rebuilt, on the CPU. For one with code of your own, pass it as `model`;
     it receives the saved weights and their precision.
     """
-    return Solution(problem, *read_solution(Path(path).expanduser(), problem, model))
+    return Solution(problem, *read_solution(file_path(path), problem, model))

@@ -96,7 +96,7 @@ def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
         f"{path} was saved as converged, but on this problem it is {fresh}. Either it was saved "
         "for a problem that differs in a small place, or it should be solved again.",
         ConvergenceWarning,
-        stacklevel=2,
+        stacklevel=5,
     )
     return fresh
 

@@ -45,7 +45,9 @@ class Checkpoint:
         easier: Sequence[Problem],
         writes: bool,
     ) -> None:
-        self.path = Path(path, "checkpoint.safetensors" * names_a_folder(path)).expanduser()
+        self.path = Path(path).expanduser()
+        if names_a_folder(path):
+            self.path /= "checkpoint.safetensors"
         self._problem, self._easier, self._writes = problem, easier, writes
         unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
         self._settings = {**settings, "unknowns": unknowns}

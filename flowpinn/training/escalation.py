@@ -120,6 +120,8 @@ class Escalation:
     def _hopeless(self) -> bool:
         """Whether the doubt lies with the problem or its data, so that no remedy can lift it."""
         verdict = self._best.verdict
+        if verdict.reason is Reason.FORGOTTEN_START:
+            return True
         if self._best.noisy and verdict.reason in (Reason.NOISE, Reason.UNDETERMINED_UNKNOWN):
             return True
         # A field that is only somewhat loose is pinned down by smaller residuals.

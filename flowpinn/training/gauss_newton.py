@@ -151,7 +151,7 @@ class _GaussNewtonStepper(Stepper):
             self.evaluations += 1
             self.network.assign(start + step)
             try:
-                return chunks.vector() if chunks else self.objective.vector(batch)
+                return chunks.vector() if chunks else self.objective.unhurried.vector(batch)
             except IntegrationError:  # a trial too wild to integrate is just a bad trial
                 return torch.full_like(residual, math.inf)
 

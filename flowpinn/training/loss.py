@@ -1,7 +1,6 @@
 """A problem's loss as a module, for a training loop of one's own."""
 
 import time
-from dataclasses import replace
 
 from torch import Tensor, nn
 
@@ -59,9 +58,7 @@ class Loss(nn.Module):
 
     def solution(self) -> Solution:
         """The model as it stands, with a verdict."""
-        problem, network = self._objective.problem, self._objective.network
-        if problem.changed_condition():  # the loop may have trained a module that it calls
-            problem = replace(problem)
+        problem, network = self._objective.problem.as_it_stands(), self._objective.network
         history = Validator(self._objective, self._seed, self._started).history
         seconds, draws = time.perf_counter() - self._started, self._draws
         history.stages.append(StageSummary("Own loop", draws, draws, seconds, StopReason.STEPS))

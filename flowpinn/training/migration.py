@@ -1,6 +1,7 @@
 """From the runs of an older checkpoint to those of today's format."""
 
 import ast
+import re
 from typing import Any
 
 import torch
@@ -25,8 +26,11 @@ def unsaved_unknown_scales(problem: Problem) -> list[float]:
 def _settings(text: str) -> dict[str, Any]:
     """Before format 3, a stage is written as a call, with … for each function."""
     call, _, ending = text.rpartition(")")
-    source = f"{call})".replace(".….", ".").replace("…", "None")
-    settings = _value(ast.parse(source, mode="eval").body)
+    source = re.sub(r"<[^<>]*>", "…", f"{call})").replace(".….", ".").replace("…", "None")
+    try:
+        settings = _value(ast.parse(source, mode="eval").body)
+    except SyntaxError:  # an option with a repr of its own, which leaves only the name to know
+        settings = {"kind": text.partition("(")[0]}
     return settings | ({"decay_steps": int(ending.split()[1])} if ending else {})
 
 

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 
@@ -19,7 +20,7 @@ from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.breaks import jumping_coefficient
 from flowpinn.problem.expression import as_raised
-from flowpinn.problem.trainable import check_nothing_trainable
+from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.checkpoint import Checkpoint
@@ -27,6 +28,7 @@ from flowpinn.training.continuation import easier_problems, lead
 from flowpinn.training.defaults import FIXED_WIDTH, has_quick_steps
 from flowpinn.training.escalation import Escalation
 from flowpinn.training.failures import salvaging
+from flowpinn.training.gauss_newton import GaussNewton
 from flowpinn.training.given_weights import GivenWeights, Weights
 from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.plan import plan
@@ -88,8 +90,8 @@ def solve(
     edges = None if windows is None else window_edges(problem, windows)
     through = easier_problems(problem, through)
     for each in (problem, *through):
-        each.check_unchanged()
-        check_nothing_trainable(each)
+        if not check_trainable(each, () if edges else _followed(model, stages)):
+            each.check_unchanged()
     _warn_of_jumps(problem)
     if through and edges:
         raise ValueError("Each window has a model of its own, so choose windows or through.")
@@ -111,9 +113,14 @@ def solve(
             solution = _train(problem, model, stages, edges, through, trainer, deadline)
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
             journal.end()
-    finally:
-        if journal is not None:
-            despite_interrupts(journal.write)
+    except BaseException:
+        with suppress(OSError):  # which must not hide the first exception
+            _write_last(journal)
+        raise
+    try:
+        _write_last(journal)
+    except OSError as error:  # the solution is worth more than its checkpoint
+        warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=3)
     if leads and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -151,7 +158,24 @@ def _train(
         return Escalation(problem, module, trainer, deadline).solve()
     history = trainer.run(problem, network, partial(plan, stages), deadline)
     verdict = despite_interrupts(lambda: judge(problem, network, trainer.seed))
+    if check_trainable(problem, module.parameters()):
+        problem = problem.as_it_stands()
     return Solution(problem, module, history, verdict, network.unknown_values)
+
+
+def _write_last(checkpoint: Checkpoint | None) -> None:
+    if checkpoint is not None:
+        despite_interrupts(checkpoint.write)
+
+
+def _followed(model: object, stages: object) -> list[nn.Parameter]:
+    """The tensors that would be trained rightly even where a condition reads them itself.
+
+    A backward pass follows that path, but Gauss-Newton's Jacobian goes through the fields alone.
+    """
+    listed = stages if isinstance(stages, Sequence) else [stages]
+    by_gradient = not any(stage is None or isinstance(stage, GaussNewton) for stage in listed)
+    return list(model.parameters()) if by_gradient and isinstance(model, nn.Module) else []
 
 
 def _check_arguments(problem: object, model: object, dtype: object) -> None:
