@@ -1,4 +1,4 @@
-"""What version 0.5.1 saved opens whole, and what it left unfinished goes on."""
+"""What released versions saved opens whole, and what they left unfinished goes on."""
 
 import json
 import shutil
@@ -10,8 +10,18 @@ from samples import CHECKPOINTS, SOLUTIONS, account
 
 import flowpinn as fp
 
-FOLDER = Path(__file__).parent / "data" / "0.5.1"
-EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
+DATA = Path(__file__).parent / "data"
+OLDEST = DATA / "0.5.1"
+
+
+@pytest.fixture(params=["0.5.1", "0.6.0"])
+def release(request):
+    """The folder of its files."""
+    return DATA / request.param
+
+
+def recorded(release, kind, name):
+    return json.loads((release / "expected.json").read_text("utf-8"))[kind][name]
 
 
 def assert_same_values(found, expected, tolerance):
@@ -23,9 +33,9 @@ def assert_same_values(found, expected, tolerance):
 
 
 @pytest.mark.parametrize("name", SOLUTIONS)
-def test_a_solution_opens_whole_and_survives_another_save(name, tmp_path):
-    problem, expected = SOLUTIONS[name][0](), EXPECTED["solutions"][name]
-    opened = fp.load(FOLDER / f"{name}.safetensors", problem)
+def test_a_solution_opens_whole_and_survives_another_save(release, name, tmp_path):
+    problem, expected = SOLUTIONS[name][0](), recorded(release, "solutions", name)
+    opened = fp.load(release / f"{name}.safetensors", problem)
     opened.save(tmp_path / "again")
     for solution in (opened, fp.load(tmp_path / "again", problem)):
         found = account(solution)
@@ -38,7 +48,7 @@ def test_a_solution_opens_whole_and_survives_another_save(name, tmp_path):
     [("inverse", "CONVERGED"), ("halos", "LARGE_RESIDUAL"), ("undetermined", "UNDETERMINED_FIELD")],
 )
 def test_a_saved_verdict_gets_its_reason(name, reason):
-    solution = fp.load(FOLDER / f"{name}.safetensors", SOLUTIONS[name][0]())
+    solution = fp.load(OLDEST / f"{name}.safetensors", SOLUTIONS[name][0]())
     assert solution.verdict.reason is fp.Reason[reason]
 
 
@@ -50,26 +60,29 @@ def test_an_old_file_is_not_converged_on_a_problem_with_a_source_that_its_probes
 
     other = replace(problem, conditions={**problem.conditions, "decay": fp.Equation(decay)})
     with pytest.warns(fp.ConvergenceWarning, match="differs in a small place"):
-        assert not fp.load(FOLDER / "parameters.safetensors", other).converged
+        assert not fp.load(OLDEST / "parameters.safetensors", other).converged
 
 
-def resumed(name, folder, **changes):
+def resumed(release, name, folder, **changes):
     build, options, _ = CHECKPOINTS[name]
-    path = shutil.copy(FOLDER / f"{name}-checkpoint.safetensors", folder)
+    path = shutil.copy(release / f"{name}-checkpoint.safetensors", folder)
     return account(fp.solve(build(), **options | changes, checkpoint=path))
 
 
 @pytest.mark.parametrize("name", ["default", "default-inverse", "stages", "rescaled", "through"])
-def test_a_checkpoint_holds_the_state_at_which_it_was_stopped(name, tmp_path):
-    found, stopped = resumed(name, tmp_path, seconds=1e-9), EXPECTED["checkpoints"][name]["stopped"]
+def test_a_checkpoint_holds_the_state_at_which_it_was_stopped(release, name, tmp_path):
+    found, stopped = (
+        resumed(release, name, tmp_path, seconds=1e-9),
+        recorded(release, "checkpoints", name)["stopped"],
+    )
     assert_same_values(found, stopped, 1e-11)
     assert found["steps"] == stopped["steps"]
     assert found["loss"] == pytest.approx(stopped["loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize("name", CHECKPOINTS)
-def test_a_checkpoint_takes_the_steps_that_it_lacks(name, tmp_path):
-    found, expected = resumed(name, tmp_path), EXPECTED["checkpoints"][name]
+def test_a_checkpoint_takes_the_steps_that_it_lacks(release, name, tmp_path):
+    found, expected = resumed(release, name, tmp_path), recorded(release, "checkpoints", name)
     stopped, unbroken = expected["stopped"], expected["unbroken"]
     kept = len(stopped["steps"]) - 1  # the last score was taken after the interruption
     assert found["loss"][:kept] == stopped["loss"][:kept]
