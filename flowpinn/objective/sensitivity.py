@@ -28,6 +28,7 @@ _SLACK, _MOST_SLACK = 1e-3, 1e-4
 _INTERIOR_POINTS, _FEWEST_POINTS, _BOUNDARY_POINTS = 1024, 256, 512
 _FIELD_POINTS, _MOST_FIELD_ROWS = 512, 4096
 _CHUNK_ENTRIES = 2**23  # of the Jacobian at a time, which is 64 MB
+_TALLEST = 4  # rows for each weight that gather before they are factorised
 # Below these residuals, a network's tangents are too coarse to show a free direction.
 _LEAST_RESIDUAL, _LEAST_FOR_SURROGATE = 1e-8, 1e-5
 
@@ -67,11 +68,13 @@ class Sensitivity:
         identity = torch.eye(tangents.size, dtype=torch.float64)
         last = slice(tangents.size - len(problem.unknowns), None)
 
-        triangle, noisy, gradient = identity / _REACH, identity[:0], identity[0] * 0
-        effects = gradient[last].clone()
+        whole, noisy = _Tall(identity / _REACH), _Tall(identity[:0])
+        gradient, effects = (
+            identity.new_zeros(tangents.size),
+            identity.new_zeros(len(problem.unknowns)),
+        )
         for term, residual, jacobian in _by_term(objective, batch):
-            # JᵀJ itself would lose the directions that matter to rounding.
-            triangle = torch.linalg.qr(torch.cat([triangle, jacobian]), mode="r").R
+            whole.add(jacobian)
             gradient += residual @ jacobian
             reading, weight = readings.terms[term], objective.weights[term]
             effects = effects.maximum(jacobian[:, last].norm(dim=0) / (weight * reading.scale))
@@ -79,10 +82,10 @@ class Sensitivity:
                 # A misfit may be noise too, in rows too few to show it.
                 noise = math.hypot(reading.noise, reading.relative * reading.scale)
                 share = weight * noise / math.sqrt(reading.constraint.draw_size(0))
-                noisy = torch.linalg.qr(torch.cat([noisy, share * jacobian]), mode="r").R
-        root = self._factor = torch.linalg.solve_triangular(triangle, identity, upper=True)
+                noisy.add(share * jacobian)
+        root = self._factor = torch.linalg.solve_triangular(whole.triangle(), identity, upper=True)
         self._step = root @ (gradient @ root)
-        scatter = root @ (noisy @ root).T
+        scatter = root @ (noisy.triangle() @ root).T
         if before is not None:
             self._inherit(before, objective, batch)
 
@@ -91,9 +94,8 @@ class Sensitivity:
         self.deviations: list[float] = (values @ self._factor).norm(dim=(1, 2)).tolist()
         # The step cannot see the rounding of a field that lies far from zero.
         rounding = torch.finfo(readings.means.dtype).eps / 4 * readings.means / readings.magnitudes
-        self.steps: list[float] = (
-            (values @ self._step).norm(dim=1).hypot(_on_cpu(rounding)).tolist()
-        )
+        moves = (values @ self._step).norm(dim=1)
+        self.steps: list[float] = moves.hypot(_on_cpu(rounding)).tolist()
         self.scatters: list[float] = (values @ scatter).norm(dim=(1, 2)).tolist()
         self.unknown_deviations: list[float] = root[last].norm(dim=1).tolist()
         self.unknown_steps: list[float] = self._step[last].abs().tolist()
@@ -110,6 +112,25 @@ class Sensitivity:
             inherited = torch.linalg.qr((earlier @ before._factor).T, mode="r").R.T
             self._factor = torch.cat([root, response @ inherited], dim=1)
             self._step += response @ (earlier @ before._step)
+
+
+class _Tall:
+    """A tall matrix J that arrives in parts, kept as the triangle R of its QR factorisation.
+
+    RᵀR = JᵀJ, but that product itself would lose the directions that matter to rounding.
+    """
+
+    def __init__(self, first: Tensor) -> None:
+        self._parts = [first]
+
+    def add(self, part: Tensor) -> None:
+        self._parts.append(part)
+        if sum(map(len, self._parts)) > _TALLEST * part.shape[1]:
+            self.triangle()
+
+    def triangle(self) -> Tensor:
+        self._parts = [torch.linalg.qr(torch.cat(self._parts), mode="r").R]
+        return self._parts[0]
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:

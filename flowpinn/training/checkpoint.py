@@ -33,8 +33,8 @@ class Checkpoint:
     A solve is a series of runs, each decided by the results of those before.
 
     The file has the last state of every run so far. On resuming, finished runs are read back and
-    the latest goes on, so windows and remedies need no state of their own. Of several, every
-    process reads it and one `writes`.
+    the latest goes on, so windows and remedies need no state of their own. Where processes share a
+    solve, each reads it and one `writes`.
     """
 
     def __init__(

@@ -79,19 +79,13 @@ class Loop:
     def _run_stage(self, stage: Stage, deadline: float) -> StageSummary:
         if not self._objective.network.size or not self._objective.terms:
             return StageSummary(stage.name, 0, 0, 0.0, StopReason.NOTHING_TO_TRAIN)
-        progress, evaluations, live = self._resumed or (
-            Progress(self._validator.best_loss),
-            0,
-            None,
-        )
+        fresh = Progress(self._validator.best_loss), 0, None
+        progress, evaluations, live = self._resumed or fresh
         began, stepper, self._resumed = time.perf_counter() - progress.seconds, None, None
 
         def summary(reason: StopReason, detail: str = "") -> StageSummary:
-            evaluations, seconds = (
-                stepper.evaluations if stepper else 0,
-                time.perf_counter() - began,
-            )
-            return StageSummary(stage.name, progress.step, evaluations, seconds, reason, detail)
+            made, seconds = stepper.evaluations if stepper else 0, time.perf_counter() - began
+            return StageSummary(stage.name, progress.step, made, seconds, reason, detail)
 
         # Processes that share a step must all finish it, so only a lone one can abandon it.
         limit = max(deadline, time.perf_counter()) + OVERRUN
@@ -109,8 +103,7 @@ class Loop:
                 self._keep(progress, stepper)
             reason, detail = StopReason[progress.ended[0]], progress.ended[1]
             self._score_unless_scored()
-        # These may come in mid-step, so the checkpoint stays as it was.
-        except OutOfTime:
+        except OutOfTime:  # these come in mid-step, so the checkpoint stays as it was
             reason, detail = StopReason.SECONDS, "a step was cut short"
             self._score_unless_scored()
         except Exception:
