@@ -52,7 +52,8 @@ def section(solution: Solution, at: Mapping[str, float], most_free: int) -> Sect
         return grid
 
     columns = {axis: grids[axis][inside] for axis in domain.axes}
-    predicted = {name: spread(values) for name, values in solution(**columns).items()}
+    fields = solution(extrapolate=True, **columns)  # the nodes are already known to be inside
+    predicted = {name: spread(values) for name, values in fields.items()}
     reference = {}
     if problem.reference is not None:
         points = torch.from_numpy(np.stack(list(columns.values()), axis=1))

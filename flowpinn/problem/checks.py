@@ -14,6 +14,7 @@ from flowpinn.problem.constraints import (
     Continuity,
     Prescribed,
     equation_order,
+    equations_in,
     lower_derivatives,
 )
 from flowpinn.problem.expression import error_context
@@ -144,7 +145,7 @@ def _check_start(constraints: Sequence[Constraint], vocabulary: Vocabulary, give
     if TIME not in vocabulary.axes:
         return
     time = vocabulary.axes.index(TIME)
-    equations = [constraint for constraint in constraints if constraint.is_equation]
+    equations = equations_in(constraints)
     needed = [
         (field, index)
         for field in range(len(vocabulary.fields))

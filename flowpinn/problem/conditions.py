@@ -15,6 +15,7 @@ from flowpinn.problem.constraints import (
     Prescribed,
     Residual,
     RobinConstraint,
+    equations_in,
     lower_derivatives,
 )
 from flowpinn.problem.expression import Expression, Value
@@ -181,7 +182,7 @@ class Periodic(Condition):
                 "Each periodic axis takes a condition of its own."
             )
         axis, vocabulary = axes.index(wrapped), context.vocabulary
-        equations = [c for c in context.equations if c.is_equation]
+        equations = equations_in(context.equations)
         matched: dict[str, Expression] = {}
         for field in map(context.field, self.fields or vocabulary.fields):
             indices = lower_derivatives(equations, field, axis) or [(0,) * len(axes)]

@@ -268,9 +268,14 @@ class PeriodicConstraint(Continuity):
         return self.domain.sample_pairs(self.axis, count, sampler)
 
 
+def equations_in(constraints: Iterable[Constraint]) -> list[Constraint]:
+    """Those that hold throughout the interior."""
+    return [constraint for constraint in constraints if constraint.is_equation]
+
+
 def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
     """The highest derivative of a field along an axis in the interior equations."""
-    return len(lower_derivatives([c for c in constraints if c.is_equation], field, axis))
+    return len(lower_derivatives(equations_in(constraints), field, axis))
 
 
 def lower_derivatives(constraints: Sequence[Constraint], field: int, axis: int) -> list[MultiIndex]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from flowpinn.geometry import BOUNDARY, Sampler, Stream, random_stream
-from flowpinn.problem.constraints import Constraint
+from flowpinn.problem.constraints import Constraint, equations_in
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.trial import trial_state
 
@@ -25,7 +25,7 @@ def bare_boundary(problem: Problem) -> str | None:
     bare = [piece for piece in walls if piece not in covered]
     if not bare or problem.observed or len(problem.axes) == 1:
         return None
-    equations = [c for c in problem.constraints if c.is_equation]
+    equations = equations_in(problem.constraints)
     counts: Counter[str] = Counter()
     for c in problem.constraints:
         counts.update(dict.fromkeys(c.region, len(c.residuals(trial_state(c, fields, _POINTS)))))

@@ -9,7 +9,7 @@ from torch import Tensor
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Sample, Sampler, Stream
 from flowpinn.problem.conditions import Condition, Context
-from flowpinn.problem.constraints import Constraint, Continuity, lower_derivatives
+from flowpinn.problem.constraints import Constraint, Continuity, equations_in, lower_derivatives
 from flowpinn.problem.expression import Expression, Value
 from flowpinn.problem.names import Vocabulary
 
@@ -59,7 +59,7 @@ def smoothness(
     axes: Iterable[str],
 ) -> dict[str, Expression]:
     """The derivatives along `axes` that may not jump if the equations are to hold across them."""
-    equations = [c for c in equations if c.is_equation]
+    equations = equations_in(equations)
     matched: dict[str, Expression] = {}
     for field, axis in product(fields, map(vocabulary.axes.index, axes)):
         slopes = lower_derivatives(equations, field, axis)[1:]  # a model's values never jump

@@ -166,9 +166,11 @@ class _Balance:
         self._flat, self._frequencies = flat, frequencies
         offsets = _offsets_of(flat)
         self._fallback = offsets.abs().where(offsets != 0, 1)
+        self._residuals: list[Tensor] = []
         demands, responses, known = [], [], []
         for constraint, state in flat.items():
             for residual, partials in constraint.linearise(state).values():
+                self._residuals.append(residual)
                 rounding = 1e-12 * rms(partials[0], dim=0) @ offsets.abs()
                 demands.append(rms(residual) * (rms(residual) > rounding))
                 known.append(not constraint.has_unknowns)
@@ -217,12 +219,10 @@ class _Balance:
         # Only fields with conditions of their own force the others, lest one feed on its own guess.
         anchored = self._own.any(dim=0)
         driven = _varied(self._flat, sizes * anchored, self._frequencies)
+        residuals = (r for c, state in driven.items() for r in c.residuals(state).values())
         changes = [
             rms((residual - constant).nan_to_num(0, 0, 0))
-            for c, state in driven.items()
-            for residual, constant in zip(
-                c.residuals(state).values(), c.residuals(self._flat[c]).values(), strict=True
-            )
+            for residual, constant in zip(residuals, self._residuals, strict=True)
         ]
         forcing = self._leftovers + torch.stack(changes).detach()[:, None] * ~anchored
         implied = self._sizes(gains, forcing)

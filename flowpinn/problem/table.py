@@ -34,21 +34,20 @@ def aligned(columns: Mapping[str, Any]) -> dict[str, Any]:
     """
     indices = {label: column.index for label, column in columns.items() if hasattr(column, "loc")}
     first, index = next(iter(indices.items()), ("", None))
-    for label, other in indices.items():
-        if other.equals(index):
-            continue
-        has_plain = any(np.ndim(c) for key, c in columns.items() if key not in indices)
-        is_shuffled = all(
-            each.is_unique and len(each) == len(other) and each.isin(other).all()
-            for each in indices.values()
+    odd = next((label for label, other in indices.items() if not other.equals(index)), None)
+    if odd is None:
+        return dict(columns)
+    has_plain = any(np.ndim(column) for label, column in columns.items() if label not in indices)
+    is_shuffled = all(
+        each.is_unique and len(each) == len(indices[odd]) and each.isin(indices[odd]).all()
+        for each in indices.values()
+    )
+    if has_plain or not is_shuffled:
+        raise ProblemError(
+            f"{first} and {odd} have different pandas indices, so their rows cannot be "
+            "paired. Take both from one DataFrame, or pass .to_numpy() to pair by position."
         )
-        if has_plain or not is_shuffled:
-            raise ProblemError(
-                f"{first} and {label} have different pandas indices, so their rows cannot be "
-                "paired. Take both from one DataFrame, or pass .to_numpy() to pair by position."
-            )
-        return {key: c.reindex(index) if key in indices else c for key, c in columns.items()}
-    return dict(columns)
+    return {label: c.reindex(index) if label in indices else c for label, c in columns.items()}
 
 
 def numbers(cells: Any, label: str) -> np.ndarray:

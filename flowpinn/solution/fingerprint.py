@@ -17,6 +17,7 @@ from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.snapshot import Snapshot
 from flowpinn.problem.trial import trial_state
+from flowpinn.transfer import to_device
 
 _POINTS, _SHAPE_POINTS, _WAVES = 32, 1024, 12
 _tensor = partial(torch.tensor, dtype=torch.float64)
@@ -70,11 +71,9 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
         name for name, before in _comparable(saved, now).items() if not before.matches(now[name])
     ]
     for constraint in problem.constraints:
-        name = constraint.name
-        if name in changed or not _same(saved["conditions"][name], constraint, values):
-            if len(saved["conditions"][name].get("series", constraint.symbols)) < len(
-                constraint.symbols
-            ):
+        name, before = constraint.name, saved["conditions"][constraint.name]
+        if name in changed or not _same(before, constraint, values):
+            if "series" in before and len(before["series"]) < len(constraint.symbols):
                 return f"its data {name!r} used fewer columns. Drop those that it did not use"
             return f"its condition {name!r} had another formula, value or place"
     return None
@@ -103,11 +102,8 @@ def _probes(
     constraint: Constraint, fields: int, network: Network, unknowns: Tensor
 ) -> dict[str, Any]:
     trial = trial_state(constraint, fields, _POINTS)
-    solved = (
-        network.state(trial.sample.to(network.like), trial.derivative_set)
-        .stack.cpu()
-        .to(trial.stack)
-    )
+    stack = network.state(trial.sample.to(network.like), trial.derivative_set).stack
+    solved = to_device(stack, trial.stack)
     stacks = [trial.stack, solved.detach() * (0.9 + trial.stack / 5)]
     results = [constraint.residuals(replace(trial, stack=s, unknowns=unknowns)) for s in stacks]
     return {

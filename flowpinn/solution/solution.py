@@ -154,13 +154,17 @@ class Solution:
             errors[field] = Errors.between(predicted[field].cpu(), exact)
         return errors
 
+    def _anywhere(self, /, **coordinates: Any) -> dict[str, Any]:
+        """For a grid, which has already tested its nodes against the domain."""
+        return self(extrapolate=True, **coordinates)
+
     def grid(self, /, **nodes: Any) -> dict[str, Any]:
         """Coordinates and fields on a grid, as NumPy arrays that are NaN outside the domain."""
-        return on_grid(self.problem.domain, self, nodes)
+        return on_grid(self.problem.domain, self._anywhere, nodes)
 
     def export(self, path: str | PathLike[str], /, **nodes: Any) -> None:
         """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time)."""
-        write_grid(path, self.problem.domain, self, nodes)
+        write_grid(path, self.problem.domain, self._anywhere, nodes)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `fp.load` reads back."""

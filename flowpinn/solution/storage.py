@@ -81,16 +81,16 @@ def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
     An older file cannot tell its problem from one with a narrow source, and its verdict may have
     taken a guessed scale or noisy data on trust. It must still open, but not as converged.
     """
-    saved, network = (
-        contents.verdict,
-        Network.of(problem.with_guesses(contents.unknowns), contents.model),
-    )
-    residual = ResidualMonitor(problem, network, Stream.VERDICT, seed=0).read().largest
-    fails = residual > max(TOLERANCE, _SURPRISE * saved.residual)
-    if not (fails or problem.observed):
-        return saved
+    saved = contents.verdict
+    network = Network.of(problem.with_guesses(contents.unknowns), contents.model)
+    limit = max(TOLERANCE, _SURPRISE * saved.residual)
+    # Without data the residuals say it all, and they cost far less than a whole verdict.
+    if not problem.observed:
+        monitor = ResidualMonitor(problem, network, Stream.VERDICT, seed=0)
+        if monitor.read().largest <= limit:
+            return saved
     fresh = judge(problem, network)
-    if not (fails or fresh.reason is Reason.NOISE):
+    if fresh.residual <= limit and fresh.reason is not Reason.NOISE:
         return saved
     warnings.warn(
         f"{path} was saved as converged, but on this problem it is {fresh}. Either it was saved "

@@ -20,6 +20,7 @@ from flowpinn.training.failures import CAUSE, salvaging, unless_undefined
 from flowpinn.training.interrupts import end_if_shared, noting_interrupts
 from flowpinn.training.loop import OVERRUN
 from flowpinn.training.trainer import Planner, Trainer
+from flowpinn.transfer import to_device
 
 _POINTS = 256
 _NEGLIGIBLE = 0.03  # of a field's largest spread so far
@@ -85,7 +86,7 @@ class March:
             values = network.module(
                 problem.domain.fixed_points(_POINTS, Stream.PROBE).to(network.like)
             )
-        self._spreads = self._spreads.fmax(values.std(dim=0).cpu().to(self._spreads))
+        self._spreads = self._spreads.fmax(to_device(values.std(dim=0), self._spreads))
         self.edges.append(problem.domain.bounds[TIME][1])
         self._models.append(network.module)
         self._verdicts.append(verdict)
@@ -134,9 +135,8 @@ def march(
             window = done.accept(window)
         histories.append(window.history)
         if window.history.stop_reason is StopReason.INTERRUPTED:
-            deadline = min(
-                deadline, trainer.communicator.now()
-            )  # the next windows get their models, but no training
+            # The next windows get their models, but no training.
+            deadline = min(deadline, trainer.communicator.now())
     return Solution(problem, done.model, History.joined(histories), done.verdict)
 
 

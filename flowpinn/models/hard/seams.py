@@ -18,7 +18,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, with_coordinate
 from flowpinn.models.hard.faces import MISMATCH, FaceValue, Function, derivative_at
 from flowpinn.problem import Problem, Scales
-from flowpinn.problem.constraints import equation_order, lower_derivatives
+from flowpinn.problem.constraints import equation_order, equations_in, lower_derivatives
 from flowpinn.problem.given import initial_state
 
 _NEGLIGIBLE = 1e-9
@@ -110,7 +110,7 @@ def is_periodic(
 ) -> bool:
     """Whether f and its derivatives below the equation's order match across a seam."""
     size, rate = scales.sizes[field], scales.frequencies[seam.axis]
-    equations = [c for c in problem.constraints if c.is_equation]
+    equations = equations_in(problem.constraints)
     orders = [index[seam.axis] for index in lower_derivatives(equations, field, seam.axis)] or [0]
     return all(seam.jump(f, k, probe).abs().max() <= MISMATCH * size * rate**k for k in orders)
 
