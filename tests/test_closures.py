@@ -264,3 +264,12 @@ def test_a_function_that_guards_its_range_or_follows_the_default_precision_has_n
         assert problem.changed_condition() is None
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+def test_a_reference_may_call_what_is_defined_after_the_problem():
+    problem = replace(decay(lambda: 1), reference=lambda t: solver(t))
+
+    def solver(t):
+        return (-t).exp()
+
+    assert fp.solve(problem, Formula(solver)).errors()["u"].l2 == 0

@@ -14,6 +14,7 @@ from support import PI, Formula, points_in
 from torch import cos, exp, sin
 
 import flowpinn as fp
+from flowpinn.solution.archive import SOLUTION, read_archive, write_archive
 
 LINE, STRIP = fp.Box(x=(0, 1)), fp.Box(t=(0, 1), x=(0, 1))
 SMALL = partial(fp.ResPINN, width=8)
@@ -231,6 +232,21 @@ def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(make, r
     assert not solution.converged
     assert solution.verdict.reason is fp.Reason[reason]
     assert solution.history.remedies == ["less weight on noisy data"]
+
+
+def test_an_older_file_that_vouched_for_a_forgotten_start_opens_as_not_converged(tmp_path):
+    problem, path = late_heat(0.01), tmp_path / "heat"
+    fp.solve(problem, Formula(first_mode)).save(path)
+    _, description, tensors = read_archive(path, SOLUTION)
+    del description["problem"]["snapshots"]
+    kept = ("residuals", "worst", "where")
+    description["verdict"] = {key: description["verdict"][key] for key in kept} | {
+        "converged": True
+    }
+    write_archive(path, SOLUTION._replace(version=2), description, tensors)
+    with pytest.warns(fp.ConvergenceWarning, match="saved as converged"):
+        opened = fp.load(path, problem, Formula(first_mode))
+    assert opened.verdict.reason is fp.Reason.FORGOTTEN_START
 
 
 def first_mode(t, x):

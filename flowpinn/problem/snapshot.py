@@ -7,9 +7,11 @@ again by what its conditions return on made-up fields.
 import inspect
 import math
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -84,12 +86,18 @@ def take_snapshot(constraint: Constraint, fields: int, unknowns: Tensor) -> Snap
     return Snapshot([len(places), *located], outputs, forcing)
 
 
-def captured_numbers(function: object) -> dict[str, str]:
-    """The plain numbers that a function reads from around it, as text by name."""
-    if not inspect.isfunction(function):
+def captured(function: Callable[..., Any]) -> dict[str, Any]:
+    """What a plain function reads from around it, by name. Nothing while a name is unassigned."""
+    try:
+        reached = inspect.getclosurevars(function)
+    except ValueError:  # an empty cell
         return {}
-    reached = inspect.getclosurevars(function)
-    found = {**reached.globals, **reached.nonlocals}
+    return {**reached.globals, **reached.nonlocals}
+
+
+def captured_numbers(function: object) -> dict[str, str]:
+    """The plain numbers among those, as text."""
+    found = captured(function) if inspect.isfunction(function) else {}
     return {name: repr(float(value)) for name, value in found.items() if isinstance(value, Real)}
 
 

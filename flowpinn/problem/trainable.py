@@ -11,6 +11,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.problem.conditions import Condition
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.problem import Problem
+from flowpinn.problem.snapshot import captured
 from flowpinn.problem.trial import trial_state
 
 _POINTS = 64
@@ -69,9 +70,8 @@ def _named_tensors(value: object, name: str, depth: int) -> Iterator[tuple[int, 
 
 def _references(value: object) -> Mapping[str, object]:
     if inspect.isfunction(value):
-        reached, signature = inspect.getclosurevars(value), inspect.signature(value)
-        defaults = {key: parameter.default for key, parameter in signature.parameters.items()}
-        return {**reached.globals, **reached.nonlocals, **defaults}
+        parameters = inspect.signature(value).parameters
+        return captured(value) | {key: parameter.default for key, parameter in parameters.items()}
     if isinstance(value, partial):
         return {"": value.func, **value.keywords}
     if isinstance(value, Condition):

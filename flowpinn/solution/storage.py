@@ -90,7 +90,7 @@ def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
         if monitor.read().largest <= limit:
             return saved
     fresh = judge(problem, network)
-    if fresh.residual <= limit and fresh.reason is not Reason.NOISE:
+    if fresh.residual <= limit and fresh.reason not in (Reason.NOISE, Reason.FORGOTTEN_START):
         return saved
     warnings.warn(
         f"{path} was saved as converged, but on this problem it is {fresh}. Either it was saved "
