@@ -1,0 +1,102 @@
+"""Walls and interfaces of one or two axes, in pieces that a box can be cut against."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeAlias
+
+import numpy as np
+
+from flowpinn.geometry.solids.charts import Array
+
+Placement: TypeAlias = Callable[[Array], tuple[Array, Array]]
+"""From parameters `(N,)` to the exact points `(N, 2)` of a curve and its unit normals there."""
+
+_LEVEL = 1e-9  # a segment of a smaller slope lies along an axis
+_SHARP = np.cos(np.radians(10))  # a turn of more than this angle is a corner
+
+
+@dataclass(frozen=True)
+class Flat:
+    """A piece of a plane across `axis`: the box from `low` to `high`, which has no width there.
+
+    As a wall it faces up (`direction` 1) or down (-1) along that axis.
+    """
+
+    axis: int
+    low: Array
+    high: Array
+    direction: int = 1
+
+    @staticmethod
+    def across(axis: int, position: float, low: Array, high: Array, direction: int = 1) -> "Flat":
+        """The section of the box from `low` to `high` at that position."""
+        is_axis = np.arange(len(low)) == axis
+        low, high = np.where(is_axis, position, [low, high])
+        return Flat(axis, low, high, direction)
+
+    @property
+    def position(self) -> float:
+        return float(self.low[self.axis])
+
+
+@dataclass(frozen=True)
+class Arc:
+    """A piece of a curve along which both coordinates only rise or only fall.
+
+    It therefore meets a line along an axis once at most, and a box in one stretch. Both are found
+    on the polyline of `vertices` `(V, 2)`, which lie at the rising `parameters` `(V,)`. The points
+    at which a condition is imposed come from `place`, and are exact.
+    """
+
+    vertices: Array
+    parameters: Array
+    place: Placement
+
+    def crossings(self, axis: int, positions: Array, margin: float) -> Array:
+        """The other coordinate where `axis` has these positions; NaN past the ends' `margin`."""
+        coordinates, others = self._rising(axis, self.vertices[:, 1 - axis])
+        met = (coordinates[0] - margin <= positions) & (positions <= coordinates[-1] + margin)
+        return np.where(met, np.interp(positions, coordinates, others), np.nan)
+
+    def stretches(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """The parameters at which it enters and leaves each box `(B, 2)`, if the first is lower."""
+        corners = np.stack([low, high])
+        ends = [np.interp(corners[..., a], *self._rising(a, self.parameters)) for a in (0, 1)]
+        return np.min(ends, axis=1).max(axis=0), np.max(ends, axis=1).min(axis=0)
+
+    def at(self, parameters: Array) -> Array:
+        """The polyline's points `(N, 2)`."""
+        return np.stack([np.interp(parameters, self.parameters, x) for x in self.vertices.T], 1)
+
+    def _rising(self, axis: int, values: Array) -> tuple[Array, Array]:
+        order = 1 if self.vertices[-1, axis] > self.vertices[0, axis] else -1
+        return self.vertices[::order, axis], values[::order]
+
+
+Surface: TypeAlias = Flat | Arc
+
+
+def traced(parameters: Array, place: Placement, widths: Array) -> list[Surface]:
+    """Cut an unbroken curve at its corners and extremes, in a domain of these `widths` `(2,)`.
+
+    The rising `parameters` must follow it closely, with two steps or more on each straight side.
+    """
+    vertices, normals = place(parameters)
+    moves = np.r_[True, np.diff(vertices, axis=0).any(axis=1)]
+    vertices, normals, parameters = vertices[moves], normals[moves], parameters[moves]
+    steps = np.diff(vertices, axis=0) / widths
+    steps /= np.linalg.norm(steps, axis=1, keepdims=True)
+    signs = np.sign(steps) * (abs(steps) > _LEVEL)
+    turns = (signs[1:] != signs[:-1]).any(axis=1) | ((steps[1:] * steps[:-1]).sum(axis=1) < _SHARP)
+    pieces: list[Surface] = []
+    for first, last in pairwise([0, *np.flatnonzero(turns) + 1, len(steps)] if len(steps) else []):
+        run = slice(first, last + 1)
+        if signs[first].all():
+            pieces.append(Arc(vertices[run], parameters[run], place))
+        elif last - first > 1:  # a single level step is the chord across a curve's extreme
+            axis, middle = int(abs(signs[first]).argmin()), (first + last) // 2
+            ends = vertices[run].min(axis=0), vertices[run].max(axis=0)
+            direction = 1 if normals[middle, axis] > 0 else -1
+            pieces.append(Flat.across(axis, vertices[middle, axis], *ends, direction))
+    return pieces
