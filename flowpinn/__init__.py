@@ -21,7 +21,6 @@ from flowpinn.models import (
     RawEmbedding,
     ResPINN,
 )
-from flowpinn.objective import Reason
 from flowpinn.problem import (
     Data,
     Dirichlet,
@@ -53,6 +52,7 @@ from flowpinn.training import (
     solve,
     solve_progressively,
 )
+from flowpinn.verdict import Reason
 
 if TYPE_CHECKING:
     from flowpinn import diagnostics, plot

@@ -12,7 +12,7 @@ import torch
 from support import PI, Formula
 
 import flowpinn as fp
-from flowpinn.objective.unknowns import Unknowns
+from flowpinn.models.unknowns import Unknowns
 
 HEAT = fp.Equation(lambda u_t, u_xx: u_t - u_xx)
 SQUARE_IN_TIME = fp.Box(t=(0, 1), x=(0, 1))

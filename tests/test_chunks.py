@@ -41,7 +41,7 @@ def test_the_steps_are_the_same(make, width, chunk, monkeypatch):
         stage = fp.GaussNewton(4, points=100, weighting=[fp.Huber(), fp.NTKBalance()])
         return fp.solve(make(), fp.ResPINN(make(), width=width), stage)
 
-    monkeypatch.setattr("flowpinn.objective.verdict.TOLERANCE", 0)
+    monkeypatch.setattr("flowpinn.verdict.conclusion.TOLERANCE", 0)
     whole = trained()
     monkeypatch.setattr(layered, "_TILE_ROWS", 70)
     chunk(2000)
@@ -78,7 +78,7 @@ def test_no_digits_are_lost_and_no_large_jacobian_is_formed(solved_heat, chunk, 
     chunk(100_000)
     with monkeypatch.context() as patch:
         patch.setattr(Objective, "linearise", watched)
-        patch.setattr("flowpinn.objective.verdict.TOLERANCE", 0)  # its Jacobian has a fixed size
+        patch.setattr("flowpinn.verdict.conclusion.TOLERANCE", 0)  # its Jacobian has a fixed size
         solution = fp.solve(problem, fp.ResPINN(problem, width=12), fp.GaussNewton(30, points=512))
     assert max(sizes) <= 100_000
     assert solution.errors()["u"].l2 < 3 * solved_heat.errors()["u"].l2

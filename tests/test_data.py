@@ -10,8 +10,8 @@ import torch
 from support import Formula
 
 import flowpinn as fp
-from flowpinn.objective.noise import split_noise
 from flowpinn.problem import table
+from flowpinn.verdict.noise import split_noise
 
 CLEAN = {"t": [0.0, 0.5, 1.0], "x": [0.25, 0.5, 0.75], "u": [1.0, 2.0, 3.5]}
 

@@ -64,7 +64,7 @@ KILLED = on_heat(fp.GaussNewton(8, **FEW))
 
 def outcome(name, group=None):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("flowpinn.objective.verdict.TOLERANCE", 0)  # which skips its costly part
+        patch.setattr("flowpinn.verdict.conclusion.TOLERANCE", 0)  # which skips its costly part
         if name == "chunked":
             patch.setattr(gauss_newton, "KEPT_ENTRIES", 0)
         solution = fp.solve(**CASES[name], group=group)

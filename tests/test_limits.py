@@ -86,7 +86,7 @@ def test_the_verdict_on_a_chain_never_holds_a_large_jacobian(monkeypatch):
         return qr(matrix, **options)
 
     monkeypatch.setattr(torch.linalg, "qr", watched)
-    monkeypatch.setattr("flowpinn.objective.verdict.TOLERANCE", np.inf)
+    monkeypatch.setattr("flowpinn.verdict.conclusion.TOLERANCE", np.inf)
     network = Network(fp.ResPINN(problem))
     judge(problem, network)
     assert network.size**2 < largest[0] < 8 * network.size**2

@@ -11,7 +11,7 @@ from flowpinn.derivatives import DerivativeSet, Rows, Tape, nested_derivatives, 
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.models import JetNetwork, Model, ODEFlow, SequenceNetwork, Windowed
 from flowpinn.models.enriched import EnrichedEmbedding
-from flowpinn.objective.unknowns import Unknowns
+from flowpinn.models.unknowns import Unknowns
 from flowpinn.problem import Break, Constraint, Problem, State
 from flowpinn.problem.breaks import smoothness_constraints
 from flowpinn.problem.grading import graded
@@ -64,7 +64,7 @@ class Network:
         return sample.to(self.like)
 
     @property
-    def has_cheap_jacobian(self) -> bool:
+    def shows_own_errors(self) -> bool:
         """Whether its Jacobian is cheap, and shows the ways in which its fields could be wrong."""
         if not isinstance(self.carrier, Model) or isinstance(self.carrier.flow, ODEFlow):
             return False

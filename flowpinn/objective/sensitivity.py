@@ -15,8 +15,8 @@ from flowpinn.geometry import START, Sample, Sampler, Stream, random_stream
 from flowpinn.models import Rescale, ResPINN
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Batch, Objective
-from flowpinn.objective.readings import Readings
 from flowpinn.problem import Constraint, Observed, Problem, State
+from flowpinn.verdict import Readings, Uncertainty
 
 # The largest change of a weight that is considered. It only keeps the matrix invertible: a lower
 # one would be a belief that the truth lies near the fit, which nothing in the problem states.
@@ -40,14 +40,6 @@ class Sensitivity:
     matrix. J is the Jacobian of the residuals, with each condition in units of the largest residual
     and each observation in units of its noise. In a window of time, the uncertainty of the one
     `before` passes through the initial values too. The algebra is in float64 on the CPU.
-
-    Attributes:
-        deviations: the deviation that this gives each field, over its magnitude.
-        steps: how far one Gauss-Newton step would move each field, over its magnitude. Where the
-            deviation is small, that is close to the error of the fit.
-        scatters: the part of each deviation that the noise in the observations causes.
-        unknown_deviations, unknown_steps, unknown_scatters: the same for each unknown's weight.
-        unknown_ranges: the change of each unknown's weight that would spoil some term entirely.
     """
 
     def __init__(
@@ -59,7 +51,7 @@ class Sensitivity:
         before: "Sensitivity | None" = None,
     ) -> None:
         self._tangents = tangents = (
-            network if network.has_cheap_jacobian else SurrogateJacobian(problem, network, readings)
+            network if network.shows_own_errors else SurrogateJacobian(problem, network, readings)
         )
         sampler = Sampler(random_stream(Stream.SENSITIVITY, seed))
         objective = _standardised(problem, tangents, readings)
@@ -91,16 +83,21 @@ class Sensitivity:
 
         values = _field_jacobians(problem, tangents, sampler)
         values /= _on_cpu(readings.magnitudes)[:, None, None]
-        self.deviations: list[float] = (values @ self._factor).norm(dim=(1, 2)).tolist()
         # The step cannot see the rounding of a field that lies far from zero.
         rounding = torch.finfo(readings.means.dtype).eps / 4 * readings.means / readings.magnitudes
         moves = (values @ self._step).norm(dim=1)
-        self.steps: list[float] = moves.hypot(_on_cpu(rounding)).tolist()
-        self.scatters: list[float] = (values @ scatter).norm(dim=(1, 2)).tolist()
-        self.unknown_deviations: list[float] = root[last].norm(dim=1).tolist()
-        self.unknown_steps: list[float] = self._step[last].abs().tolist()
-        self.unknown_scatters: list[float] = scatter[last].norm(dim=1).tolist()
-        self.unknown_ranges: list[float] = (1 / effects).tolist()
+        unknowns = network.unknowns
+        self.uncertainty = Uncertainty(
+            deviations=(values @ self._factor).norm(dim=(1, 2)).tolist(),
+            steps=moves.hypot(_on_cpu(rounding)).tolist(),
+            scatters=(values @ scatter).norm(dim=(1, 2)).tolist(),
+            unknown_deviations=root[last].norm(dim=1).tolist(),
+            unknown_steps=self._step[last].abs().tolist(),
+            unknown_scatters=scatter[last].norm(dim=1).tolist(),
+            unknown_ranges=(1 / effects).tolist(),
+            unknown_values=list(network.unknown_values.values()),
+            unknown_slopes=[] if unknowns is None else unknowns.slopes().tolist(),
+        )
 
     def _inherit(self, before: "Sensitivity", objective: Objective, batch: Batch) -> None:
         """Add what the last window's uncertainty and error do to this one's start."""

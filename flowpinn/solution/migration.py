@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from flowpinn.objective import Reason
+from flowpinn.verdict import Reason
 
 # Formats 1 and 2 have the verdict's message alone. These are the words that tell them apart.
 _REASONS = {

@@ -17,7 +17,7 @@ from flowpinn.geometry import Stream
 from flowpinn.geometry.domain import FACE_TOLERANCE
 from flowpinn.models import HardConstraints
 from flowpinn.models.windowed import ModelSource
-from flowpinn.objective import Network, Verdict, judge
+from flowpinn.objective import Network, judge
 from flowpinn.problem import Problem, first_non_finite
 from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
 from flowpinn.solution.export import on_grid, write_grid
@@ -25,6 +25,7 @@ from flowpinn.solution.fingerprint import fingerprint
 from flowpinn.solution.history import History
 from flowpinn.solution.storage import Contents, read_solution, write_solution
 from flowpinn.solution.weights import fits_probe, take_probe
+from flowpinn.verdict import Verdict
 
 _SCORING_POINTS = 2**14
 _STAGES_SHOWN = 12
@@ -107,7 +108,8 @@ class Solution:
         if not self._is_as_judged():
             self.problem.check_unchanged()
             found = self.problem.with_guesses(self._unknowns)
-            self._note(judge(self.problem, Network.of(found, self.model)))
+            network = Network.of(found, self.model)
+            self._note(judge(self.problem, network, tolerance=self._verdict.tolerance))
         return self._verdict
 
     @property

@@ -16,7 +16,7 @@ from flowpinn.errors import ConvergenceWarning, SolutionFileError
 from flowpinn.geometry import Stream
 from flowpinn.models.settings import build_model, model_settings
 from flowpinn.models.windowed import ModelSource, Windowed, model_for_window
-from flowpinn.objective import TOLERANCE, Network, Reason, ResidualMonitor, Verdict, judge
+from flowpinn.objective import Network, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution.archive import SOLUTION, read_archive, write_archive
@@ -24,6 +24,7 @@ from flowpinn.solution.fingerprint import difference, is_conclusive
 from flowpinn.solution.history import History
 from flowpinn.solution.migration import migrated
 from flowpinn.solution.weights import load_weights, weight_tensors
+from flowpinn.verdict import TOLERANCE, Reason, ResidualMonitor, Verdict
 
 _SURPRISE = 30  # times the saved residual: more than other points or another version can explain
 
@@ -89,7 +90,7 @@ def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
         monitor = ResidualMonitor(problem, network, Stream.VERDICT, seed=0)
         if monitor.read().largest <= limit:
             return saved
-    fresh = judge(problem, network)
+    fresh = judge(problem, network, tolerance=saved.tolerance)
     if fresh.residual <= limit and fresh.reason not in (Reason.NOISE, Reason.FORGOTTEN_START):
         return saved
     warnings.warn(

@@ -7,13 +7,13 @@ from typing import Any
 
 from flowpinn.geometry import TIME, Stream
 from flowpinn.models import Model
-from flowpinn.objective import TOLERANCE, ResidualMonitor
 from flowpinn.problem import Problem
 from flowpinn.solution import History, StopReason
 from flowpinn.training.defaults import default_stages
 from flowpinn.training.resampling import RAD
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.windows import March
+from flowpinn.verdict import TOLERANCE, ResidualMonitor
 
 _LEAST_SHARE = 0.2  # of the time left, since the shortest windows are the hardest
 

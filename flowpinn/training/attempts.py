@@ -9,13 +9,14 @@ from torch import nn
 
 from flowpinn.geometry import Stream
 from flowpinn.models import Model
-from flowpinn.objective import Readings, ResidualMonitor, Verdict, judge
+from flowpinn.objective import judge
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.adaptive_windows import march_adaptively
 from flowpinn.training.defaults import default_stages
 from flowpinn.training.interrupts import end_if_shared, noting_interrupts
 from flowpinn.training.trainer import Trainer
+from flowpinn.verdict import Readings, ResidualMonitor, Verdict
 
 _PEAKED = 0.45  # the evenness under which a residual is concentrated in a small part
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from torch import nn
 
-from flowpinn.objective import TOLERANCE, Objective
+from flowpinn.objective import Objective
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import error_context
 from flowpinn.solution import History, StopReason
 from flowpinn.training.stage import Stage
 from flowpinn.training.trainer import Planner, Trainer
+from flowpinn.verdict import TOLERANCE
 
 _SHARE = 0.4  # of the time, for all the easier problems together
 _IMPATIENCE = 4

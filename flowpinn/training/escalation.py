@@ -10,7 +10,6 @@ from torch import nn
 from flowpinn.geometry import TIME
 from flowpinn.models import Model
 from flowpinn.models.resizing import grown, quickened
-from flowpinn.objective import TOLERANCE, Reason
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import obstacle_to_windows
 from flowpinn.solution import Solution
@@ -21,6 +20,7 @@ from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.resampling import RAD
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.weighting import Huber
+from flowpinn.verdict import TOLERANCE, Reason
 
 _ENOUGH = 1e-5  # the estimated error under which a stall calls for no remedy
 _SOLVED = 1e-7  # the residual under which any doubt lies with the problem, not with training

@@ -11,7 +11,7 @@ from typing import Any
 from flowpinn.errors import IntegrationError, OutOfTime
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.geometry.sampling import resumed_stream, stream_state
-from flowpinn.objective import Objective, ResidualMonitor
+from flowpinn.objective import Objective
 from flowpinn.solution import History, StageSummary, StopReason
 from flowpinn.solution.weights import take_probe, weight_tensors
 from flowpinn.training.batch_sampler import BatchSampler
@@ -22,6 +22,7 @@ from flowpinn.training.stage import Stage, Stepper
 from flowpinn.training.stopping import Progress
 from flowpinn.training.validator import Validator
 from flowpinn.training.weighting import Huber
+from flowpinn.verdict import ResidualMonitor
 
 _BLOW_UP = 1e12  # times the first held-out loss
 OVERRUN = 2.0

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from flowpinn.objective import TOLERANCE, ResidualMonitor
 from flowpinn.solution import StopReason
 from flowpinn.training.stage import Stage
+from flowpinn.verdict import TOLERANCE, ResidualMonitor
 
 _PROGRESS = 4  # the fall in loss that halves the residual
 _PLATEAU_PATIENCE = 6  # an unsolved problem often sits on a plateau before it falls

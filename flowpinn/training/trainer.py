@@ -9,7 +9,7 @@ from torch import nn
 
 from flowpinn.communicator import Communicator
 from flowpinn.models import Model
-from flowpinn.objective import Network, Objective, Verdict, balanced_objective, check_fit
+from flowpinn.objective import Network, Objective, balanced_objective, check_fit
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution
 from flowpinn.training.checkpoint import Checkpoint
@@ -18,6 +18,7 @@ from flowpinn.training.failures import CAUSE
 from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.loop import Loop
 from flowpinn.training.stage import Stage
+from flowpinn.verdict import Verdict
 
 Planner: TypeAlias = Callable[[Objective], Sequence[Stage]]
 

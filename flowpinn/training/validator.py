@@ -9,9 +9,9 @@ import torch
 from flowpinn.errors import IntegrationError, ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Batch, Objective
-from flowpinn.objective.readings import scoring_points
 from flowpinn.problem import first_non_finite
 from flowpinn.solution import History, Record
+from flowpinn.verdict.readings import scoring_points
 
 _BOUNDARY_POINTS = 512
 

@@ -11,7 +11,7 @@ from flowpinn.derivatives import DerivativeSet, MultiIndex
 from flowpinn.geometry import TIME, Sample, Stream
 from flowpinn.models import Windowed
 from flowpinn.models.ode_flow import without_adjoint
-from flowpinn.objective import Network, Sensitivity, Verdict, judge_after
+from flowpinn.objective import Network, Sensitivity, judge_after
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import error_context
 from flowpinn.problem.windows import window_problem
@@ -21,6 +21,7 @@ from flowpinn.training.interrupts import end_if_shared, noting_interrupts
 from flowpinn.training.loop import OVERRUN
 from flowpinn.training.trainer import Planner, Trainer
 from flowpinn.transfer import to_device
+from flowpinn.verdict import Verdict
 
 _POINTS = 256
 _NEGLIGIBLE = 0.03  # of a field's largest spread so far

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import TIME, Sampler, Stream, random_stream
-from flowpinn.objective.magnitudes import Term, guessed_magnitudes, magnitudes, terms_at
-from flowpinn.objective.network import Network
-from flowpinn.objective.noise import split_noise
 from flowpinn.problem import Constraint, Observations, Observed, Problem, rms
 from flowpinn.problem.given import least_sizes
+from flowpinn.verdict.magnitudes import Term, guessed_magnitudes, magnitudes, terms_at
+from flowpinn.verdict.noise import split_noise
+from flowpinn.verdict.subject import Subject
 
 TOLERANCE = 3e-3
 """The relative residual under which the linearised equations can say what the error is."""
@@ -88,30 +88,30 @@ class ResidualMonitor:
 
     A term's scale is Σ |∂r/∂(∂^α u)| U / L^α, for an error as large as the field's magnitude U that
     varies slowly, over the domain's half widths L. That is far too strict for fast waves and stiff
-    terms. So where the network's own Jacobian will show what the residuals amount to, it is the
+    terms. So where the model's own Jacobian will show what the residuals amount to, it is the
     size of the residual's parts, if that is larger.
     """
 
-    def __init__(self, problem: Problem, network: Network, purpose: Stream, seed: int) -> None:
-        self._network = network
-        sampler, like = Sampler(random_stream(purpose, seed)), network.like
+    def __init__(self, problem: Problem, subject: Subject, purpose: Stream, seed: int) -> None:
+        self._subject = subject
+        sampler, like = Sampler(random_stream(purpose, seed)), subject.like
         count = scoring_points(problem)
         self._interior = problem.domain.sample((), count, sampler).to(like)
         self._sizes, self._offsets = problem.scales.sizes.to(like), problem.scales.offsets.to(like)
         self._least = least_sizes(problem).to(like)
         self._samples = {
-            c: network.sample(
+            c: subject.sample(
                 c, count if c.is_equation else min(count, _BOUNDARY_POINTS), sampler, problem.breaks
             )
-            for c in network.constraints(problem)
+            for c in subject.constraints(problem)
         }
 
     @torch.no_grad()
     def read(self) -> Readings:
-        network = self._network
-        values = network.module(self._interior.points)
+        subject = self._subject
+        values = subject.module(self._interior.points)
         means, spreads = values.mean(dim=0), values.std(dim=0).maximum(self._least)
-        states = {c: network.state(sample, c.derivative_set) for c, sample in self._samples.items()}
+        states = {c: subject.state(sample, c.derivative_set) for c, sample in self._samples.items()}
         terms = terms_at(states, means)
 
         def against(sizes: Tensor) -> Readings:
@@ -130,7 +130,7 @@ class ResidualMonitor:
         scale, noise, size = _slow_gains(term) @ sizes, 0.0, rms(residual).item()
         if isinstance(constraint, Observed):
             noise, size = _split(constraint, name, term, scale.item())
-        elif self._network.has_cheap_jacobian:
+        elif self._subject.shows_own_errors:
             scale = scale.maximum(term.parts.sum())
         ratio = (size / scale).item() if size else 0.0
         peak = term.state.sample.points[residual.abs().argmax()]

@@ -35,6 +35,7 @@ class Reason(Enum):
     AMPLIFIED = "{name} could differ by {amount} with such residuals: they are amplified"
     NOISE = "{name} could differ by {amount} within the noise: more data or conditions are needed"
     LARGE_ERROR = "they put the error of {name} at {error:.0e}"
+    OVER_TOLERANCE = "they put the error of {name} at {error:.1e}, over tolerance={tolerance:g}"
     UNFINISHED = "{cause}, before the solution was complete and could be judged"
 
 
@@ -51,6 +52,7 @@ class Verdict:
         deviation: how much the loosest field could differ with such residuals, over its spread.
         noise: the deviation of each series of observations, as stated or as found.
         constants: the fields that count as constant, whose variation is not vouched for.
+        tolerance: the relative error that was asked for, which `converged` then vouches for.
     """
 
     reason: Reason
@@ -63,6 +65,7 @@ class Verdict:
     noise: Mapping[str, float] = field(default_factory=dict)
     deviation: float | None = None
     constants: Sequence[str] = field(default_factory=list)
+    tolerance: float | None = None
 
     @property
     def converged(self) -> bool:

@@ -1,24 +1,24 @@
 """The tests that a model must pass to be converged. The reference takes no part."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
 import torch
 
-from flowpinn.geometry import Stream
-from flowpinn.objective.forgetting import first_known_time, forgotten_share
-from flowpinn.objective.network import Network
-from flowpinn.objective.noise import FEWEST
-from flowpinn.objective.outcome import Reason, Verdict
-from flowpinn.objective.readings import TOLERANCE, Readings, ResidualMonitor
-from flowpinn.objective.sensitivity import Sensitivity
 from flowpinn.problem import Observed, Problem
 from flowpinn.problem.coverage import bare_boundary
+from flowpinn.verdict.forgetting import first_known_time, forgotten_share
+from flowpinn.verdict.noise import FEWEST
+from flowpinn.verdict.outcome import Reason, Verdict
+from flowpinn.verdict.readings import TOLERANCE, Readings
+from flowpinn.verdict.subject import Subject
+from flowpinn.verdict.uncertainty import Uncertainty
 
 # The limits are shares of a field's magnitude, or of an unknown's scale.
 _ERROR = 1e-3  # the estimate is good to ten times, so this keeps the true error under 1%
+_LOOSEST_ERROR = 1e-2  # a tolerance may relax that limit to here, where the estimate still holds
 _DEVIATION = 0.05  # past this, the estimate of the error cannot be trusted
 _UNKNOWN_SCATTER = 0.3  # noise may leave more in an unknown, whose standard error says how much
 _NEAR_ZERO = 1e-3  # of its scale: a smaller unknown is not held to digits of its own
@@ -32,38 +32,42 @@ class _Doubt(NamedTuple):
     message: str
 
 
-def judge(problem: Problem, network: Network, seed: int = 0) -> Verdict:
-    """Converged means that the residuals are small, fix the solution, and imply little error."""
-    return judge_after(None, problem, network, seed)[0]
+def conclude(
+    problem: Problem,
+    subject: Subject,
+    readings: Readings,
+    uncertainty: Callable[[], Uncertainty],
+    tolerance: float | None = None,
+) -> Verdict:
+    """Converged means that the residuals are small, fix the solution, and imply little error.
 
-
-@torch.inference_mode(False)
-def judge_after(
-    before: Sensitivity | None, problem: Problem, network: Network, seed: int
-) -> tuple[Verdict, Sensitivity | None]:
-    """The verdict on a window of time, and the sensitivity that it hands to the next."""
-    readings = ResidualMonitor(problem, network, Stream.VERDICT, seed).read()
+    Args:
+        uncertainty: is costly, so it is called at most once, and only if the residuals are small
+            or there are unknowns that need standard errors.
+        tolerance: a relative error that the estimate must be under as well.
+    """
     small = readings.largest <= TOLERANCE
     wanted = small or (bool(problem.unknowns) and math.isfinite(readings.largest))
-    sensitivity = Sensitivity(problem, network, readings, seed, before) if wanted else None
+    found = uncertainty() if wanted else None
     doubts = chain(_missing_conditions(problem, readings), _unexplained_misfit(readings))
     error = deviation = None
-    if small and sensitivity:
+    if small and found:
+        limit = min(max(_ERROR, tolerance or 0), _LOOSEST_ERROR)
         doubts = chain(
             doubts,
-            _forgotten_start(problem, network, readings),
-            _loose_unknowns(network, readings, sensitivity),
-            _loose_fields(problem, readings, sensitivity),
+            _forgotten_start(problem, subject, readings),
+            _loose_unknowns(problem, readings, found, limit),
+            _loose_fields(problem, readings, found, limit),
+            _over_tolerance(problem, readings, found, tolerance),
         )
-        error = max(map(math.hypot, sensitivity.steps, sensitivity.scatters))
-        deviation = max(sensitivity.deviations)
+        error = max(map(math.hypot, found.steps, found.scatters))
+        deviation = max(found.deviations)
     reason, doubt = next(doubts, (Reason.CONVERGED if small else Reason.LARGE_RESIDUAL, ""))
     standard_errors = dict.fromkeys(problem.unknowns, math.inf)
-    if sensitivity and network.unknowns:
-        slopes, deviations = network.unknowns.slopes().tolist(), sensitivity.unknown_deviations
-        for name, slope, of_weight in zip(problem.unknowns, slopes, deviations, strict=True):
-            standard_errors[name] = slope * of_weight
-    verdict = Verdict(
+    if found:
+        for at, name in enumerate(problem.unknowns):
+            standard_errors[name] = found.unknown_slopes[at] * found.unknown_deviations[at]
+    return Verdict(
         reason,
         {term: reading.relative for term, reading in readings.terms.items()},
         readings.worst,
@@ -74,8 +78,8 @@ def judge_after(
         {term: reading.noise for term, reading in readings.terms.items() if reading.noise},
         deviation,
         _constants(problem, readings),
+        tolerance,
     )
-    return verdict, sensitivity
 
 
 def _constants(problem: Problem, readings: Readings) -> list[str]:
@@ -107,32 +111,33 @@ def _unexplained_misfit(readings: Readings) -> Iterator[_Doubt]:
         yield _doubt(Reason.MISFIT_UNLIKE_NOISE)
 
 
-def _forgotten_start(problem: Problem, network: Network, readings: Readings) -> Iterator[_Doubt]:
+def _forgotten_start(problem: Problem, subject: Subject, readings: Readings) -> Iterator[_Doubt]:
     if (seen := first_known_time(problem)) is not None:
-        precision = max(readings.noise, readings.largest, torch.finfo(network.like.dtype).eps)
-        if forgotten_share(problem, network, seen, precision) > _DEVIATION:
+        precision = max(readings.noise, readings.largest, torch.finfo(subject.like.dtype).eps)
+        if forgotten_share(problem, subject, seen, precision) > _DEVIATION:
             yield _doubt(Reason.FORGOTTEN_START, time=seen)
 
 
 def _loose_unknowns(
-    network: Network, readings: Readings, sensitivity: Sensitivity
+    problem: Problem, readings: Readings, found: Uncertainty, limit: float
 ) -> Iterator[_Doubt]:
     """All is in units of each unknown's weight, whose unit change is its guessed scale."""
-    if network.unknowns is None:
-        return
-    values = (network.unknowns().abs() / network.unknowns.slopes()).tolist()
-    for at, name in enumerate(network.unknowns.names):
-        scale = min(1, _RANGES * sensitivity.unknown_ranges[at])
-        scatter = sensitivity.unknown_scatters[at] * readings.noisy
+    for at, name in enumerate(problem.unknowns):
+        scale = min(1, _RANGES * found.unknown_ranges[at])
+        scatter = found.unknown_scatters[at] * readings.noisy
         loosest = max(_DEVIATION * scale, min(2 * scatter, _UNKNOWN_SCATTER * scale))
-        if not sensitivity.unknown_deviations[at] <= loosest:
+        if not found.unknown_deviations[at] <= loosest:
             yield _doubt(Reason.UNDETERMINED_UNKNOWN, name=name)
-        size = min(max(values[at], _NEAR_ZERO * scale), scale)
-        if not sensitivity.unknown_steps[at] <= max(_ERROR * size, scatter):
+        slope = found.unknown_slopes[at]  # which is zero once it has run into a bound
+        value = abs(found.unknown_values[at]) / slope if slope else math.inf
+        size = min(max(value, _NEAR_ZERO * scale), scale)
+        if not found.unknown_steps[at] <= max(limit * size, scatter):
             yield _doubt(Reason.UNSETTLED_UNKNOWN, name=name)
 
 
-def _loose_fields(problem: Problem, readings: Readings, found: Sensitivity) -> Iterator[_Doubt]:
+def _loose_fields(
+    problem: Problem, readings: Readings, found: Uncertainty, limit: float
+) -> Iterator[_Doubt]:
     """No limit on the deviation widens with the noise, so worse data never pass more easily."""
     for name, deviation, step, scatter in zip(
         problem.fields, found.deviations, found.steps, found.scatters, strict=True
@@ -147,5 +152,15 @@ def _loose_fields(problem: Problem, readings: Readings, found: Sensitivity) -> I
                 reason = Reason.AMPLIFIED
             yield _doubt(reason, name=name, amount=amount)
         # A fit need not be settled much more closely than the noise lets it be known.
-        if not step <= max(_ERROR, 2 * scatter * readings.noisy):
+        if not step <= max(limit, 2 * scatter * readings.noisy):
             yield _doubt(Reason.LARGE_ERROR, name=name, error=step)
+
+
+def _over_tolerance(
+    problem: Problem, readings: Readings, found: Uncertainty, tolerance: float | None
+) -> Iterator[_Doubt]:
+    """No solver can remove what noise leaves, so then only the fit's own error counts."""
+    for name, step, scatter in zip(problem.fields, found.steps, found.scatters, strict=True):
+        error = step if readings.noisy else math.hypot(step, scatter)
+        if tolerance is not None and not error <= tolerance:
+            yield _doubt(Reason.OVER_TOLERANCE, name=name, error=error, tolerance=tolerance)

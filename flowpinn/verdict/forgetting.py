@@ -13,8 +13,8 @@ import torch
 from scipy.linalg import eigvals
 
 from flowpinn.geometry import END, START, TIME, Sample, Stream
-from flowpinn.objective.network import Network
 from flowpinn.problem import Problem
+from flowpinn.verdict.subject import Subject
 
 _POINTS = 64
 _HALF_WAVES = (4, 16, 64)  # across an axis; a finer pattern is beyond what a model could follow
@@ -30,7 +30,7 @@ def first_known_time(problem: Problem) -> float | None:
     return min(times + [problem.domain.bounds[TIME][1]] * (END in regions), default=None)
 
 
-def forgotten_share(problem: Problem, network: Network, seen: float, precision: float) -> float:
+def forgotten_share(problem: Problem, subject: Subject, seen: float, precision: float) -> float:
     """The error, over the whole span, that a pattern as large as the field could leave unseen.
 
     One that decays at the rate λ is under the `precision` of the data by the time `seen` if
@@ -40,24 +40,24 @@ def forgotten_share(problem: Problem, network: Network, seen: float, precision: 
     if seen <= start:
         return 0.0
     hidden = max(math.log(1 / precision), 1) / (seen - start)
-    if not any(rate > hidden for rate in _decay_rates(problem, network)):
+    if not any(rate > hidden for rate in _decay_rates(problem, subject)):
         return 0.0
     return (2 * hidden * (end - start)) ** -0.5
 
 
 @torch.no_grad()
-def _decay_rates(problem: Problem, network: Network) -> Iterator[float]:
+def _decay_rates(problem: Problem, subject: Subject) -> Iterator[float]:
     """-Re λ of the solutions e^{λt + iξx}, with each coefficient at its mean over the domain.
 
     None are found unless there are as many equations as fields, of first order in time.
     """
     domain, time = problem.domain, problem.axes.index(TIME)
-    sample = Sample.inside(domain.fixed_points(_POINTS, Stream.PROBE)).to(network.like)
+    sample = Sample.inside(domain.fixed_points(_POINTS, Stream.PROBE)).to(subject.like)
     rows = [
         (np.array(c.derivative_set.indices), partials.mean(dim=1).cpu().double().numpy())
         for c in problem.constraints
         if c.is_equation
-        for _, partials in c.linearise(network.state(sample, c.derivative_set)).values()
+        for _, partials in c.linearise(subject.state(sample, c.derivative_set)).values()
     ]
     if len(rows) != len(problem.fields) or any(orders[:, time].max() > 1 for orders, _ in rows):
         return

@@ -28,7 +28,11 @@ class Unknowns(nn.Module):
 
     def forward(self) -> Tensor:
         """The values `(unknowns,)`, in the user's units."""
-        return torch.stack([self._value(at, shift) for at, shift in enumerate(self.shifts)])
+        return self.at(self.shifts)
+
+    def at(self, shifts: Tensor) -> Tensor:
+        """The values that the weights `shifts` `(unknowns,)` would give. Nothing is changed."""
+        return torch.stack([self._value(at, shift) for at, shift in enumerate(shifts)])
 
     def values(self) -> dict[str, float]:
         return dict(zip(self.names, self().tolist(), strict=True))
