@@ -62,7 +62,9 @@ def test_unknowns_can_be_read_at_other_weights():
         "decay": fp.Equation(lambda u, u_t, k: u_t + k * u),
         "seen": fp.Data({"t": [0.0, 1.0], "u": [1.0, 0.1]}),
     }
-    unknowns = Unknowns(fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns={"k": 2.0}))
+    unknowns = Unknowns(
+        fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns={"k": fp.Unknown(2.0)})
+    )
     shifts = torch.tensor([0.5], dtype=torch.float64)
     elsewhere = unknowns.at(shifts)
     assert unknowns.values() == {"k": 2.0}
