@@ -1,11 +1,21 @@
-"""Problems as users bring them, each with a closed-form solution. None is in the catalogue.
+"""Problems as users bring them, each with a reference. None is in the catalogue.
 
 Each function returns a `Problem`, or one with the true values of its unknowns.
 """
 
 import inspect
 
-from own import evolving, held_out, inverse, mixed, ordinary, steady
+from own import (
+    brought,
+    evolving,
+    held_out,
+    held_out_from_flows,
+    inverse,
+    mixed,
+    nist,
+    ordinary,
+    steady,
+)
 
 
 def _problems(*modules):
@@ -19,4 +29,7 @@ def _problems(*modules):
 
 
 DEVELOPMENT = _problems(ordinary, steady, evolving, inverse, mixed)
-HELD_OUT = _problems(held_out)
+HELD_OUT = _problems(held_out_from_flows)
+BROUGHT = _problems(brought)
+NIST = _problems(nist)
+UNSEEN = _problems(held_out)

@@ -1,0 +1,102 @@
+"""The problems of benchmarks/patches.py have true references, and its tables count fairly."""
+
+import dataclasses
+import json
+
+import pytest
+from support import Formula
+
+import flowpinn as fp
+import own
+import pages
+import patches
+import solver
+
+COMPUTED = ["reactor_280", "reactor_305", "clad_rod", "diode"]
+RESTATED = own.BROUGHT | own.NIST
+
+
+@pytest.mark.parametrize("name", [name for name in RESTATED if name not in COMPUTED])
+def test_a_closed_form_meets_its_own_conditions(name):
+    made = RESTATED[name]()
+    problem, truth = made if isinstance(made, tuple) else (made, {})
+    problem = dataclasses.replace(problem, unknowns={k: fp.Unknown(v) for k, v in truth.items()})
+    solution = fp.solve(problem, Formula(problem.reference))
+    assert solution.verdict.residual < 1e-8
+    assert solution.unknowns == pytest.approx(truth)
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_a_computed_reference_can_be_scored_against(name):
+    problem = RESTATED[name]()
+    points = problem.domain.fixed_points(64, fp.geometry.Stream.SCORING)
+    values = problem.reference_values(points)
+    assert all(values[field].isfinite().all() for field in problem.fields)
+
+
+def test_no_two_problems_share_a_name():
+    groups = [own.DEVELOPMENT, own.HELD_OUT, own.BROUGHT, own.NIST, own.UNSEEN, fp.catalog.ENTRIES]
+    assert len(set().union(*groups)) == sum(map(len, groups))
+
+
+def test_the_error_over_the_spread_ignores_where_the_field_has_its_zero():
+    problem = fp.Problem(
+        fp.Box(x=(0, 1)),
+        ["u"],
+        {"slope": fp.Equation(lambda u_x: u_x - 1), "end": fp.Dirichlet("x_min", u=300)},
+        reference=lambda x: 300 + x,
+    )
+    scores = solver.scored(fp.solve(problem, Formula(lambda x: 300.001 + x)))
+    assert scores["error"] == pytest.approx(1e-3 / 300.5, rel=1e-3)
+    assert scores["over spread"] == pytest.approx(1e-3 * 12**0.5, rel=1e-3)
+
+
+def run(error, seconds=1.0, estimate=None, converged=True):
+    scores = {"error": error, "over spread": error, "offset": 1.0, "cells": 4}
+    return scores | {"seconds": seconds, "estimate": estimate, "converged": converged}
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.setattr(patches, "RESULTS", tmp_path)
+    return lambda name, result: (tmp_path / f"{name}.json").write_text(json.dumps(result))
+
+
+def test_the_ladder_starts_under_the_old_error_and_stops_once_that_is_reached():
+    def solve(name, seconds, tolerance=1e-9):
+        return run(5 * tolerance, seconds=1e-4 / tolerance)
+
+    result = patches.against("heat", solve, lambda: lambda *_, **__: run(3e-4), reuse=False)
+    assert [each["error"] for each in result["runs"]] == pytest.approx([5e-9, 5e-4, 5e-5])
+    assert patches.matching("heat", result) is result["runs"][-1]
+
+
+def test_an_error_that_is_not_reached_is_a_miss_unless_the_reference_cannot_tell(write):
+    result = {"0.5.1": run(1e-4, seconds=40), "reused": False, "runs": [run(2e-4)]}
+    write("against-cavity", result)
+    rows, summary = patches.against_tables()
+    assert "cannot separate them; counted as a tie" in rows
+    assert "| met |" in summary
+    write("against-heat", result)
+    rows, summary = patches.against_tables()
+    assert "not reached" in rows
+    assert "missed" in summary
+
+
+def test_the_verdict_leaves_out_only_what_cannot_be_judged():
+    runs = [run(0.1, estimate=1e-4), run(1e-5, estimate=2e-5), run(1e-5), run(1e-14, estimate=0.0)]
+    row = patches.verdict_row("all", {"heat": {"runs": runs}})
+    assert row[2:] == ["4", "1", "0", "1", "1", "1 of 2, 50.0%", "**missed**"]
+
+
+def test_costs_are_scaled_to_ten_times_the_cells(write):
+    more = {"k": 1, "gigabytes": 0.1, "evaluation": 0.5}
+    runs = [run(1e-8) | more, run(1e-8, seconds=400) | more | {"cells": 400}]
+    write("scaling-ripples", {"runs": runs})
+    assert "time | ≤ 35 | 20 | met" in patches.scaling_tables()[1]
+
+
+def test_the_benchmark_page_shows_the_recorded_results():
+    page = (pages.DOCS / "benchmarks.md").read_text("utf-8")
+    for table in patches.tables():
+        assert table in page
