@@ -26,6 +26,7 @@ from flowpinn.geometry.solids.charts import Bounds
 from flowpinn.geometry.solids.compound import Product
 from flowpinn.geometry.solids.simple import Block, Round
 from flowpinn.geometry.solids.solid import Solid
+from flowpinn.geometry.surfaces import Surface
 
 _MANY_FACES = 24  # past this, a sequence of its own for each face takes longer than a step
 
@@ -81,6 +82,10 @@ class Box(Shape):
                 regions[group] = regions.get(group, ()) + face_names(axis)
             regions |= {f"{name}.{face}": (face,) for face in face_names(axis) if name}
         return regions
+
+    def _trace_walls(self) -> Mapping[str, Sequence[Surface]]:
+        faced = (axis for axis in self.axes if axis not in self.parameter_axes)
+        return {face: flats for axis in faced for face, flats in self._sections(axis).items()}
 
     def _absence(self, name: str) -> None:
         """Nothing is ever cut from a box."""

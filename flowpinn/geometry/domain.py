@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from flowpinn.arguments import as_listed, suggestion
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.sampling import Sampler, Stream, random_stream
+from flowpinn.geometry.surfaces import Surface
 from flowpinn.transfer import to_device
 
 TIME = "t"
@@ -109,6 +111,21 @@ class Domain(ABC):
     @abstractmethod
     def during(self, start: float, end: float) -> "Domain":
         """The same shape over another span of time."""
+
+    @abstractmethod
+    def _trace_walls(self) -> Mapping[str, Sequence[Surface]]:
+        """The value of `walls`."""
+
+    @cached_property
+    def walls(self) -> Mapping[str, Sequence[Surface]]:
+        """The flats and arcs of each piece that a region can name, facing outward.
+
+        The start and the end of time are each one flat across the whole bounding box. Only a
+        domain of one or two axes has them.
+        """
+        if len(self.axes) > 2:
+            raise ValueError(f"Walls are traced on one or two axes, but {self} has more.")
+        return self._trace_walls()
 
     @property
     def axes(self) -> tuple[str, ...]:

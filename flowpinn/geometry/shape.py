@@ -37,7 +37,9 @@ from flowpinn.geometry.solids.drawing import FEWEST, draw
 from flowpinn.geometry.solids.probing import outward_normals, touches
 from flowpinn.geometry.solids.simple import Round, filling
 from flowpinn.geometry.solids.solid import Patch, Solid, resolution
+from flowpinn.geometry.surfaces import Flat, Surface
 from flowpinn.geometry.survey import Survey
+from flowpinn.geometry.walls import trace_walls
 
 _MOST_LATTICE_NODES = 2**20
 _SEAM_PROBES = 4096
@@ -132,6 +134,20 @@ class Shape(Domain):
     def boundaries(self) -> Mapping[str, Region]:
         ends = {end: (end,) for end in (START, END) if TIME in self._spans}
         return ends | self._survey.names
+
+    def _trace_walls(self) -> Mapping[str, Sequence[Surface]]:
+        ends = self._sections(TIME) if TIME in self._spans else {}
+        return ends | trace_walls(self._survey.pieces, self.bounds)
+
+    def _sections(self, axis: str) -> dict[str, list[Surface]]:
+        """The two faces of the bounding box across an axis, by name."""
+        at, (low, high) = self._axes.index(axis), np.array([*self.bounds.values()]).T
+        return {
+            face: [Flat.across(at, end, low, high, direction)]
+            for face, end, direction in zip(
+                face_names(axis), self.bounds[axis], (-1, 1), strict=True
+            )
+        }
 
     def _absence(self, name: str) -> str | None:
         if name in self._survey.removed:

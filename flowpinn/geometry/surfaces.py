@@ -1,16 +1,20 @@
 """Walls and interfaces of one or two axes, in pieces that a box can be cut against."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TypeAlias
 
 import numpy as np
 
-from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.solids.charts import Array, Bounds
+from flowpinn.geometry.solids.solid import resolution
 
 Placement: TypeAlias = Callable[[Array], tuple[Array, Array]]
 """From parameters `(N,)` to the exact points `(N, 2)` of a curve and its unit normals there."""
+
+DEVIATION = 1e-7
+"""How far an arc's polyline may stray from it, as a share of the size of the whole curve."""
 
 _LEVEL = 1e-9  # a segment of a smaller slope lies along an axis
 _SHARP = np.cos(np.radians(10))  # a turn of more than this angle is a corner
@@ -75,6 +79,42 @@ class Arc:
 
 
 Surface: TypeAlias = Flat | Arc
+
+
+class Marks:
+    """The positions of the planes met so far along each axis, beginning with the bounds.
+
+    A later position within `tolerances` of one is replaced by it, so that planes that are meant
+    to coincide compare as equal.
+    """
+
+    def __init__(self, bounds: Bounds) -> None:
+        self.positions = [np.array(ends) for ends in bounds.values()]
+        self.tolerances = np.array([*resolution(bounds).values()])
+
+    def add(self, surfaces: Iterable[Surface]) -> None:
+        """Mark the planes of the flats among these."""
+        for flat in (surface for surface in surfaces if isinstance(surface, Flat)):
+            marks, position = self.positions[flat.axis], self.snapped(flat.axis, flat.position)
+            if position not in marks:
+                self.positions[flat.axis] = np.append(marks, position)
+
+    def snapped(self, axis: int, position: float) -> float:
+        gaps = abs(self.positions[axis] - position)
+        nearest = gaps.argmin()
+        return self.positions[axis][nearest] if gaps[nearest] <= self.tolerances[axis] else position
+
+    def aligned(self, surface: Surface) -> Surface:
+        """The surface with its ends moved onto any marks that they nearly meet."""
+        if isinstance(surface, Flat):
+            return replace(surface, low=self._point(surface.low), high=self._point(surface.high))
+        ends = np.array([self._point(surface.vertices[at]) for at in (0, -1)])
+        vertices = surface.vertices.clip(ends.min(axis=0), ends.max(axis=0))
+        vertices[[0, -1]] = ends
+        return replace(surface, vertices=vertices)
+
+    def _point(self, point: Array) -> Array:
+        return np.array([self.snapped(axis, position) for axis, position in enumerate(point)])
 
 
 def traced(parameters: Array, place: Placement, widths: Array) -> list[Surface]:

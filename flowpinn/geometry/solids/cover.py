@@ -74,7 +74,7 @@ class Cover:
         knots = [np.unique(each) for chart in self.patch.charts for each in chart.knots or ()]
         spans = [np.stack([each[:-1], each[1:]], axis=1) for each in knots]
         cells = np.array(list(product(*spans))).transpose(0, 2, 1)
-        verdicts = _judge(self.patch, cells)
+        verdicts = judge(self.patch, cells)
         while self.rate < _GOOD_YIELD:
             for _ in range(_HALVINGS_PER_PROBE):
                 cells, verdicts = cells[verdicts >= 0], verdicts[verdicts >= 0]
@@ -104,13 +104,13 @@ def _halve(patch: Patch, cells: Array) -> tuple[Array, Overlap]:
     halves = np.tile(cells, (dimension, 2, 1, 1, 1))
     for along in range(dimension):
         halves[along, 0, :, 1, along] = halves[along, 1, :, 0, along] = cells[..., along].mean(1)
-    verdicts = _judge(patch, halves.reshape(-1, 2, dimension)).reshape(dimension, 2, count)
+    verdicts = judge(patch, halves.reshape(-1, 2, dimension)).reshape(dimension, 2, count)
     best = (abs(verdicts).sum(axis=1) + np.ptp(cells, axis=1).T / 2).argmax(axis=0)
     chosen = best, slice(None), np.arange(count)
     return halves[chosen].reshape(-1, 2, dimension), verdicts[chosen].ravel()
 
 
-def _judge(patch: Patch, cells: Array) -> Overlap:
+def judge(patch: Patch, cells: Array) -> Overlap:
     """1 for a cell that passes the cuts whole, -1 for one that fails whole, and otherwise 0."""
     # Just within the cell, since a chart may jump at a knot.
     low, high = np.nextafter(cells[:, 0], 1), np.nextafter(cells[:, 1], 0)

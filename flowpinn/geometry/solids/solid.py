@@ -93,7 +93,7 @@ class Cut:
     side: int
     step: Mapping[str, float]
 
-    def moved(self, points: Columns, normals: Columns, scale: float = 1.0) -> Columns:
+    def moved(self, points: Columns, normals: Columns, scale: float | Array = 1.0) -> Columns:
         slopes = {a: self.step[a] * normal for a, normal in normals.items() if a in self.step}
         length = np.sqrt(sum(slope**2 for slope in slopes.values()))
         size = scale * self.side
@@ -152,7 +152,7 @@ class Patch:
             unit = unit[:, chart.dimension :]
         return points, normals
 
-    def keeps(self, points: Columns, normals: Columns, scale: float = 1.0) -> Mask:
+    def keeps(self, points: Columns, normals: Columns, scale: float | Array = 1.0) -> Mask:
         """Which of the placed points pass the cuts, with their steps scaled."""
         kept = np.ones(len(next(iter(points.values()))), dtype=bool)
         for cut in self.cuts:
