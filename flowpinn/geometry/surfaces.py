@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 import numpy as np
 
@@ -104,6 +104,10 @@ class Marks:
         nearest = gaps.argmin()
         return self.positions[axis][nearest] if gaps[nearest] <= self.tolerances[axis] else position
 
+    @overload
+    def aligned(self, surface: Flat) -> Flat: ...
+    @overload
+    def aligned(self, surface: Surface) -> Surface: ...
     def aligned(self, surface: Surface) -> Surface:
         """The surface with its ends moved onto any marks that they nearly meet."""
         if isinstance(surface, Flat):

@@ -24,7 +24,7 @@ def trace_walls(pieces: Mapping[str, Sequence[Cover]], bounds: Bounds) -> dict[s
     }
     marks = Marks(bounds)
     marks.add(surface for surfaces in walls.values() for surface in surfaces)
-    return {name: [*map(marks.aligned, surfaces)] for name, surfaces in walls.items()}
+    return {name: [marks.aligned(each) for each in surfaces] for name, surfaces in walls.items()}
 
 
 @dataclass(frozen=True)

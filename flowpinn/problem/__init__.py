@@ -22,6 +22,7 @@ from flowpinn.problem.observed import Observations, Observed
 from flowpinn.problem.pins import Pin
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.scales import Scales, estimate_scales
+from flowpinn.problem.seams import Level, Seams
 from flowpinn.problem.symbols import State
 from flowpinn.problem.unknown import Unknown
 
@@ -37,6 +38,7 @@ __all__ = [
     "Expression",
     "Initial",
     "Interface",
+    "Level",
     "Neumann",
     "Observations",
     "Observed",
@@ -45,6 +47,7 @@ __all__ = [
     "Problem",
     "Robin",
     "Scales",
+    "Seams",
     "State",
     "Unknown",
     "estimate_scales",

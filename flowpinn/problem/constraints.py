@@ -66,6 +66,11 @@ class Constraint(ABC):
         """Whether it holds throughout the interior."""
         return not self.region
 
+    @property
+    def functions(self) -> Sequence[Expression]:
+        """The user's functions that hold on its region, in which switches are looked for."""
+        return ()
+
     @cached_property
     def lean_derivative_set(self) -> DerivativeSet:
         """The same with one stream for a Laplacian whose parts are needed for nothing else."""
@@ -149,6 +154,10 @@ class Residual(Constraint):
         super().__init__(name, domain, region, function.symbols.values())
         self.function = function
 
+    @property
+    def functions(self) -> Sequence[Expression]:
+        return [self.function]
+
     def _components(self, state: State) -> dict[str, Tensor]:
         parts = components(self.function(state))
         if not parts:
@@ -187,6 +196,10 @@ class Prescribed(Constraint):
         super().__init__(name, domain, region, symbols)
         self.targets = targets
 
+    @property
+    def functions(self) -> Sequence[Expression]:
+        return [value for _, value in self.targets.values()]
+
     def _components(self, state: State) -> dict[str, Tensor]:
         return {
             label: symbol.read(state) - value.column(state)
@@ -217,6 +230,10 @@ class RobinConstraint(Constraint):
         ]
         super().__init__(name, domain, region, symbols)
         self.exchanges = exchanges
+
+    @property
+    def functions(self) -> Sequence[Expression]:
+        return [part for each in self.exchanges.values() for part in (each.a, each.b, each.g)]
 
     def _components(self, state: State) -> dict[str, Tensor]:
         return {

@@ -100,6 +100,16 @@ class Expression(Portable):
         """Whether it depends on the coordinates alone, so that training cannot change it."""
         return all(isinstance(symbol, Coordinate) for symbol in self.symbols.values())
 
+    def through(
+        self, caller: Callable[[Callable[..., Any], Mapping[str, Tensor]], Any]
+    ) -> "Expression":
+        """The same, but with its function and its arguments handed to `caller` to be called."""
+        function, other = self._value, object.__new__(Expression)
+        vars(other).update(vars(self))
+        if callable(function):
+            other._value = lambda **arguments: caller(function, arguments)
+        return other
+
     def __call__(self, state: State) -> Any:
         """Whatever the function returns, unchecked."""
         if not callable(self._value):

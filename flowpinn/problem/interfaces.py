@@ -92,6 +92,14 @@ class InterfaceConstraint(Continuity):
             points = points[apart[:, 0]]
         else:
             points = points[: max(count, 2)]
+        return self.sides(points)
+
+    def sides(self, points: Tensor) -> Sample:
+        """The 2N points just beside points `(N, axes)` of the surface, the negative side first.
+
+        Both sides have the normal in space that points to positive levels.
+        """
+        domain = self.domain
         slopes = self._slopes(points)[1]
         shift = self._gaps() * torch.nn.functional.normalize(slopes * domain.half_widths, eps=0)
         in_space = slopes * torch.tensor([axis in domain.space_axes for axis in domain.axes])
@@ -114,9 +122,10 @@ class InterfaceConstraint(Continuity):
         points = points[settled]
         return points[self.domain.contains(points)]
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def _slopes(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        points = points.detach().requires_grad_()
+        points = points.detach().clone().requires_grad_()
         levels = self.level.at(points)
         if not levels.requires_grad:
             return levels, torch.zeros_like(points)

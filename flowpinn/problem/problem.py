@@ -23,7 +23,9 @@ from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
 from flowpinn.problem.portable import Portable
 from flowpinn.problem.scales import Scales, estimate_scales
+from flowpinn.problem.seams import Seams, find_seams
 from flowpinn.problem.snapshot import Snapshot, captured_numbers, take_snapshot
+from flowpinn.problem.switches import Switches, find_switches
 from flowpinn.problem.symbols import State
 from flowpinn.problem.unknown import Unknown
 
@@ -79,6 +81,21 @@ class Problem(Portable):
     def breaks(self) -> tuple[Break, ...]:
         """The planes on which an equation jumps, as (axis, position), other than interfaces."""
         return find_breaks(self.constraints, self.vocabulary)
+
+    @cached_property
+    def seams(self) -> Seams:
+        """The interfaces, and the surfaces on which a condition switches. For one or two axes."""
+        return find_seams(self.constraints, self.switches)
+
+    def switches(self, constraint: Constraint) -> Sequence[Switches]:
+        """The functions of the coordinates on whose signs one of the constraints switches."""
+        if constraint.name not in self._switches:
+            self._switches[constraint.name] = find_switches(constraint)
+        return self._switches[constraint.name]
+
+    @cached_property
+    def _switches(self) -> dict[str, Sequence[Switches]]:
+        return {}
 
     @cached_property
     def scales(self) -> Scales:
