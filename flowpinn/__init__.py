@@ -34,7 +34,9 @@ from flowpinn.problem import (
     Robin,
     Unknown,
 )
+from flowpinn.progressive import solve_progressively
 from flowpinn.solution import Solution, StopReason, load
+from flowpinn.solve import solve
 from flowpinn.training import (
     LBFGS,
     R3,
@@ -49,8 +51,6 @@ from flowpinn.training import (
     ResidualAttention,
     SelfAdaptive,
     TorchOptimizer,
-    solve,
-    solve_progressively,
 )
 from flowpinn.verdict import Reason
 

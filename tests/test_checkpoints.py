@@ -14,8 +14,7 @@ import torch
 from support import growth, own_module, weights_of
 
 import flowpinn as fp
-from flowpinn.training import checkpoint
-from flowpinn.training.attempts import Attempt
+from flowpinn.training import checkpoint, remedies
 from flowpinn.training.migration import migrate
 
 DATA = Path(__file__).parent / "data"
@@ -138,20 +137,21 @@ def test_every_window_gets_the_steps_that_it_lacks(steps, seconds, tmp_path):
 
 
 def test_the_default_solve_resumes_among_its_remedies(monkeypatch, tmp_path):
-    unbroken = fp.solve(growth(12))
+    run = partial(fp.solve, growth(12), weights={})
+    unbroken = run()
     assert unbroken.history.remedies
     with monkeypatch.context() as patch:
         kill_at_write(patch, unbroken.history.steps[-1] * 3 // 4)
         with pytest.raises(Killed):
-            fp.solve(growth(12), checkpoint=tmp_path)
-    assert outcome(fp.solve(growth(12), checkpoint=tmp_path)) == outcome(unbroken)
+            run(checkpoint=tmp_path)
+    assert outcome(run(checkpoint=tmp_path)) == outcome(unbroken)
 
 
 def test_a_default_solve_resumes_where_its_verdict_rounds_differently(monkeypatch, tmp_path):
     run = partial(fp.solve, growth(12), small, checkpoint=tmp_path)
-    first, damping = run(), Attempt.damping
+    first, damping = run(), remedies.first_damping
     assert first.history.remedies == ["points by residual"]
-    monkeypatch.setattr(Attempt, "damping", lambda *a: damping(*a) * (1 + 1e-12))
+    monkeypatch.setattr(remedies, "first_damping", lambda *a, **k: damping(*a, **k) * (1 + 1e-12))
     assert outcome(run()) == outcome(first)
 
 
@@ -172,6 +172,7 @@ def test_a_run_that_ran_out_of_time_goes_on(tmp_path):
     ("changes", "message"),
     [
         ({"seed": 1}, "seed=0, not 1"),
+        ({"tolerance": 1e-3}, "tolerance=None, not 0.001"),
         ({"problem": growth(12)}, "axes"),
         ({"problem": inverse().with_guesses({"k": 3})}, "unknowns"),
         ({"stages": fp.Adam(5, lr=0.1, points=8)}, "5 steps of Adam, with lr=0.001, not 0.1"),

@@ -17,7 +17,7 @@ from torch import distributed
 import flowpinn as fp
 from flowpinn.communicator import Communicator
 from flowpinn.errors import IntegrationError
-from flowpinn.training import attempts, checkpoint, gauss_newton
+from flowpinn.training import checkpoint, gauss_newton, remedies
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
 
@@ -81,11 +81,15 @@ def compare(folder, group):
         longer = on_heat(fp.GaussNewton(steps, **FEW), checkpoint=folder / "shared", group=group)
         found["resumed"] = weights_of(fp.solve(**longer).model)
     untuned = fp.solve(growth(10), seconds=3600, group=group)
-    found["untuned"] = untuned.history.remedies, untuned(t=10)["u"].item()
+    found["untuned"] = untuned(t=10)["u"].item()
+    start = fp.solve(growth(2), stages=fp.GaussNewton(3, **FEW), group=group)
+    narrow = partial(fp.ResPINN, width=4)
+    remedied = fp.solve(growth(2), narrow, tolerance=1e-13, start=start, group=group)
+    found["remedied"] = remedied.history.remedies, remedied(t=2)["u"].item()
     with pytest.MonkeyPatch.context() as patch:
-        press_ctrl_c(patch, attempts, "judge")
+        press_ctrl_c(patch, remedies, "judge")
         try:
-            fp.solve(growth(10), group=group)
+            fp.solve(growth(10), weights={}, group=group)
         except SystemExit as error:
             found["interrupt"] = str(error)
     try:
@@ -146,9 +150,14 @@ def test_two_processes_resume_a_checkpoint(job):
     assert all(relative(found["resumed"], unbroken) < 1e-9 for found in job[2])
 
 
-def test_the_default_solve_takes_the_same_remedies_in_both(job):
+def test_the_default_solve_gives_the_same_answer_in_both(job):
     first, second = (found["untuned"] for found in job[2])
-    assert first == second == (["time windows"], pytest.approx(np.exp(10), rel=1e-5))
+    assert first == second == pytest.approx(np.exp(10), rel=1e-5)
+
+
+def test_a_flow_takes_the_same_remedies_in_both(job):
+    first, second = (found["remedied"] for found in job[2])
+    assert first == second == (["points by residual"], pytest.approx(np.exp(2), rel=1e-5))
 
 
 def test_ctrl_c_between_runs_ends_the_job(job):

@@ -111,7 +111,7 @@ def failing_after(calls, error, end=1.0):
         (120, 1, {}),
         (120, 1, {"model": SMALL, "stages": fp.GaussNewton(100, points=32)}),
         (300, 1, {"model": SMALL, "stages": fp.GaussNewton(15, points=32), "windows": 4}),
-        (900, 10, {}),
+        (400, 10, {"weights": {}}),
     ],
     ids=["default", "stages", "windows", "remedies"],
 )
@@ -138,7 +138,7 @@ def test_a_key_error_is_not_told_to_write_torch():
 
 
 def test_a_solution_in_place_of_a_model_is_told_how_to_go_on(solved_heat, heat):
-    with pytest.raises(TypeError, match=r"not a Solution.*deepcopy\(old\.model\)"):
+    with pytest.raises(TypeError, match=r"not a Solution.*start=solution"):
         fp.solve(heat, solved_heat)
 
 

@@ -9,6 +9,12 @@ import pytest
 from samples import CHECKPOINTS, SOLUTIONS, account
 
 import flowpinn as fp
+from flowpinn.objective import Network, balanced_objective
+from flowpinn.solution import History
+from flowpinn.training import best_saved_state
+from flowpinn.training.checkpoint import Checkpoint
+from flowpinn.training.defaults import default_model, default_stages
+from flowpinn.verdict import Verdict
 
 DATA = Path(__file__).parent / "data"
 OLDEST = DATA / "0.5.1"
@@ -90,3 +96,36 @@ def test_a_checkpoint_takes_the_steps_that_it_lacks(release, name, tmp_path):
     assert found["converged"] == unbroken["converged"]
     # Another machine rounds differently, and Gauss-Newton then takes another path.
     assert_same_values(found, unbroken, 1e-4)
+
+
+@pytest.mark.parametrize("name", ["default", "default-inverse", "default-windows"])
+def test_the_best_state_of_a_default_solve_is_what_it_returned_when_stopped(release, name):
+    problem, stopped = CHECKPOINTS[name][0](), recorded(release, "checkpoints", name)["stopped"]
+    model, unknowns = best_saved_state(release / f"{name}-checkpoint.safetensors", problem)
+    solution = fp.Solution(problem, model, History({}), Verdict.unfinished("stopped"), unknowns)
+    assert_same_values(account(solution), stopped, 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "message"),
+    [("default", "default-windows", "its axes"), ("stages", "stages", "default stages=False")],
+)
+def test_the_best_state_of_another_solve_is_refused(release, name, other, message):
+    with pytest.raises(fp.SolutionFileError, match=message):
+        best_saved_state(release / f"{name}-checkpoint.safetensors", CHECKPOINTS[other][0]())
+
+
+def test_a_checkpoint_that_is_yet_to_be_written_has_no_best_state(tmp_path):
+    assert best_saved_state(tmp_path, CHECKPOINTS["default"][0]()) is None
+
+
+def test_a_chosen_window_is_not_taken_for_a_remedy_that_has_its_place(release):
+    problem, path = CHECKPOINTS["default-windows"][0](), "default-windows-checkpoint.safetensors"
+    settings = {"windows": None, "default stages": True}
+    journal = Checkpoint(release / path, problem, settings, (), writes=False)
+    network = Network(default_model(problem, seed=0))
+    stages = default_stages(balanced_objective(problem, network))
+    assert journal.next_run(problem, network, stages)[0] is not None
+    before = network.weights()
+    assert journal.next_run(problem, network, stages) == (None, False)
+    assert network.weights().equal(before)

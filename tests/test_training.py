@@ -271,7 +271,7 @@ def test_ctrl_c_while_a_stage_starts_or_during_the_verdict_loses_nothing(heat, m
         def start(self, objective):
             raise KeyboardInterrupt
 
-    press_ctrl_c(monkeypatch, sys.modules["flowpinn.training.solve"], "judge")
+    press_ctrl_c(monkeypatch, sys.modules["flowpinn.training.train"], "judge")
     solution = fp.solve(heat, small(heat), [QUICK, Slow(5)])
     assert solution.history.stop_reason is StopReason.INTERRUPTED
     assert solution.converged

@@ -10,7 +10,8 @@ from torch import nn
 from flowpinn.models import FourierEmbedding, Model, ResPINN
 from flowpinn.problem import Problem
 from flowpinn.solution import Solution
-from flowpinn.training import Stage, solve
+from flowpinn.solve import solve
+from flowpinn.training import Stage
 from flowpinn.training.given_weights import Weights
 
 

@@ -1,17 +1,9 @@
-"""Changing the size or the frequencies of a residual network."""
+"""Widening a residual network without changing its function."""
 
 import torch
 
 from flowpinn.models.layers import Linear
 from flowpinn.models.model import Model
-
-
-@torch.no_grad()
-def quickened(model: Model, factor: float) -> Model:
-    """Multiply the frequencies of a new model's first layer, in place."""
-    first = next(layer for layer in model.encoder.modules() if isinstance(layer, Linear))
-    first.weight.mul_(factor)
-    return model
 
 
 @torch.no_grad()
@@ -21,7 +13,8 @@ def grown(narrow: Model, wide: Model) -> Model:
     Its first units become the narrow model's. The others, at twice the usual frequencies, feed none
     of those until training finds a use for them.
     """
-    quickened(wide.to(next(narrow.parameters())), 2)
+    wide.to(next(narrow.parameters()))
+    next(layer for layer in wide.encoder.modules() if isinstance(layer, Linear)).weight.mul_(2)
     for small, large in zip(narrow.parameters(), wide.parameters(), strict=True):
         large[: len(small)] = 0
         large[tuple(map(slice, small.shape))] = small

@@ -1,13 +1,13 @@
-"""`solve`, the stages that it runs, and the one loop that runs them."""
+"""Training a network: the stages, and the one loop that runs them."""
 
 from flowpinn.training.first_order import Adam, TorchOptimizer
 from flowpinn.training.gauss_newton import GaussNewton
 from flowpinn.training.loss import Loss
-from flowpinn.training.progressive import solve_progressively
 from flowpinn.training.quasi_newton import LBFGS
 from flowpinn.training.resampling import R3, RAD
-from flowpinn.training.solve import solve
+from flowpinn.training.saved_state import best_saved_state
 from flowpinn.training.stage import Stage
+from flowpinn.training.train import train
 from flowpinn.training.weighting import (
     Causal,
     GradientNormBalance,
@@ -32,6 +32,6 @@ __all__ = [
     "SelfAdaptive",
     "Stage",
     "TorchOptimizer",
-    "solve",
-    "solve_progressively",
+    "best_saved_state",
+    "train",
 ]

@@ -17,7 +17,7 @@ from flowpinn.problem import Problem
 from flowpinn.solution.archive import CHECKPOINT, read_archive, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
 from flowpinn.solution.weights import load_weights
-from flowpinn.training.migration import migrate, unsaved_unknown_scales
+from flowpinn.training.migration import is_chosen_window, migrate, unsaved_unknown_scales
 from flowpinn.training.stage import Stage
 
 _Stages: TypeAlias = list[tuple[dict[str, Any], int | None]]
@@ -35,6 +35,9 @@ class Checkpoint:
     The file has the last state of every run so far. On resuming, finished runs are read back and
     the latest goes on, so windows and remedies need no state of their own. Where processes share a
     solve, each reads it and one `writes`.
+
+    A file is refused unless it has these `settings` and went through the `easier` problems. If
+    those are None, any will do.
     """
 
     def __init__(
@@ -42,7 +45,7 @@ class Checkpoint:
         path: str | PathLike[str],
         problem: Problem,
         settings: Mapping[str, Any],
-        easier: Sequence[Problem],
+        easier: Sequence[Problem] | None,
         writes: bool,
     ) -> None:
         self.path = Path(path).expanduser()
@@ -59,6 +62,16 @@ class Checkpoint:
             self._read()
 
     @property
+    def runs(self) -> Mapping[int, Mapping[str, Any]]:
+        """The last state of each run, by its place in the solve."""
+        return self._runs
+
+    @property
+    def easier_runs(self) -> int:
+        """How many of the first runs belong to easier problems."""
+        return len(self._fingerprints[1:])
+
+    @property
     def has_more_runs(self) -> bool:
         """Whether the file holds a run after the present one."""
         return self._run < max(self._runs, default=-1)
@@ -72,7 +85,7 @@ class Checkpoint:
         """
         self._fingerprints = self._fingerprints or [
             fingerprint(each, network, each.vocabulary.guesses)
-            for each in (self._problem, *self._easier)
+            for each in (self._problem, *(self._easier or ()))
         ]
         self._run += 1
         saved, longer = self._runs.get(self._run), False
@@ -95,12 +108,15 @@ class Checkpoint:
         Another version or machine may choose other stages or another remedy. The solve then goes
         its own way from here, starting from that run's best weights if they fit its model.
         """
+        fits = self._in_windows or not is_chosen_window(saved, self._runs)
         try:
-            self._load(problem, network, saved)
+            if fits:
+                self._load(problem, network, saved)
         except SolutionFileError:
             if not self._run:  # the first model is the user's choice
                 raise
-        else:
+            fits = False
+        if fits:
             theirs, ours = _without_damping(saved["stages"]), _without_damping(_listed(stages))
             if theirs == ours[: len(theirs)]:
                 return saved
@@ -175,7 +191,9 @@ class Checkpoint:
             if (there := description["settings"].get(name)) != here:  # what is absent was not given
                 raise self._mismatch(f"it had {name}={there}, not {here}")
         easier = description.get("easier problems", [])
-        if len(easier) != len(self._easier) or any(map(difference, easier, self._easier)):
+        if self._easier is not None and (
+            len(easier) != len(self._easier) or any(map(difference, easier, self._easier))
+        ):
             raise self._mismatch("it went through other easier problems")
         self._fingerprints, self._ended = [description["problem"], *easier], description["ended"]
         self._runs = _unpacked(description["runs"], tensors)

@@ -30,6 +30,15 @@ _FEWEST_POINTS = 256  # for each equation; on fewer, a step fits those points an
 _CALMINGS = 3  # times that the head is made ten times smaller
 
 
+def first_damping(residual: float, cautious: bool = False) -> float:
+    """For going on from a relative residual, where the usual first damping would waste steps.
+
+    It follows the loss. Be `cautious` after the terms' weights change, which moves the minimum.
+    """
+    caution = 1 if cautious else 1e-4
+    return min(GaussNewton.damping, max(caution * min(residual, 1e3) ** 2, 1e-16))
+
+
 def default_width(problem: Problem) -> int:
     """About 400 weights on one axis and 1,000 on more, and a unit for each of the first fields."""
     return (12 if len(problem.axes) == 1 else 19) + min(len(problem.fields), 8)

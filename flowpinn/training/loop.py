@@ -11,7 +11,7 @@ from typing import Any
 from flowpinn.errors import IntegrationError, OutOfTime
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.geometry.sampling import resumed_stream, stream_state
-from flowpinn.objective import Objective
+from flowpinn.objective import Objective, judge
 from flowpinn.solution import History, StageSummary, StopReason
 from flowpinn.solution.weights import take_probe, weight_tensors
 from flowpinn.training.batch_sampler import BatchSampler
@@ -30,7 +30,10 @@ OVERRUN = 2.0
 
 
 class Loop:
-    """Runs stages in turn. Each starts from, and the run ends on, the best weights so far."""
+    """Runs stages in turn. Each starts from, and the run ends on, the best weights so far.
+
+    With an `aim`, a stage stops at its tolerance only once the estimated error is under that aim.
+    """
 
     def __init__(
         self,
@@ -40,9 +43,10 @@ class Loop:
         started: float,
         show_progress: bool,
         checkpoint: Checkpoint | None,
+        aim: float | None = None,
     ) -> None:
         self._objective, self._stages, self._checkpoint = objective, stages, checkpoint
-        self._show_progress = show_progress
+        self._show_progress, self._seed, self._aim = show_progress, seed, aim
         self._rng = random_stream(Stream.TRAINING, seed)
         lenient = any(isinstance(rule, Huber) for stage in stages for rule in stage.rules)
         self._validator = Validator(objective, seed, started, lenient)
@@ -80,7 +84,7 @@ class Loop:
     def _run_stage(self, stage: Stage, deadline: float) -> StageSummary:
         if not self._objective.network.size or not self._objective.terms:
             return StageSummary(stage.name, 0, 0, 0.0, StopReason.NOTHING_TO_TRAIN)
-        fresh = Progress(self._validator.best_loss), 0, None
+        fresh = Progress(self._validator.best_loss, is_near=self._aim is not None), 0, None
         progress, evaluations, live = self._resumed or fresh
         began, stepper, self._resumed = time.perf_counter() - progress.seconds, None, None
 
@@ -157,8 +161,21 @@ class Loop:
             self._objective.communicator.check_agreement("the held-out loss", self._steps, held_out)
             if not math.isfinite(loss) or not held_out <= _BLOW_UP * self._validator.first_loss:
                 return StopReason.DIVERGED, self._validator.fault(batch)
-        reason = progress.reason_to_stop(stage, self._validator.best_loss, self._monitor)
+        reason = progress.reason_to_stop(
+            stage, self._validator.best_loss, self._monitor, self._meets_aim
+        )
         return None if reason is None else (reason, "")
+
+    def _meets_aim(self) -> bool:
+        """Whether the weights that the run would end on are converged to the aim, if it has one."""
+        if self._aim is None:
+            return True
+        problem, network = self._objective.problem, self._objective.network
+        present = network.weights()
+        self._validator.restore_best()
+        verdict = judge(problem, network, self._seed, self._aim)
+        network.assign(present)
+        return verdict.converged
 
     def _keep(self, progress: Progress, stepper: Stepper) -> None:
         if self._checkpoint is None:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -21,6 +22,15 @@ def migrate(version: int, runs: dict[int, dict[str, Any]]) -> None:
 def unsaved_unknown_scales(problem: Problem) -> list[float]:
     """Before format 3, a run's unknowns were in these units, which the file does not hold."""
     return unknown_scales(problem, first_order_scales(problem)).tolist()
+
+
+def is_chosen_window(run: Mapping[str, Any], runs: Mapping[int, Mapping[str, Any]]) -> bool:
+    """Whether a run of a default solve is one of the time windows that released versions tried.
+
+    The first run spans the whole domain, and a default model holds its domain's half widths.
+    """
+    ours, whole = (each["model"].get("model.units") for each in (run, runs[min(runs)]))
+    return ours is not None and whole is not None and not ours.equal(whole)
 
 
 def _settings(text: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """When a stage has done what it can."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from flowpinn.solution import StopReason
@@ -29,13 +30,18 @@ class Progress:
         return self.step % min(stage.judge_every, longest) == 0
 
     def reason_to_stop(
-        self, stage: Stage, best_loss: float, monitor: ResidualMonitor
+        self,
+        stage: Stage,
+        best_loss: float,
+        monitor: ResidualMonitor,
+        meets_aim: Callable[[], bool],
     ) -> StopReason | None:
         halved = best_loss < self.milestone / _PROGRESS
         if stage.tolerance is not None and (halved or (self.is_near and self.is_scored(stage))):
             residual = monitor.read().largest
-            self.is_near = residual <= _PROGRESS * stage.tolerance
-            if residual <= stage.tolerance:
+            # Once it is reached, only an aim can be unmet, and that waits for the next halving.
+            self.is_near = stage.tolerance < residual <= _PROGRESS * stage.tolerance
+            if residual <= stage.tolerance and meets_aim():
                 return StopReason.TOLERANCE
         if halved:
             self.milestone, self.milestone_step = best_loss, self.step

@@ -18,7 +18,10 @@ from flowpinn.training.failures import CAUSE
 from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.loop import Loop
 from flowpinn.training.stage import Stage
-from flowpinn.verdict import Verdict
+from flowpinn.verdict import TOLERANCE, Verdict
+
+# An error is seldom under a tenth of the residual, so its costly estimate waits until then.
+_NEAR = 10
 
 Planner: TypeAlias = Callable[[Objective], Sequence[Stage]]
 
@@ -43,6 +46,8 @@ class Trainer:
     weights: GivenWeights | None
     """None to balance the terms."""
     communicator: Communicator
+    tolerance: float | None
+    """The relative error that every verdict is held to."""
     latest: Run | None = None
 
     def default_model(self, problem: Problem, **options: Any) -> Model:
@@ -72,15 +77,20 @@ class Trainer:
         plan: Planner,
         deadline: float,
         data_weight: float | None = None,
+        aim: float | None = None,
     ) -> History:
         """Run the stages that `plan` gives, and leave the network at its best weights.
 
-        `data_weight` multiplies the weights of data; by default, as suits the last stage.
+        `data_weight` multiplies the weights of data; by default, as suits the last stage. With
+        an `aim`, each stage goes on until the estimated error is under it, and no further.
         """
         objective = replace(
             balanced_objective(problem, network, self.seed), communicator=self.communicator
         )
         stages, checkpoint = plan(objective), self.checkpoint
+        if aim is not None:
+            near = min(_NEAR * aim, TOLERANCE)
+            stages = [replace(stage, tolerance=near) for stage in stages]
         objective = objective.with_data_weight(
             stages[-1].data_weight if data_weight is None else data_weight
         )
@@ -89,7 +99,7 @@ class Trainer:
         saved, over = checkpoint.next_run(problem, network, stages) if checkpoint else (None, False)
         if saved:
             objective = replace(objective, weights=dict(saved["term weights"]))
-        loop = Loop(objective, stages, self.seed, self.started, self.progress, checkpoint)
+        loop = Loop(objective, stages, self.seed, self.started, self.progress, checkpoint, aim)
         if saved:
             loop.restore(saved, go_on=not over)
         self.latest = Run(network, loop.history)

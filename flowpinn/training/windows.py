@@ -19,12 +19,14 @@ from flowpinn.solution import History, Solution, StopReason
 from flowpinn.training.failures import CAUSE, salvaging, unless_undefined
 from flowpinn.training.interrupts import end_if_shared, noting_interrupts
 from flowpinn.training.loop import OVERRUN
+from flowpinn.training.start import fit_to_start
 from flowpinn.training.trainer import Planner, Trainer
 from flowpinn.transfer import to_device
 from flowpinn.verdict import Verdict
 
 _POINTS = 256
 _NEGLIGIBLE = 0.03  # of a field's largest spread so far
+_GROWTH = 10  # room for a window's error to grow in later ones, since none is solved again
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,15 @@ class Window:
 
 
 class March:
-    """The windows that are solved so far. Each starts from where the last one ends."""
+    """The windows that are solved so far. Each starts from where the last one ends.
 
-    def __init__(self, problem: Problem, trainer: Trainer) -> None:
-        self._problem, self._trainer = problem, trainer
+    Each is trained until its own estimated error is under the `aim`, if there is one.
+    """
+
+    def __init__(
+        self, problem: Problem, trainer: Trainer, aim: float | None, start: Solution | None
+    ) -> None:
+        self._problem, self._trainer, self._aim, self._start = problem, trainer, aim, start
         self.edges = [problem.domain.bounds[TIME][0]]
         self._models: list[nn.Module] = []
         self._verdicts: list[Verdict] = []
@@ -51,12 +58,7 @@ class March:
         self._spreads = torch.zeros(len(problem.fields), dtype=torch.float64)
 
     def attempt(
-        self,
-        end: float,
-        build: Callable[[Problem], nn.Module],
-        plan: Planner,
-        deadline: float,
-        inherit: bool = True,
+        self, end: float, build: Callable[[Problem], nn.Module], plan: Planner, deadline: float
     ) -> Window:
         """Train a model on the next window, up to the time `end`."""
         last = without_adjoint(self._models[-1]).requires_grad_(False) if self._models else None
@@ -66,10 +68,12 @@ class March:
 
         def train(model: nn.Module) -> Window:
             network = self._trainer.network(problem, model)
-            history = self._trainer.run(problem, network, plan, deadline)
+            if self._start and fit_to_start(self._start, problem, model, self._trainer, deadline):
+                raise KeyboardInterrupt  # as anywhere else in setting up a window
+            history = self._trainer.run(problem, network, plan, deadline, aim=self._aim)
             return Window(problem, network, history.marked(window=len(self.edges)))
 
-        if last is not None and inherit:
+        if last is not None:
             # Inherited weights may start outside the equation's range, such as below a root's zero.
             with unless_undefined():
                 return train(_inheriting(build(problem), last))
@@ -78,10 +82,12 @@ class March:
 
     def accept(self, window: Window) -> Window:
         """Judge and keep a window. It comes back interrupted if Ctrl-C was pressed meanwhile."""
-        problem, network = window.problem, window.network
+        problem, network, trainer = window.problem, window.network, self._trainer
         (verdict, self._sensitivity), pressed = noting_interrupts(
-            lambda: judge_after(self._sensitivity, problem, network, self._trainer.seed),
-            self._trainer.communicator,
+            lambda: judge_after(
+                self._sensitivity, problem, network, trainer.seed, trainer.tolerance
+            ),
+            trainer.communicator,
         )
         with torch.no_grad():
             values = network.module(
@@ -114,9 +120,12 @@ def march(
     plan: Planner,
     trainer: Trainer,
     deadline: float,
+    aim: float | None,
+    start: Solution | None,
 ) -> Solution:
-    """Solve each of the given windows, on its share of the time left."""
-    done, histories = March(problem, trainer), list[History]()
+    """Solve each of the given windows, on its share of the time left and of the `aim`."""
+    aim = None if aim is None else aim / (_GROWTH * (len(edges) - 1))
+    done, histories = March(problem, trainer, aim, start), list[History]()
     for end in edges[1:]:
         now = trainer.communicator.now()
         is_saved = trainer.checkpoint is not None and trainer.checkpoint.has_more_runs

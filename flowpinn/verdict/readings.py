@@ -34,8 +34,7 @@ def scoring_points(problem: Problem) -> int:
 class Reading:
     """How well one term holds. `relative` is its root mean square, less `noise`, over `scale`.
 
-    `peak` is the point of its largest residual. `evenness` is mean |r| over the root mean square,
-    which is 0.8 for noise and small for a narrow peak.
+    `peak` is the point of its largest residual.
     """
 
     constraint: Constraint
@@ -43,7 +42,6 @@ class Reading:
     scale: float
     peak: Tensor
     noise: float
-    evenness: float
 
 
 @dataclass(frozen=True)
@@ -65,11 +63,6 @@ class Readings:
     @property
     def largest(self) -> float:
         return self.terms[self.worst].relative
-
-    @property
-    def average(self) -> float:
-        """The sum of the terms' relative residuals, each measured by mean |r|."""
-        return sum(reading.relative * reading.evenness for reading in self.terms.values())
 
     @property
     def noise(self) -> float:
@@ -134,9 +127,8 @@ class ResidualMonitor:
             scale = scale.maximum(term.parts.sum())
         ratio = (size / scale).item() if size else 0.0
         peak = term.state.sample.points[residual.abs().argmax()]
-        evenness = (residual.abs().mean() / rms(residual)).nan_to_num(1).item()
         relative = math.inf if math.isnan(ratio) else ratio
-        return Reading(constraint, relative, scale.item(), peak, noise, evenness)
+        return Reading(constraint, relative, scale.item(), peak, noise)
 
 
 def _split(observed: Observed, name: str, term: Term, spread: float) -> tuple[float, float]:

@@ -9,20 +9,17 @@ from support import PI, Formula, growth, points_in, press_ctrl_c, relative, weig
 
 import flowpinn as fp
 from flowpinn.models.resizing import grown
-from flowpinn.training import adaptive_windows, attempts
+from flowpinn.training import remedies
 
 
 def on_a_line(equation, **conditions):
     return fp.Problem(fp.Box(x=(0, 1)), ["u"], {"pde": fp.Equation(equation), **conditions})
 
 
-def test_growth_by_a_factor_of_20_000_is_marched_through_recorded_and_saved(tmp_path):
+def test_growth_by_a_factor_of_20_000_is_solved_and_saved(tmp_path):
     solution = fp.solve(growth(10))
     assert solution.converged
     assert solution.errors()["u"].l2 < 1e-5
-    assert solution.history.remedies == ["time windows"]
-    assert not solution.history.stages[0].kept
-    assert "set aside" in str(solution)
     solution.save(tmp_path / "growth")
     again = fp.load(tmp_path / "growth", growth(10))
     assert (again(t=9.5)["u"], again.history.stages) == (
@@ -33,7 +30,7 @@ def test_growth_by_a_factor_of_20_000_is_marched_through_recorded_and_saved(tmp_
 
 def test_an_easy_problem_needs_no_remedy_and_never_sees_its_reference():
     solution, blind = (
-        fp.solve(p) for p in (growth(1), dataclasses.replace(growth(1), reference=None))
+        fp.solve(p, weights={}) for p in (growth(1), dataclasses.replace(growth(1), reference=None))
     )
     assert (solution.history.remedies, solution.history.stop_reason) == (
         [],
@@ -42,15 +39,30 @@ def test_an_easy_problem_needs_no_remedy_and_never_sees_its_reference():
     assert torch.equal(weights_of(solution.model), weights_of(blind.model))
 
 
-def test_a_problem_without_a_solution_ends_after_its_remedies_with_a_warning():
+@pytest.mark.parametrize("options", [{}, {"weights": {}}], ids=["default", "flow"])
+def test_a_problem_without_a_solution_ends_with_a_warning(options):
     problem = on_a_line(lambda u, u_xx: u_xx + 10 * u.exp(), ends=fp.Dirichlet("boundary", u=0))
     with pytest.warns(
         fp.ConvergenceWarning, match="NOT converged.* in '(pde|ends)', peaking at x="
     ):
-        solution = fp.solve(problem)
-    assert {"points by residual", "higher frequencies", "more width"} <= {
-        *solution.history.remedies
-    }
+        solution = fp.solve(problem, **options)
+    if options:
+        assert solution.history.remedies == ["points by residual", "more width"]
+
+
+def test_a_remedy_that_does_harm_is_set_aside_and_recorded(monkeypatch, tmp_path):
+    def stages(objective, patience=None, **_):
+        """The wider model, which alone has this patience, starts anew and gets one step."""
+        return [fp.GaussNewton(1 if patience == 20 else 6, points=64)]
+
+    monkeypatch.setattr(remedies, "grown", lambda narrow, wide: wide)
+    monkeypatch.setattr(remedies, "default_stages", stages)
+    solution = fp.solve(growth(2), weights={})
+    assert [stage.kept for stage in solution.history.stages] == [True, True, False]
+    assert "with more width took all its steps" in str(solution)
+    assert "set aside" in str(solution)
+    solution.save(tmp_path / "growth")
+    assert fp.load(tmp_path / "growth", growth(2)).history.stages == solution.history.stages
 
 
 def test_a_model_of_ones_own_is_never_replaced():
@@ -60,22 +72,11 @@ def test_a_model_of_ones_own_is_never_replaced():
     assert solution.history.remedies == ["points by residual"]
 
 
-@pytest.mark.parametrize("during", ["judge", "march_adaptively"])
+@pytest.mark.parametrize("during", ["judge", "first_damping"])
 def test_ctrl_c_between_runs_ends_the_remedies(during, monkeypatch):
-    press_ctrl_c(monkeypatch, attempts, during)
-    history = fp.solve(growth(10)).history
+    press_ctrl_c(monkeypatch, remedies, during)
+    history = fp.solve(growth(10), weights={}).history
     assert (history.stop_reason, history.remedies) == (fp.StopReason.INTERRUPTED, [])
-
-
-def test_a_window_that_spends_its_share_of_the_time_leaves_the_rest_to_other_remedies(monkeypatch):
-    attempt = adaptive_windows.March.attempt
-
-    def without_time(self, end, build, plan, deadline, inherit):
-        return attempt(self, end, build, plan, -math.inf, inherit)
-
-    monkeypatch.setattr(adaptive_windows.March, "attempt", without_time)
-    remedies = fp.solve(growth(8), seconds=3600).history.remedies
-    assert remedies[:2] == ["time windows", "points by residual"]
 
 
 def test_the_default_model_starts_where_a_root_is_defined():

@@ -9,8 +9,8 @@ from flowpinn.errors import ConvergenceWarning
 from flowpinn.models import EulerFlow, Model, ResPINN
 from flowpinn.problem import Problem
 from flowpinn.solution import Solution, StopReason
-from flowpinn.training.solve import solve
-from flowpinn.training.stage import Stage
+from flowpinn.solve import solve
+from flowpinn.training import Stage
 
 
 def solve_progressively(

@@ -1,11 +1,10 @@
-"""The one verb."""
+"""The one verb, which checks its arguments, hands them to a solver, and warns of a bad result."""
 
 import math
 import time
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from numbers import Real
 from os import PathLike
 
 import torch
@@ -15,27 +14,19 @@ from flowpinn.arguments import positive_number, whole_number
 from flowpinn.communicator import Communicator
 from flowpinn.errors import ConvergenceWarning
 from flowpinn.models import Windowed
-from flowpinn.models.windowed import ModelSource, model_for_window
-from flowpinn.objective import balanced_objective, judge
+from flowpinn.models.windowed import ModelSource
 from flowpinn.problem import Problem
 from flowpinn.problem.breaks import jumping_coefficient
-from flowpinn.problem.expression import as_raised
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.windows import window_edges
-from flowpinn.solution import History, Solution, StopReason
-from flowpinn.training.checkpoint import Checkpoint
-from flowpinn.training.continuation import easier_problems, lead
-from flowpinn.training.defaults import FIXED_WIDTH, has_quick_steps
-from flowpinn.training.escalation import Escalation
-from flowpinn.training.failures import salvaging
-from flowpinn.training.gauss_newton import GaussNewton
-from flowpinn.training.given_weights import GivenWeights, Weights
-from flowpinn.training.interrupts import despite_interrupts
-from flowpinn.training.plan import plan
-from flowpinn.training.stage import Stage
-from flowpinn.training.trainer import Trainer
-from flowpinn.training.windows import march
+from flowpinn.solution import Solution
+from flowpinn.solution.start import check_start, with_guesses_of
+from flowpinn.training import GaussNewton, Stage, train
+from flowpinn.training.continuation import easier_problems
+from flowpinn.training.given_weights import Weights
 
+# Rounding in float64 hides a smaller error, and the estimate of a larger one cannot be trusted.
+_TIGHTEST, _LOOSEST = 1e-13, 0.1
 _MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a few seconds
 
 
@@ -45,6 +36,8 @@ def solve(
     model: ModelSource | None = None,
     stages: Stage | Sequence[Stage] | None = None,
     *,
+    tolerance: float | None = None,
+    start: Solution | None = None,
     seed: int = 0,
     seconds: float | None = None,
     windows: int | Sequence[float] | None = None,
@@ -62,6 +55,9 @@ def solve(
         model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
             Or a function that builds one from a problem. By default, a small `ResPINN`.
         stages: what to run, in order. By default, Gauss-Newton, with remedies if it stalls.
+        tolerance: the relative error to aim at, from 1e-13 to 0.1. The solution is then converged
+            only if its estimated error is under it. Stages that you pass run as they are written.
+        start: a solution of this or a neighbouring problem to begin from. It is never changed.
         seed: decides the points, and the default model's weights.
         seconds: a budget of wall time for all stages together.
         windows: solve in this many spans of time, or cut at these times, each with a model of its
@@ -85,6 +81,7 @@ def solve(
     started, communicator = time.perf_counter(), Communicator(group)
     now = communicator.now()
     _check_arguments(problem, model, dtype)
+    tolerance = None if tolerance is None else _checked_tolerance(tolerance)
     seed = whole_number("seed", seed, least=0)
     deadline = now + (math.inf if seconds is None else positive_number("seconds", seconds))
     edges = None if windows is None else window_edges(problem, windows)
@@ -95,77 +92,31 @@ def solve(
     _warn_of_jumps(problem)
     if through and edges:
         raise ValueError("Each window has a model of its own, so choose windows or through.")
-    given = None if weights is None else GivenWeights(problem, weights)
-    settings = {
-        "seed": seed,
-        "windows": edges,
-        "default stages": stages is None,
-        "weights": given and given.record,
-    }
-    leads, journal = communicator.rank == 0, None
-    if checkpoint is not None:
-        journal = Checkpoint(checkpoint, problem, settings, through, writes=leads)
-    trainer = Trainer(
-        seed, started, progress and leads, device, dtype, journal, given, communicator
+    if start is not None:
+        check_start(start, problem, model)
+        problem = with_guesses_of(start, problem)
+    solution = train(
+        problem,
+        model,
+        stages,
+        tolerance=tolerance,
+        start=start,
+        seed=seed,
+        started=started,
+        deadline=deadline,
+        edges=edges,
+        through=through,
+        weights=weights,
+        device=device,
+        dtype=dtype,
+        checkpoint=checkpoint,
+        communicator=communicator,
+        progress=progress,
     )
-    try:
-        with as_raised(), salvaging(partial(trainer.unfinished, problem)):
-            solution = _train(problem, model, stages, edges, through, trainer, deadline)
-        if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
-            journal.end()
-    except BaseException:
-        with suppress(OSError):  # which must not hide the first exception
-            _write_last(journal)
-        raise
-    try:
-        _write_last(journal)
-    except OSError as error:  # the solution is worth more than its checkpoint
-        warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=3)
-    if leads and not solution.converged:
+    if communicator.rank == 0 and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     return solution
-
-
-@torch.enable_grad()
-def _train(
-    problem: Problem,
-    model: ModelSource | None,
-    stages: Stage | Sequence[Stage] | None,
-    edges: Sequence[float] | None,
-    through: Sequence[Problem],
-    trainer: Trainer,
-    deadline: float,
-) -> Solution:
-    source = partial(trainer.default_model, width=FIXED_WIDTH) if model is None else model
-    if edges is not None:
-        build = partial(model_for_window, source, seed=trainer.seed)
-        return march(problem, edges, build, partial(plan, stages), trainer, deadline)
-    if model is None and stages is None and not through:
-        return Escalation(problem, None, trainer, deadline).solve()
-    module = source if isinstance(source, nn.Module) else source(problem)
-    network = trainer.network(problem, module)
-    if through:
-        # What the last problem would refuse is refused before the first.
-        plan(stages, balanced_objective(problem, network, trainer.seed))
-        histories = lead(module, through, partial(plan, stages), trainer, deadline)
-        if any(history.stop_reason is StopReason.INTERRUPTED for history in histories):
-            deadline = -math.inf
-        solution = _train(problem, module, stages, None, (), trainer, deadline)
-        solution.history = History.joined([*histories, solution.history])
-        return solution
-    if stages is None and has_quick_steps(balanced_objective(problem, network, trainer.seed)):
-        return Escalation(problem, module, trainer, deadline).solve()
-    history = trainer.run(problem, network, partial(plan, stages), deadline)
-    verdict = despite_interrupts(lambda: judge(problem, network, trainer.seed))
-    if check_trainable(problem, module.parameters()):
-        problem = problem.as_it_stands()
-    return Solution(problem, module, history, verdict, network.unknown_values)
-
-
-def _write_last(checkpoint: Checkpoint | None) -> None:
-    if checkpoint is not None:
-        despite_interrupts(checkpoint.write)
 
 
 def _followed(model: object, stages: object) -> list[nn.Parameter]:
@@ -183,8 +134,8 @@ def _check_arguments(problem: object, model: object, dtype: object) -> None:
         raise TypeError(f"solve needs an fp.Problem, not {problem!r}.")
     if isinstance(model, Solution):
         raise TypeError(
-            "model must be an nn.Module, not a Solution. To go on from one and keep it, write "
-            "fp.solve(problem.with_guesses(old.unknowns), copy.deepcopy(old.model))."
+            "model must be an nn.Module, not a Solution. To go on from one, write "
+            "fp.solve(problem, start=solution)."
         )
     if model is not None and not callable(model):
         raise TypeError(
@@ -192,7 +143,10 @@ def _check_arguments(problem: object, model: object, dtype: object) -> None:
             "For the default model with stages of your own, write stages=[…]."
         )
     if isinstance(model, Windowed):
-        raise ValueError("A model made of time windows cannot be trained further. Solve anew.")
+        raise ValueError(
+            "A model made of time windows cannot be trained further. To begin from its solution, "
+            "write fp.solve(problem, start=solution)."
+        )
     if len(problem.fields) > _MOST_FIELDS or len(problem.axes) > _MOST_AXES:
         raise ValueError(
             f"solve takes up to {_MOST_AXES} axes and {_MOST_FIELDS} fields, not "
@@ -201,6 +155,15 @@ def _check_arguments(problem: object, model: object, dtype: object) -> None:
         )
     if dtype not in (None, torch.float32, torch.float64):
         raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
+
+
+def _checked_tolerance(tolerance: object) -> float:
+    if not isinstance(tolerance, Real) or not _TIGHTEST <= float(tolerance) <= _LOOSEST:
+        raise ValueError(
+            f"tolerance must be a relative error from {_TIGHTEST:g} to {_LOOSEST:g}, such as 1e-6, "
+            f"not {tolerance!r}."
+        )
+    return float(tolerance)
 
 
 def _warn_of_jumps(problem: Problem) -> None:
