@@ -133,6 +133,10 @@ CURVES = {
         lambda x, y: torch.maximum(radius(x, y, -0.25), radius(x, y, 0.25)) < 0.5,
         [2 * math.pi / 3],
     ),
+    "thin lens": (
+        lambda x, y: torch.maximum(radius(x, y, 0, 2), radius(x, y, 0, -2)) < 2.02,
+        [8.08 * math.acos(2 / 2.02)],
+    ),
     "thin ring": (
         lambda x, y: (radius(x, y) - 0.5).abs() < 1e-4,
         [0.9998 * math.pi, 1.0002 * math.pi],
@@ -203,6 +207,24 @@ def test_a_square_is_four_flats():
     switched = in_plane(lambda x, y: level(x, y) < 0)
     assert planes(switched) == [(0, -0.3), (0, 0.3), (1, -0.3), (1, 0.3)]
     assert not switched.seams.levels
+
+
+@pytest.mark.parametrize(
+    ("level", "count", "corner"),
+    [
+        (lambda x, y: torch.maximum(radius(x, y) - 0.5, x - 0.2), 5, (0.2, math.sqrt(0.21))),
+        (
+            lambda x, y: torch.minimum(radius(x, y, 0.2), radius(x, y, -0.2)) - 0.3,
+            8,
+            (0, math.sqrt(0.05)),
+        ),
+    ],
+)
+def test_curved_sides_end_exactly_at_their_corners(level, count, corner):
+    (stated,) = in_plane(torch.add, j=fp.Interface(level, q=lambda u_n: u_n)).seams.levels
+    assert len(stated.surfaces) == count
+    ends = [s.vertices[[0, -1]] if isinstance(s, Arc) else [s.low, s.high] for s in stated.surfaces]
+    assert (abs(abs(np.concatenate(ends)) - corner).max(axis=1) < 1e-13).sum() == 4
 
 
 def test_an_interface_may_move():

@@ -13,6 +13,7 @@ _PARTS, _ROUNDS = 32, 6  # down to a billionth of the stretch between two knots
 _MOST_DOUBTFUL = 128  # beside one for each knot; walls that coincide stay doubtful throughout
 _SCALES = np.array([1, 1 / 4, 1 / 16])  # of the cuts' step, from which its limit is extrapolated
 _REACH = 1e-4  # the step moves a change by up to its own square root, where two walls touch
+_BLUR = 8  # in tolerances: how far the step can move a change where three walls meet
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
@@ -25,13 +26,14 @@ def knots_of(patch: Patch) -> Array:
 def kept_stretches(cover: Cover, tolerance: Mapping[str, float]) -> Array:
     """The first and last parameter `(S, 2)` of each stretch that is left of a wall.
 
-    A stretch or a gap that is shorter than the `tolerance` along each axis is ignored.
+    A stretch or a gap that is no longer than a few times the `tolerance` of each axis is ignored.
     """
     patch = cover.patch
     if not patch.cuts:
         return np.array([[0.0, 1.0]])
     lengths = {axis: high - low for axis, (low, high) in patch.extent.items() if high > low}
-    least = max(min(tolerance[axis] / length for axis, length in lengths.items()), 4 * _EPSILON)
+    shortest = min(tolerance[axis] / length for axis, length in lengths.items())
+    least = max(_BLUR * shortest, 4 * _EPSILON)
     ends = knots_of(patch)
     for change in _changes(patch, np.union1d(_probes(patch), cover.hits[:, 0])):
         if abs(ends - change).min() > least:
