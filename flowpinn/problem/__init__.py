@@ -18,6 +18,7 @@ from flowpinn.problem.data import Data
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.frequencies import rms
 from flowpinn.problem.interfaces import Interface
+from flowpinn.problem.jumps import check_jumps
 from flowpinn.problem.observed import Observations, Observed
 from flowpinn.problem.pins import Pin
 from flowpinn.problem.problem import Problem
@@ -50,6 +51,7 @@ __all__ = [
     "Seams",
     "State",
     "Unknown",
+    "check_jumps",
     "estimate_scales",
     "first_non_finite",
     "rms",

@@ -5,19 +5,25 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.geometry import Domain, Sample
-from flowpinn.problem.constraints import Constraint, equation_order
+from flowpinn.geometry import Domain, Sample, with_coordinate
+from flowpinn.geometry.solids.solid import resolution
+from flowpinn.problem.constraints import Constraint, equation_order, equations_in
+from flowpinn.problem.crossings import LEAST_JUMP, Crossings
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.interfaces import InterfaceConstraint, smoothness
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.switches import Switches
 from flowpinn.problem.symbols import State
 from flowpinn.problem.trial import trial_state
 
 MAX_BREAKS = 12  # on one axis; more are left to the network
-_LINES, _CELLS, _HALVINGS = 32, 509, 48
+_LINES = 32
+_SPAN_NODES = 32  # along a line, which show how much a residual varies on it
+_ROUNDING = 1e-13  # of a residual: a change that two spellings of one value may differ by
 _SAME = 1e-9  # in half widths
 
 
@@ -40,22 +46,24 @@ class Break(NamedTuple):
 
 
 @torch.no_grad()
-def find_breaks(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> tuple[Break, ...]:
+def find_breaks(
+    constraints: Sequence[Constraint],
+    vocabulary: Vocabulary,
+    switches_of: Callable[[Constraint], Sequence[Switches]],
+) -> tuple[Break, ...]:
     """The planes across which a residual jumps for equal fields, unless an interface lies there."""
-    domain, found = constraints[0].domain, []
-    states = {
-        c: trial_state(c, len(vocabulary.fields), _LINES) for c in constraints if c.is_equation
-    }
-    for axis, name in enumerate(domain.axes):
-        jumps = [_jumps(equation, state, axis) for equation, state in states.items()]
-        points = torch.cat([*jumps, torch.empty(0, len(domain.axes), dtype=torch.float64)])
-        for interface in (c for c in constraints if isinstance(c, InterfaceConstraint)):
-            step = _SAME * domain.half_widths * (torch.arange(len(domain.axes)) == axis)
-            points = points[
-                interface.level.at(points - step) * interface.level.at(points + step) > 0
-            ]
-        positions = _shared(points, axis, domain)
-        found += [Break(name, at) for at in positions] if len(positions) <= MAX_BREAKS else []
+    domain = constraints[0].domain
+    interfaces = [each for each in constraints if isinstance(each, InterfaceConstraint)]
+    planes: dict[str, list[float]] = {name: [] for name in domain.axes}
+    for equation in filter(switches_of, equations_in(constraints)):
+        crossings = Crossings(equation, switches_of(equation), len(vocabulary.fields), interfaces)
+        for axis in crossings.axes:
+            planes[domain.axes[axis]] += _jumping_planes(equation, crossings, axis)
+    found: list[Break] = []
+    for name, tolerance in resolution(domain.bounds).items():
+        positions = np.sort(planes[name])
+        distinct = positions[np.diff(positions, prepend=-np.inf) > tolerance].tolist()
+        found += [Break(name, at) for at in distinct] if len(distinct) <= MAX_BREAKS else []
     return tuple(found)
 
 
@@ -100,70 +108,26 @@ def jumping_coefficient(
     return None
 
 
-def _moved(state: State, axis: int, positions: Tensor | float) -> State:
-    points = state.sample.points.clone()
-    points[:, axis] = positions
-    return replace(state, sample=Sample.inside(points))
-
-
-def _jumps(equation: Constraint, state: State, axis: int) -> Tensor:
-    """Points `(N, axes)` at which residuals jump, along lines through the state's points."""
-    domain, lines = equation.domain, len(state.sample.points)
-
-    def on_lines(positions: Tensor) -> State:
-        count = positions.numel() // lines
-        repeated = state.rows(torch.arange(lines).repeat_interleave(count))
-        return _moved(repeated, axis, positions.flatten())
-
-    def residuals(positions: Tensor) -> Tensor:
-        """NaN outside the domain, where the user's functions may not be defined."""
-        moved, own = on_lines(positions), on_lines(starts.expand_as(positions)).sample.points
-        inside = domain.contains(moved.sample.points)[:, None]
-        safe = replace(moved, sample=Sample.inside(moved.sample.points.where(inside, own)))
-        columns = torch.stack([*equation.residuals(safe).values()], dim=1)
-        return columns.where(inside & columns.isfinite(), torch.nan).view(*positions.shape, -1)
-
-    starts, ends = state.sample.points[:, axis, None], domain.inner_ends(axis)
-    # Each line has other nodes, so that together they meet a pulse far narrower than a cell.
-    nodes = torch.linspace(*ends, (_CELLS + 1) * lines, dtype=torch.float64).view(-1, lines).T
-    values = residuals(nodes)
-    filled = values.where(~values.isnan(), values.nanmean(dim=1, keepdim=True)).nan_to_num(0)
-    spans = (filled.amax(dim=1) - filled.amin(dim=1))[:, None]
-    if not spans.any():
-        return nodes.new_empty(0, len(domain.axes))
-    changes = (values.diff(dim=1).abs() / spans).nan_to_num(0).amax(dim=2)
-    # A jump stands out from the change in the cells beside it.
-    padded = torch.nn.functional.pad(changes, (1, 1), mode="reflect")
-    cells = (2 * changes - padded[:, 2:] - padded[:, :-2]).topk(2 * MAX_BREAKS).indices
-    positions, sizes = _bisect(
-        lambda at: residuals(at) / spans, nodes.gather(1, cells), nodes.gather(1, cells + 1)
+def _moved(state: State, axis: int, position: float) -> State:
+    return replace(
+        state, sample=Sample.inside(with_coordinate(state.sample.points, axis, position))
     )
-    points = on_lines(positions).sample.points
-    return points[((sizes > 1e-4) & (sizes < 2)).flatten() & domain.contains(points)]
 
 
-def _bisect(
-    function: Callable[[Tensor], Tensor], low: Tensor, high: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Keep the half of each cell with the larger change. Returns its place and that change."""
+def _jumping_planes(equation: Constraint, crossings: Crossings, axis: int) -> list[float]:
+    """Of the planes on which an equation switches, those where a residual is not continuous."""
+    if not len(positions := crossings.planes(axis)):
+        return []
 
-    def change(first: Tensor, second: Tensor) -> Tensor:
-        return (first - second).abs().nan_to_num(0).amax(dim=-1)
+    def residuals(state: State) -> Tensor:
+        return torch.stack([*equation.residuals(state).values()], dim=1)
 
-    at_low, at_high = function(low), function(high)
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        at_middle = function(middle)
-        left = change(at_low, at_middle) > change(at_middle, at_high)
-        low, high = low.where(left, middle), middle.where(left, high)
-        at_low = at_low.where(left[..., None], at_middle)
-        at_high = at_middle.where(left[..., None], at_high)
-    return high, change(at_low, at_high)
-
-
-def _shared(points: Tensor, axis: int, domain: Domain) -> list[float]:
-    """The positions on an axis that several lines agree on, as those on a curve do not."""
-    positions = points[:, axis].sort().values
-    apart = positions.diff(prepend=positions[:1]) > _SAME * domain.half_widths[axis]
-    groups = positions.tensor_split(apart.nonzero().flatten())
-    return [group[0].item() for group in groups if len(group) > 2]
+    nodes = np.linspace(*equation.domain.inner_ends(axis), _SPAN_NODES)
+    points = crossings.on_lines(axis, np.r_[nodes, positions])
+    along = crossings.evaluate(residuals, points[:, : len(nodes)])
+    spans = np.nan_to_num(np.fmax.reduce(along, axis=1) - np.fmin.reduce(along, axis=1))
+    jumps, sizes = crossings.jumps(
+        residuals, points[:, len(nodes) :], np.eye(points.shape[2])[axis]
+    )
+    real = (jumps > LEAST_JUMP * spans[:, None]) & (jumps > _ROUNDING * sizes)
+    return positions[real.any(axis=(0, 2))].tolist()

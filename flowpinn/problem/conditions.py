@@ -79,10 +79,21 @@ class Equation(Condition):
     `residual` = 0 in the interior, or `on` a named boundary or a list of them.
 
     A system returns a tuple or a dict of residuals.
+
+    `pointwise=True` says that a coefficient which jumps, such as k in `k(x) * u_xx`, is meant as
+    written: the slope is continuous there, and the flux is not.
     """
 
-    def __init__(self, residual: Callable[..., Any], on: str | Sequence[str] | None = None) -> None:
-        self.residual, self.on = residual, on
+    def __init__(
+        self,
+        residual: Callable[..., Any],
+        on: str | Sequence[str] | None = None,
+        *,
+        pointwise: bool = False,
+    ) -> None:
+        if not isinstance(pointwise, bool):
+            raise ProblemError(f"pointwise must be True or False, not {pointwise!r}.")
+        self.residual, self.on, self.pointwise = residual, on, pointwise
 
     def bind(self, name: str, context: Context) -> Constraint:
         function = Expression(self.residual, context.vocabulary)
@@ -93,7 +104,7 @@ class Equation(Condition):
                 f"as in `lambda {field}, {field}_{axis}: {field}_{axis} + {field}`."
             )
         region = () if self.on is None else context.domain.region(self.on)
-        return Residual(name, context.domain, region, function)
+        return Residual(name, context.domain, region, function, self.pointwise)
 
 
 class Initial(Condition):

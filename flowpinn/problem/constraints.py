@@ -150,9 +150,16 @@ def _columns(values: Tensor, inputs: Tensor) -> Tensor:
 class Residual(Constraint):
     """The constraint of an `Equation`: f = 0 for a user's function f."""
 
-    def __init__(self, name: str, domain: Domain, region: Region, function: Expression) -> None:
+    def __init__(
+        self,
+        name: str,
+        domain: Domain,
+        region: Region,
+        function: Expression,
+        pointwise: bool = False,
+    ) -> None:
         super().__init__(name, domain, region, function.symbols.values())
-        self.function = function
+        self.function, self.pointwise = function, pointwise
 
     @property
     def functions(self) -> Sequence[Expression]:

@@ -52,5 +52,4 @@ def segment(start: Array, end: Array) -> Callable[[Array], Array]:
 def _distances(switches: Switches, points: Array) -> Array:
     values = switches.at(points)
     columns = zip(switches.thresholds, np.nan_to_num(values).T, strict=True)
-    distances = np.stack([thresholds.distance(column) for thresholds, column in columns], axis=1)
-    return np.where(np.isnan(values), np.inf, distances)
+    return abs(values - np.stack([each.nearest(column) for each, column in columns], axis=1))

@@ -80,7 +80,7 @@ class Problem(Portable):
     @cached_property
     def breaks(self) -> tuple[Break, ...]:
         """The planes on which an equation jumps, as (axis, position), other than interfaces."""
-        return find_breaks(self.constraints, self.vocabulary)
+        return find_breaks(self.constraints, self.vocabulary, self.switches)
 
     @cached_property
     def seams(self) -> Seams:

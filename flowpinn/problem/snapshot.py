@@ -21,7 +21,7 @@ from flowpinn.problem.constraints import Constraint, Continuity
 from flowpinn.problem.symbols import State
 from flowpinn.problem.trial import trial_state
 
-# More points than a verdict and the search for breaks take together, within a bounded stack.
+# More points than a verdict takes, within a bounded stack.
 _INTERIOR_POINTS, _LINE_POINTS, _BOUNDARY_POINTS, _PAIRS = 2**16, 2**14, 2**13, 2**8
 _MOST_ENTRIES, _FEWEST_POINTS = 2**19, 2**8
 # The fields have one of these sizes on each part of the points, since a term such as exp(-5000/T)

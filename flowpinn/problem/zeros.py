@@ -46,10 +46,10 @@ class Thresholds:
         """How far each value is from the next threshold above it, or else below it."""
         return abs(self.at(self.rank(quantity) - ~upward) - quantity)
 
-    def distance(self, quantity: Array) -> Array:
-        """How far each finite value is from the nearest threshold."""
-        rank = self.rank(quantity)
-        return np.minimum(self.at(rank) - quantity, quantity - self.at(rank - 1))
+    def nearest(self, quantity: Array) -> Array:
+        """The threshold that is closest to each finite value."""
+        below, above = self.at(self.rank(quantity) - np.array([[1], [0]]))
+        return np.where(above - quantity < quantity - below, above, below)
 
 
 class Zeros(NamedTuple):
