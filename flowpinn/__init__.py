@@ -21,6 +21,7 @@ from flowpinn.models import (
     RawEmbedding,
     ResPINN,
 )
+from flowpinn.patches import Patches
 from flowpinn.problem import (
     Data,
     Dirichlet,
@@ -100,6 +101,7 @@ __all__ = [
     "Neumann",
     "ODEFlow",
     "Parameters",
+    "Patches",
     "Periodic",
     "PeriodicEmbedding",
     "Pin",

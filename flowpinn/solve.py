@@ -1,32 +1,37 @@
 """The one verb, which checks its arguments, hands them to a solver, and warns of a bad result."""
 
+import copy
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from os import PathLike
 
 import torch
 from torch import nn
 
+from flowpinn.adaptive import adapt
 from flowpinn.arguments import positive_number, whole_number
 from flowpinn.communicator import Communicator
 from flowpinn.errors import ConvergenceWarning
 from flowpinn.models import Windowed
 from flowpinn.models.windowed import ModelSource
-from flowpinn.problem import Problem
-from flowpinn.problem.breaks import jumping_coefficient
+from flowpinn.patches import Patches, obstacle_to_patches
+from flowpinn.problem import Problem, check_jumps
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.windows import window_edges
-from flowpinn.solution import Solution
+from flowpinn.solution import History, Solution, StopReason
+from flowpinn.solution.journal import holds_flows
 from flowpinn.solution.start import check_start, with_guesses_of
-from flowpinn.training import GaussNewton, Stage, train
+from flowpinn.training import GaussNewton, Stage, best_saved_state, train
 from flowpinn.training.continuation import easier_problems
 from flowpinn.training.given_weights import Weights
 
 # Rounding in float64 hides a smaller error, and the estimate of a larger one cannot be trusted.
 _TIGHTEST, _LOOSEST = 1e-13, 0.1
+_ROUGH = 1e-3  # the tolerance of a problem that only leads to another
 _MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a few seconds
 
 
@@ -89,33 +94,110 @@ def solve(
     for each in (problem, *through):
         if not check_trainable(each, () if edges else _followed(model, stages)):
             each.check_unchanged()
-    _warn_of_jumps(problem)
+        check_jumps(each)
     if through and edges:
         raise ValueError("Each window has a model of its own, so choose windows or through.")
     if start is not None:
         check_start(start, problem, model)
         problem = with_guesses_of(start, problem)
-    solution = train(
-        problem,
-        model,
-        stages,
-        tolerance=tolerance,
-        start=start,
-        seed=seed,
-        started=started,
-        deadline=deadline,
-        edges=edges,
-        through=through,
-        weights=weights,
-        device=device,
-        dtype=dtype,
-        checkpoint=checkpoint,
-        communicator=communicator,
-        progress=progress,
-    )
+    if edges is None and callable(model) and not isinstance(model, nn.Module):
+        model = model(problem)
+    for_flows: dict[str, object] = {"stages": stages, "windows": edges, "weights": weights}
+    for_flows |= {"dtype": None if dtype == torch.float64 else dtype}
+    if patches := _patches(problem, model, for_flows):
+        adapted = partial(
+            adapt,
+            seed=seed,
+            started=started,
+            deadline=deadline,
+            communicator=communicator,
+            progress=progress,
+        )
+        first = start.model if start else patches if len(patches.cells) > 1 else None
+        solution = _on_patches(
+            problem,
+            patches.to(device, torch.float64),
+            first,
+            through,
+            adapted,
+            tolerance,
+            checkpoint,
+        )
+    else:
+        solution = train(
+            problem,
+            model,
+            stages,
+            tolerance=tolerance,
+            start=start,
+            seed=seed,
+            started=started,
+            deadline=deadline,
+            edges=edges,
+            through=through,
+            weights=weights,
+            device=device,
+            dtype=dtype,
+            checkpoint=checkpoint,
+            communicator=communicator,
+            progress=progress,
+        )
     if communicator.rank == 0 and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return solution
+
+
+def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -> Patches | None:
+    """The patches to solve with: the user's, or the default wherever nothing calls for a flow."""
+    named = [name for name, value in for_flows.items() if value is not None]
+    if model is None:
+        return None if named or obstacle_to_patches(problem) else Patches(problem)
+    if not isinstance(model, Patches):
+        return None
+    if named:
+        raise ValueError(
+            f"Patches have a solver of their own, in float64, which takes no {named[0]}. Leave "
+            "that out, or train a flow such as fp.ResPINN(problem), with start=solution if you like."
+        )
+    if (model.axes, model.fields) != (problem.axes, tuple(problem.fields)):
+        raise ValueError(
+            f"The model maps {model.axes} to {model.fields}, but the problem has axes "
+            f"{problem.axes} and fields {problem.fields}. Build the model from this problem."
+        )
+    return model
+
+
+def _on_patches(
+    problem: Problem,
+    model: Patches,
+    start: nn.Module | None,
+    through: Sequence[Problem],
+    adapted: Callable[..., Solution],
+    tolerance: float | None,
+    checkpoint: str | PathLike[str] | None,
+) -> Solution:
+    """Solve each easier problem roughly and then the problem, each from the one before."""
+    guesses, histories = problem.vocabulary.guesses, []
+    if checkpoint is not None and holds_flows(checkpoint):
+        start, guesses = best_saved_state(checkpoint, problem) or (start, guesses)
+    for number, easier in enumerate(through, start=1):
+        rough = adapted(
+            easier,
+            copy.deepcopy(model),
+            start,
+            easier.vocabulary.guesses,
+            tolerance=_ROUGH,
+            checkpoint=None,
+        )
+        start = rough.model
+        histories.append(rough.history.marked(remedy=f"easier problem {number}"))
+        if rough.history.stop_reason is StopReason.INTERRUPTED:
+            adapted = partial(adapted, deadline=-math.inf)
+            break
+    solution = adapted(problem, model, start, guesses, tolerance=tolerance, checkpoint=checkpoint)
+    if histories:
+        solution.history = History.joined([*histories, solution.history])
     return solution
 
 
@@ -164,13 +246,3 @@ def _checked_tolerance(tolerance: object) -> float:
             f"not {tolerance!r}."
         )
     return float(tolerance)
-
-
-def _warn_of_jumps(problem: Problem) -> None:
-    for where in problem.breaks:
-        if name := jumping_coefficient(problem.constraints, problem.vocabulary, where):
-            warnings.warn(
-                f"The coefficient of {name} jumps at {where}. As it is written, the slope is "
-                "continuous there and the flux is not. To say which is, add an fp.Interface.",
-                stacklevel=4,
-            )

@@ -47,6 +47,15 @@ class DerivativeSet:
         self.stream = {index: stream for stream, index in enumerate(self.indices)}
         self.order = sum(self.indices[-1])
 
+    @staticmethod
+    def exactly(dimension: int, wanted: Iterable[MultiIndex]) -> "DerivativeSet":
+        """Only these, for a model that finds each derivative without the lower ones."""
+        found = DerivativeSet(dimension)
+        found.indices = tuple(sorted(set(wanted), key=lambda index: (sum(index), index[::-1])))
+        found.stream = {index: stream for stream, index in enumerate(found.indices)}
+        found.order = sum(found.indices[-1])
+        return found
+
     def __len__(self) -> int:
         return len(self.indices)
 

@@ -1,6 +1,7 @@
 """A problem's unknowns as trained weights."""
 
 import math
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
@@ -34,13 +35,25 @@ class Unknowns(nn.Module):
         """The values that the weights `shifts` `(unknowns,)` would give. Nothing is changed."""
         return torch.stack([self._value(at, shift) for at, shift in enumerate(shifts)])
 
+    def shifts_for(self, values: Mapping[str, float]) -> list[float]:
+        """The weights that give these values, which is the inverse of `at`."""
+        shifts = []
+        for name, unknown, scale in zip(self.names, self._unknowns, self.scales, strict=True):
+            value, guess, (low, high) = values[name], unknown.guess, unknown.limits
+            bounds = [(end, sign) for end, sign in ((low, 1), (high, -1)) if math.isfinite(end)]
+            stretch = sum(sign * math.log((value - end) / (guess - end)) for end, sign in bounds)
+            rate = min(1, scale / min(guess - low, high - guess))
+            shifts.append(stretch / rate if bounds else (value - guess) / scale)
+        return shifts
+
     def values(self) -> dict[str, float]:
         return dict(zip(self.names, self().tolist(), strict=True))
 
     @torch.enable_grad()
-    def slopes(self) -> Tensor:
-        """d value / dθ, `(unknowns,)`."""
-        return torch.autograd.grad(self().sum(), self.shifts)[0]
+    def slopes(self, shifts: Tensor | None = None) -> Tensor:
+        """d value / dθ, `(unknowns,)`, at its own weights or at these."""
+        shifts = (self.shifts if shifts is None else shifts).detach().requires_grad_()
+        return torch.autograd.grad(self.at(shifts).sum(), shifts)[0]
 
     def _value(self, at: int, shift: Tensor) -> Tensor:
         guess, (low, high) = self._unknowns[at].guess, self._unknowns[at].limits

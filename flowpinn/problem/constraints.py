@@ -72,6 +72,12 @@ class Constraint(ABC):
         return ()
 
     @cached_property
+    def named_derivatives(self) -> DerivativeSet:
+        """The derivatives that it reads, without the lower ones that a flow carries them by."""
+        named = (index for symbol in self.symbols for index in symbol.indices)
+        return DerivativeSet.exactly(len(self.domain.axes), named)
+
+    @cached_property
     def lean_derivative_set(self) -> DerivativeSet:
         """The same with one stream for a Laplacian whose parts are needed for nothing else."""
         sums = [s for s in self.symbols if isinstance(s, Derivative) and len(s.indices) > 1]

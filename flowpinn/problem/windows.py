@@ -15,7 +15,6 @@ from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Context, Initial
 from flowpinn.problem.constraints import Prescribed, lower_derivatives
 from flowpinn.problem.expression import by_names
-from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
@@ -33,14 +32,20 @@ class _Handover(Initial):
 
 
 def obstacle_to_windows(problem: Problem) -> str | None:
-    """Why the problem cannot be solved by marching through time; None if it can."""
+    """Why a flow cannot be trained on one window of time after another; None if it can."""
+    for interface in problem.interfaces:
+        if TIME in interface.level.symbols:
+            return f"Condition {interface.name!r}: an interface that moves rules out time windows."
+    return obstacle_to_marching(problem)
+
+
+def obstacle_to_marching(problem: Problem) -> str | None:
+    """Why the earlier times cannot be solved without the later ones; None if they can."""
     if TIME not in problem.axes:
         return f"Time windows need an axis named {TIME!r}."
     if problem.unknowns or problem.observed:
         return "Data and unknowns belong to all times, so they rule out time windows."
     for constraint in problem.constraints:
-        if isinstance(constraint, InterfaceConstraint) and TIME in constraint.level.symbols:
-            return f"Condition {constraint.name!r}: an interface that moves rules out time windows."
         if END in constraint.region or (START in constraint.region and constraint.region[1:]):
             return (
                 f"Condition {constraint.name!r}: time windows march forward, so a condition may "

@@ -7,6 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
@@ -24,8 +25,8 @@ class Format(NamedTuple):
     version: int
 
 
-SOLUTION = Format("solution", "flowpinn_format", 3)
-CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 3)
+SOLUTION = Format("solution", "flowpinn_format", 4)
+CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 4)
 
 
 def write_archive(
@@ -78,3 +79,33 @@ def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
         digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
         digest.update(tensor.reshape(-1).view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
+
+
+def packed(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """JSON data that keeps tuples and keys as they are. Copies of tensors go into `tensors`."""
+    if isinstance(value, Tensor):
+        tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True)
+        return {"tensor": name}
+    if isinstance(value, Mapping):
+        return {"dict": packed([[key, item] for key, item in value.items()], tensors)}
+    if isinstance(value, list | tuple):
+        items = [packed(item, tensors) for item in value]
+        return items if isinstance(value, list) else {"tuple": items}
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    raise TypeError(f"A checkpoint holds no code, so it cannot keep a {type(value).__name__}.")
+
+
+def unpacked(data: Any, tensors: Mapping[str, Tensor]) -> Any:
+    match data:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"dict": pairs}:
+            return dict(unpacked(pairs, tensors))
+        case {"tuple": items}:
+            return tuple(unpacked(items, tensors))
+        case list():
+            return [unpacked(item, tensors) for item in data]
+    return data

@@ -16,6 +16,7 @@ class StopReason(StrEnum):
     STEPS = "took all its steps"
     SECONDS = "ran out of time"
     TOLERANCE = "reached its tolerance"
+    LIMIT = "reached its limit of cells or of work"
     STALLED = "stopped improving"
     NO_DESCENT = "found no step that lowers the loss"
     DIVERGED = "diverged"

@@ -4,27 +4,22 @@ import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 from torch import Tensor
 
-from flowpinn.atomic import names_a_folder
 from flowpinn.errors import SolutionFileError
 from flowpinn.objective import Network
 from flowpinn.problem import Problem
-from flowpinn.solution.archive import CHECKPOINT, read_archive, write_archive
+from flowpinn.solution.archive import CHECKPOINT, packed, read_archive, unpacked, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
+from flowpinn.solution.journal import PATCHES, checkpoint_path, mismatch, next_write
 from flowpinn.solution.weights import load_weights
 from flowpinn.training.migration import is_chosen_window, migrate, unsaved_unknown_scales
 from flowpinn.training.stage import Stage
 
 _Stages: TypeAlias = list[tuple[dict[str, Any], int | None]]
 """The settings and the steps of each stage."""
-
-_INTERVAL = 2.0  # seconds between writes
-_PATIENCE = 20  # or this many times as long as a write takes
 
 
 class Checkpoint:
@@ -48,9 +43,7 @@ class Checkpoint:
         easier: Sequence[Problem] | None,
         writes: bool,
     ) -> None:
-        self.path = Path(path).expanduser()
-        if names_a_folder(path):
-            self.path /= "checkpoint.safetensors"
+        self.path = checkpoint_path(path)
         self._problem, self._easier, self._writes = problem, easier, writes
         unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
         self._settings = {**settings, "unknowns": unknowns}
@@ -134,12 +127,14 @@ class Checkpoint:
         if not same or (ours[last][1] or taken) < taken:
             ran = ", ".join(f"{steps or 'open-ended'} steps of {s['kind']}" for s, steps in theirs)
             changes = "".join(f", {change}" for change in _changes(theirs, ours))
-            raise self._mismatch(f"it ran {ran}{changes}; only more steps or stages may follow")
+            raise mismatch(
+                self.path, f"it ran {ran}{changes}; only more steps or stages may follow"
+            )
         return ours != theirs and not _ran_out_of_time(saved)
 
     def _load(self, problem: Problem, network: Network, saved: dict[str, Any]) -> None:
         if (saved["weights"].dtype, len(saved["weights"])) != (network.like.dtype, network.size):
-            raise self._mismatch("its model had another size or precision")
+            raise mismatch(self.path, "its model had another size or precision")
         load_weights(self.path, network.module, saved["model"])
         if network.unknowns is not None:
             network.unknowns.scales = saved.get("unknown scales") or unsaved_unknown_scales(problem)
@@ -153,7 +148,7 @@ class Checkpoint:
         for earlier in () if self._in_windows else self._runs.values():
             earlier.pop("live", None)  # only a user's windows can be taken up again
         tensors: dict[str, Tensor] = {}
-        self._runs[self._run] = _unpacked(_packed(state, tensors), tensors)
+        self._runs[self._run] = unpacked(packed(state, tensors), tensors)
         self._unwritten, self._ended = True, False
         if self.is_due:
             self.write()
@@ -171,32 +166,27 @@ class Checkpoint:
             "easier problems": self._fingerprints[1:],
             "settings": self._settings,
             "ended": self._ended,
-            "runs": _packed(self._runs, tensors),
+            "runs": packed(self._runs, tensors),
         }
         write_archive(self.path, CHECKPOINT, description, tensors)
-        now = time.perf_counter()
-        self._due, self._unwritten = now + max(_INTERVAL, _PATIENCE * (now - began)), False
-
-    def _mismatch(self, how: str) -> SolutionFileError:
-        return SolutionFileError(
-            f"{self.path} is the checkpoint of another solve: {how}. "
-            "To start anew, name another file or delete this one."
-        )
+        self._due, self._unwritten = next_write(began), False
 
     def _read(self) -> None:
         version, description, tensors = read_archive(self.path, CHECKPOINT)
+        if PATCHES in description:
+            raise mismatch(self.path, "its model was made of patches")
         if how := difference(description["problem"], self._problem):
-            raise self._mismatch(how)
+            raise mismatch(self.path, how)
         for name, here in self._settings.items():
             if (there := description["settings"].get(name)) != here:  # what is absent was not given
-                raise self._mismatch(f"it had {name}={there}, not {here}")
+                raise mismatch(self.path, f"it had {name}={there}, not {here}")
         easier = description.get("easier problems", [])
         if self._easier is not None and (
             len(easier) != len(self._easier) or any(map(difference, easier, self._easier))
         ):
-            raise self._mismatch("it went through other easier problems")
+            raise mismatch(self.path, "it went through other easier problems")
         self._fingerprints, self._ended = [description["problem"], *easier], description["ended"]
-        self._runs = _unpacked(description["runs"], tensors)
+        self._runs = unpacked(description["runs"], tensors)
         migrate(version, self._runs)
 
 
@@ -220,33 +210,3 @@ def _changes(theirs: _Stages, ours: _Stages) -> Iterator[str]:
 
 def _ran_out_of_time(saved: Mapping[str, Any]) -> bool:
     return (saved["progress"]["ended"] or ("SECONDS",))[0] == "SECONDS"
-
-
-def _packed(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """JSON data that keeps tuples and keys as they are. Copies of tensors go into `tensors`."""
-    if isinstance(value, Tensor):
-        tensors[name := str(len(tensors))] = value.detach().to("cpu", copy=True)
-        return {"tensor": name}
-    if isinstance(value, Mapping):
-        return {"dict": _packed([[key, item] for key, item in value.items()], tensors)}
-    if isinstance(value, list | tuple):
-        items = [_packed(item, tensors) for item in value]
-        return items if isinstance(value, list) else {"tuple": items}
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, str | int | float | None):
-        return value
-    raise TypeError(f"A checkpoint holds no code, so it cannot keep a {type(value).__name__}.")
-
-
-def _unpacked(data: Any, tensors: Mapping[str, Tensor]) -> Any:
-    match data:
-        case {"tensor": name}:
-            return tensors[name]
-        case {"dict": pairs}:
-            return dict(_unpacked(pairs, tensors))
-        case {"tuple": items}:
-            return tuple(_unpacked(items, tensors))
-        case list():
-            return [_unpacked(item, tensors) for item in data]
-    return data

@@ -11,13 +11,13 @@ from typing import Any
 from flowpinn.errors import IntegrationError, OutOfTime
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.geometry.sampling import resumed_stream, stream_state
+from flowpinn.interrupts import despite_interrupts, end_if_shared
 from flowpinn.objective import Objective, judge
+from flowpinn.progress_bar import progress_bar
 from flowpinn.solution import History, StageSummary, StopReason
 from flowpinn.solution.weights import take_probe, weight_tensors
 from flowpinn.training.batch_sampler import BatchSampler
 from flowpinn.training.checkpoint import Checkpoint
-from flowpinn.training.interrupts import despite_interrupts, end_if_shared
-from flowpinn.training.progress_bar import progress_bar
 from flowpinn.training.stage import Stage, Stepper
 from flowpinn.training.stopping import Progress
 from flowpinn.training.validator import Validator

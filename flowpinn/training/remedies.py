@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from flowpinn.geometry import Stream
+from flowpinn.interrupts import despite_interrupts, end_if_shared, noting_interrupts
 from flowpinn.models import Model
 from flowpinn.models.resizing import grown
 from flowpinn.objective import judge
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution, StopReason
+from flowpinn.solution.failures import salvaging, unless_undefined
 from flowpinn.training.defaults import PATIENT, default_stages, first_damping
-from flowpinn.training.failures import salvaging, unless_undefined
-from flowpinn.training.interrupts import despite_interrupts, end_if_shared, noting_interrupts
 from flowpinn.training.resampling import RAD
 from flowpinn.training.trainer import Trainer
 from flowpinn.verdict import Readings, Reason, ResidualMonitor, Verdict

@@ -12,18 +12,18 @@ from torch import nn
 
 from flowpinn.communicator import Communicator
 from flowpinn.geometry import Stream
+from flowpinn.interrupts import despite_interrupts
 from flowpinn.models.windowed import ModelSource, model_for_window
 from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import as_raised
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.solution import History, Solution, StopReason
+from flowpinn.solution.failures import salvaging
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import lead
 from flowpinn.training.defaults import FIXED_WIDTH, first_damping, has_quick_steps
-from flowpinn.training.failures import salvaging
 from flowpinn.training.given_weights import GivenWeights, Weights
-from flowpinn.training.interrupts import despite_interrupts
 from flowpinn.training.plan import plan
 from flowpinn.training.remedies import Remedies
 from flowpinn.training.stage import Stage

@@ -12,9 +12,9 @@ from flowpinn.models import Model
 from flowpinn.objective import Network, Objective, balanced_objective, check_fit
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution
+from flowpinn.solution.failures import CAUSE
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.defaults import default_model
-from flowpinn.training.failures import CAUSE
 from flowpinn.training.given_weights import GivenWeights
 from flowpinn.training.loop import Loop
 from flowpinn.training.stage import Stage

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from flowpinn.derivatives import DerivativeSet, MultiIndex
 from flowpinn.geometry import TIME, Sample, Stream
+from flowpinn.interrupts import end_if_shared, noting_interrupts
 from flowpinn.models import Windowed
 from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, Sensitivity, judge_after
@@ -16,8 +17,7 @@ from flowpinn.problem import Problem
 from flowpinn.problem.expression import error_context
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
-from flowpinn.training.failures import CAUSE, salvaging, unless_undefined
-from flowpinn.training.interrupts import end_if_shared, noting_interrupts
+from flowpinn.solution.failures import CAUSE, salvaging, unless_undefined
 from flowpinn.training.loop import OVERRUN
 from flowpinn.training.start import fit_to_start
 from flowpinn.training.trainer import Planner, Trainer

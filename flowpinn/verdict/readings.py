@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from flowpinn.geometry import TIME, Sampler, Stream, random_stream
+from flowpinn.geometry import TIME, Sample, Sampler, Stream, random_stream
 from flowpinn.problem import Constraint, Observations, Observed, Problem, rms
 from flowpinn.problem.given import least_sizes
 from flowpinn.verdict.magnitudes import Term, guessed_magnitudes, magnitudes, terms_at
@@ -122,7 +122,7 @@ class ResidualMonitor:
         constraint, residual = term.constraint, term.residual
         scale, noise, size = _slow_gains(term) @ sizes, 0.0, rms(residual).item()
         if isinstance(constraint, Observed):
-            noise, size = _split(constraint, name, term, scale.item())
+            noise, size = noise_in(constraint, name, term.state.sample, residual, scale.item())
         elif self._subject.shows_own_errors:
             scale = scale.maximum(term.parts.sum())
         ratio = (size / scale).item() if size else 0.0
@@ -131,12 +131,14 @@ class ResidualMonitor:
         return Reading(constraint, relative, scale.item(), peak, noise)
 
 
-def _split(observed: Observed, name: str, term: Term, spread: float) -> tuple[float, float]:
-    sample = term.state.sample
+def noise_in(
+    observed: Observed, name: str, sample: Sample, misfits: Tensor, spread: float
+) -> tuple[float, float]:
+    """The deviation of the noise in one term of some data, and that of the rest of its misfit."""
     assert isinstance(sample, Observations)
     filled = sample.factors[:, list(observed.series).index(name)] > 0
-    places = sample.points[filled] / observed.domain.half_widths.to(term.residual)
-    return split_noise(term.residual[filled], places, observed.series[name].noise, spread)
+    places = sample.points[filled] / observed.domain.half_widths.to(misfits)
+    return split_noise(misfits[filled], places, observed.series[name].noise, spread)
 
 
 def _slow_gains(term: Term) -> Tensor:

@@ -1,0 +1,5 @@
+"""The solve of patches: fit, estimate, mark and split, over the whole domain or slab by slab."""
+
+from flowpinn.adaptive.adapt import adapt
+
+__all__ = ["adapt"]

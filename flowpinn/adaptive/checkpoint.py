@@ -1,0 +1,133 @@
+"""The file from which a killed solve of patches goes on."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import fields
+from os import PathLike
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowpinn.adaptive.marching import March
+from flowpinn.adaptive.refining import Refinement
+from flowpinn.adaptive.setting import Setting
+from flowpinn.adaptive.strategy import Strategy
+from flowpinn.objective import Network
+from flowpinn.patches import Patches
+from flowpinn.patches.boxes import Boxes
+from flowpinn.patches.cells import Cells
+from flowpinn.patches.estimate import slabs
+from flowpinn.patches.model import cells_from_data, cells_to_data
+from flowpinn.patches.probes import Piecewise
+from flowpinn.solution import History, StopReason
+from flowpinn.solution.archive import CHECKPOINT, packed, read_archive, unpacked, write_archive
+from flowpinn.solution.fingerprint import difference, fingerprint
+from flowpinn.solution.journal import PATCHES, checkpoint_path, mismatch, next_write
+from flowpinn.transfer import to_device
+
+
+class Checkpoint:
+    """Holds the state between two fits, the history, and the work done.
+
+    Any tolerance may go on from it. Where processes share a solve, each reads it and one writes.
+    """
+
+    def __init__(
+        self, path: str | PathLike[str], setting: Setting, model: Patches, seed: int
+    ) -> None:
+        self.path, self._setting = checkpoint_path(path), setting
+        problem = setting.layout.problem
+        unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
+        mixing = None if model.mixing is None else round(model.mixing.abs().sum().item(), 6)
+        self._settings = {
+            "seed": seed,
+            "degree": model.degree,
+            "flow": mixing,
+            "unknowns": unknowns,
+        }
+        self._fingerprint = fingerprint(problem, Network(model), problem.vocabulary.guesses)
+        self._due = 0.0 if setting.budget.communicator.rank == 0 else math.inf
+
+    def read(self) -> tuple[Strategy, History] | None:
+        """What was saved, unless the file is new or is a flow's. The budget gets its work."""
+        if not self.path.exists():
+            return None
+        _, description, tensors = read_archive(self.path, CHECKPOINT)
+        if PATCHES not in description:
+            return None
+        setting = self._setting
+        if how := difference(description["problem"], setting.layout.problem):
+            raise mismatch(self.path, how)
+        for name, here in self._settings.items():
+            if (there := description["settings"][name]) != here:
+                raise mismatch(self.path, f"it had {name}={there}, not {here}")
+        saved = unpacked(description[PATCHES], tensors)
+        setting.budget.work = saved["work"]
+        if setting.unknowns is not None:
+            setting.unknowns.scales = saved["unknown scales"]
+        values = {name: self._decoded(value) for name, value in saved["state"].items()}
+        kind = March if "slabs" in values else Refinement
+        return kind(**values), History.from_data(*saved["history"])
+
+    def keep(self, state: Strategy, history: History) -> None:
+        """Write if that is due."""
+        if time.perf_counter() >= self._due:
+            self.write(state, history)
+
+    def write(self, state: Strategy, history: History) -> None:
+        if self._due == math.inf:
+            return
+        began, tensors, unknowns = time.perf_counter(), dict[str, Tensor](), self._setting.unknowns
+        saved = {
+            "state": {each.name: _encoded(getattr(state, each.name)) for each in fields(state)},
+            "history": history.to_data(),
+            "work": self._setting.budget.work,
+            "unknown scales": unknowns and unknowns.scales,
+        }
+        description = {"problem": self._fingerprint, "settings": self._settings}
+        write_archive(
+            self.path, CHECKPOINT, description | {PATCHES: packed(saved, tensors)}, tensors
+        )
+        self._due = next_write(began)
+
+    def _decoded(self, value: Any) -> Any:
+        layout, trunk = self._setting.layout, self._setting.trunk
+        match value:
+            case {"fields": {"heads": heads} as tensors}:
+                return Piecewise(
+                    trunk, cells_from_data(layout.problem, tensors), to_device(heads, trunk.like)
+                )
+            case {"slabs": joined}:
+                whole = self._decoded(joined)
+                parts = slabs(layout, whole.cells)
+                return tuple(
+                    Piecewise(trunk, cells, whole.heads[own.tolist()]) for own, cells in parts
+                )
+            case {"boxes": (low, high)}:
+                return Boxes(low.numpy(), high.numpy())
+            case {"reason": name}:
+                return StopReason[name]
+            case {"terms": terms}:
+                return terms
+        return to_device(value, trunk.like) if isinstance(value, Tensor) else value
+
+
+def _encoded(value: Any) -> Any:
+    match value:
+        case Piecewise(_, cells, heads):
+            return {"fields": cells_to_data(cells) | {"heads": heads}}
+        case (Piecewise(trunk), *_):
+            cells, heads = (
+                Cells.joined([p.cells for p in value]),
+                torch.cat([p.heads for p in value]),
+            )
+            return {"slabs": _encoded(Piecewise(trunk, cells, heads))}
+        case Boxes(low, high):
+            return {"boxes": (torch.from_numpy(low), torch.from_numpy(high))}
+        case StopReason():
+            return {"reason": value.name}
+        case Mapping():
+            return {"terms": value}
+    return value

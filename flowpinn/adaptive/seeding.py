@@ -1,0 +1,85 @@
+"""The first boxes, from what the problem's statement shows before anything is solved."""
+
+import numpy as np
+
+from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.surfaces import Flat
+from flowpinn.patches.boxes import Boxes
+from flowpinn.patches.layout import Layout
+from flowpinn.patches.mesh import arcs_through
+from flowpinn.problem.constraints import PeriodicConstraint
+from flowpinn.problem.exponents import exponents
+from flowpinn.problem.scales import flat_states
+
+_ARCS = 3  # through one box; more would give it too many strips of points
+_ARC_LEVELS = 8  # halvings for that, after which the arcs are taken to meet in a point
+_RESOLVED = 0.4  # radians across half a box, for each degree, at which a wave is followed well
+
+
+class Seeder:
+    """Cuts boxes so that they respect a problem's surfaces."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, flats, problem = layout, layout.flats, layout.problem
+        # The bounding box has a side even where the shape has none, so this is never empty.
+        flats = [
+            *flats,
+            Flat.across(0, layout.whole.low[0, 0], layout.whole.low[0], layout.whole.high[0]),
+        ]
+        self._axes = np.array([flat.axis for flat in flats])
+        self._low, self._high = np.array([[flat.low, flat.high] for flat in flats]).swapaxes(0, 1)
+        self._positions = np.array([flat.position for flat in flats])
+        seams = (c for c in problem.constraints if isinstance(c, PeriodicConstraint))
+        self._wraps = np.isin(problem.axes, [seam.axis for seam in seams])
+
+    def positions(self, axis: int) -> Array:
+        """Where the planes across an axis lie, in order."""
+        return np.unique(self._positions[self._axes == axis])
+
+    def conforming(self, boxes: Boxes) -> Boxes:
+        """Cut until no plane passes through a box, and none is its own periodic neighbour."""
+        is_own = np.arange(boxes.low.shape[1]) == self._axes[:, None]
+        finest, done = self._layout.finest[self._axes], []
+        while len(boxes):
+            low, high = boxes.low[:, None], boxes.high[:, None]
+            # The plane of a kink in the initial values has no extent in time.
+            meets = is_own | (((self._high > low) | (self._low == low)) & (self._low < high))
+            below, above = (self._positions - end[:, self._axes] for end in (boxes.low, boxes.high))
+            depths = np.minimum(below, -above)
+            depths = (depths > finest) * meets.all(axis=2) * depths / boxes.halves[:, self._axes]
+            deepest, is_crossed = depths.argmax(axis=1), depths.any(axis=1)
+            done.append(boxes[~is_crossed])
+            parts = [boxes[is_crossed & False]]
+            for axis in np.unique(self._axes[deepest[is_crossed]]):
+                chosen = is_crossed & (self._axes[deepest] == axis)
+                parts.append(
+                    boxes[chosen].split(axis, chosen[chosen], self._positions[deepest[chosen]])
+                )
+            boxes = Boxes.joined(parts)
+        boxes = Boxes.joined(done)
+        return boxes.halved(self._wraps & (2 * boxes.halves == self._layout.widths))
+
+    def first(self, degree: int, most: int) -> Boxes:
+        """Boxes for the whole domain, fine enough for its curves, its waves and its thin layers.
+
+        A wave or an outflow layer that is not resolved spoils the whole field, and then the errors
+        no longer show where it is. Both are solutions e^{λx} of the linearised equations.
+        """
+        layout = self._layout
+        boxes, axes = self.conforming(layout.whole), len(layout.widths)
+        for _ in range(_ARC_LEVELS if layout.arcs else 0):
+            boxes = boxes.halved(np.tile(arcs_through(layout, boxes)[:, None] > _ARCS, axes))
+        flat = flat_states(layout.problem)
+        roots = [exponents(flat, axis).numpy() for axis in range(axes)]
+        waves = np.array([abs(each.imag).max() for each in roots])
+        if layout.problem.observed:  # they may show waves that no known coefficient does
+            waves = np.maximum(waves, layout.problem.scales.frequencies.numpy())
+        decays = [each.real * (2 * abs(each.real) > abs(each.imag)) for each in roots]
+        from_low, from_high = np.array([[-d.min(), d.max()] for d in decays]).T * ~self._wraps
+        while True:
+            at_low, at_high = boxes.low == layout.whole.low, boxes.high == layout.whole.high
+            rates = np.maximum(waves, np.maximum(at_low * from_low, at_high * from_high))
+            marks = (rates * boxes.halves > _RESOLVED * degree) & (boxes.halves > layout.finest)
+            if not marks.any() or (2 ** marks.sum(axis=1)).sum() > most:
+                return boxes
+            boxes = boxes.halved(marks)

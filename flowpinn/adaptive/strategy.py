@@ -1,0 +1,61 @@
+"""What the two ways of covering a domain with cells have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Self
+
+from torch import Tensor
+
+from flowpinn.adaptive.setting import Setting
+from flowpinn.patches.boxes import Boxes
+from flowpinn.patches.probes import Piecewise
+from flowpinn.solution import StopReason
+
+OF_SIZE = 1e-3
+"""A field that has not varied yet is measured against this share of its expected size."""
+
+
+@dataclass(frozen=True)
+class Strategy(ABC):
+    """The state of an adaptive solve between two fits. A step gives a new one, and changes none.
+
+    Attributes:
+        guess: the fields from which the next fit starts, and `shifts` the unknowns' weights.
+        boxes: those of the next fit.
+        sizes: each field's size as last measured, which is never under its `least_sizes`.
+        tolerance: for each cell's share of the error, over those sizes.
+        squares: by term, the mean square of the scaled residuals so far.
+        ended: why it has no more steps to take, if so, and `detail` says where.
+    """
+
+    guess: Piecewise
+    shifts: Tensor
+    boxes: Boxes
+    sizes: Tensor
+    least_sizes: Tensor
+    tolerance: float
+    _: KW_ONLY
+    squares: Mapping[str, float] = field(default_factory=dict)
+    ended: StopReason | None = None
+    detail: str = ""
+
+    @abstractmethod
+    def advanced(self, setting: Setting) -> Self:
+        """The state after one more fit."""
+
+    @abstractmethod
+    def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
+        """A state that goes for an error `factor` times as large, over these measured sizes."""
+
+    @abstractmethod
+    def fields(self, setting: Setting) -> Piecewise:
+        """The solution so far, on cells that cover the domain."""
+
+    def progress(self, setting: Setting) -> str:
+        """A few words for the progress bar."""
+        return f"{len(self.boxes)} cells"
+
+    def gap(self, setting: Setting) -> str:
+        """Where the solution so far ends, if it does not reach over the whole domain."""
+        return ""

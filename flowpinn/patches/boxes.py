@@ -1,0 +1,122 @@
+"""Boxes that do not overlap: the leaves of a tree that is split along one axis at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from flowpinn.geometry.solids.charts import Array, Mask
+
+Indices: TypeAlias = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """Boxes of one or two axes from the corners `low` to `high`, each `(boxes, axes)`.
+
+    Neighbours share their coordinates exactly, and may differ in size by any factor.
+    """
+
+    low: Array
+    high: Array
+
+    def __len__(self) -> int:
+        return len(self.low)
+
+    def __getitem__(self, chosen: Indices | Mask) -> "Boxes":
+        return Boxes(self.low[chosen], self.high[chosen])
+
+    @staticmethod
+    def joined(parts: Sequence["Boxes"]) -> "Boxes":
+        return Boxes(np.vstack([p.low for p in parts]), np.vstack([p.high for p in parts]))
+
+    @cached_property
+    def centres(self) -> Array:
+        return (self.low + self.high) / 2
+
+    @cached_property
+    def halves(self) -> Array:
+        """Half the width along each axis, which is the unit of a box's own coordinates."""
+        return (self.high - self.low) / 2
+
+    def split(self, axis: int, chosen: Mask, positions: Array | None = None) -> "Boxes":
+        """Cut the chosen ones, by default in half. Their upper parts follow all the others."""
+        cuts = self.centres[chosen, axis] if positions is None else positions
+        high, upper = self.high.copy(), self[chosen]
+        high[chosen, axis] = upper.low[:, axis] = cuts
+        return Boxes.joined([Boxes(self.low, high), upper])
+
+    def halved(self, marks: Mask) -> "Boxes":
+        """Halve each box along the axes that `marks` `(boxes, axes)` chooses for it."""
+        boxes = self
+        for axis in range(marks.shape[1]):
+            boxes, marks = boxes.split(axis, marks[:, axis]), np.r_[marks, marks[marks[:, axis]]]
+        return boxes
+
+    def find(self, points: Array) -> Indices:
+        """The box of each point, or -1. One beyond the bounds of them all is moved onto those."""
+        ranks = [
+            np.searchsorted(edges[1:-1], column, side="right")
+            for edges, column in zip(self._edges, points.T, strict=True)
+        ]
+        return self._at(np.stack(ranks, axis=1))
+
+    def neighbours(self, axis: int) -> tuple[Indices, Indices]:
+        """The lower and the upper box of each face across an axis."""
+        low, high = self._ranks
+        return self._facing(axis, np.arange(len(self)), high[:, axis], low[:, axis] - 1)
+
+    def images(self, axis: int) -> tuple[Indices, Indices]:
+        """The same for the faces that join the upper end of an axis to its lower end."""
+        low, high = self._ranks
+        last = len(self._edges[axis]) - 1
+        above = np.where(high[:, axis] == last, 0, -1)
+        below = np.where(low[:, axis] == 0, last - 1, -1)
+        return self._facing(axis, np.arange(len(self)), above, below)
+
+    def _facing(
+        self, axis: int, own: Indices, above: Indices, below: Indices
+    ) -> tuple[Indices, Indices]:
+        """A face begins at the lowest corner of one of its two boxes, so one of them finds it."""
+        corners = np.tile(self._ranks[0], (2, 1))
+        corners[:, axis] = np.r_[above, below]
+        uppers, lowers = np.split(self._at(corners), 2)
+        lower, upper = np.r_[own, lowers], np.r_[uppers, own]
+        pairs = np.unique((lower * len(self) + upper)[(lower >= 0) & (upper >= 0)])
+        return pairs // len(self), pairs % len(self)
+
+    @cached_property
+    def _edges(self) -> list[Array]:
+        return [np.unique(column) for column in np.vstack([self.low, self.high]).T]
+
+    @cached_property
+    def _ranks(self) -> Indices:
+        """The corners as places among the edges, `(2, boxes, axes)`."""
+        corners = np.stack([self.low, self.high])
+        return np.stack([np.searchsorted(e, corners[..., a]) for a, e in enumerate(self._edges)], 2)
+
+    @cached_property
+    def _strips(self) -> tuple[Indices, Indices]:
+        """Sorted keys of the place where each box begins in each strip, and the boxes.
+
+        The strips lie between the edges along the first of two axes.
+        """
+        low, high = self._ranks
+        counts = (high - low)[:, :-1].prod(axis=1)
+        owners = np.repeat(np.arange(len(self)), counts)
+        offsets = np.arange(len(owners)) - np.repeat(counts.cumsum() - counts, counts)
+        keys = self._keys(low[owners]) + offsets * len(self._edges[-1])
+        order = keys.argsort()
+        return keys[order], owners[order]
+
+    def _keys(self, ranks: Indices) -> Indices:
+        return ranks[:, :-1].sum(axis=1) * len(self._edges[-1]) + ranks[:, -1]
+
+    def _at(self, ranks: Indices) -> Indices:
+        keys, owners = self._strips
+        found = owners[np.searchsorted(keys, self._keys(ranks), side="right") - 1]
+        low, high = self._ranks
+        return np.where(((low[found] <= ranks) & (ranks < high[found])).all(axis=1), found, -1)

@@ -1,0 +1,87 @@
+"""The parts of a domain that each have a head of their own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from flowpinn.geometry.solids.charts import Array, Mask
+from flowpinn.patches.boxes import Boxes, Indices
+
+_PAIRS = 2**20  # of a point and a cell, whose distances are held at once
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A cell is what one box holds of one zone, and a zone is one side of every interface.
+
+    Attributes:
+        boxes: each has one cell or more.
+        box: `(cells,)`, the box of each cell, in rising order.
+        zones: `(cells,)`, with one bit for each interface.
+        anchors: `(cells, axes)`, a point in each. A file keeps these in place of the zones, whose
+            numbers mean nothing outside one process.
+    """
+
+    boxes: Boxes
+    box: Indices
+    zones: Indices
+    anchors: Array
+
+    def __len__(self) -> int:
+        return len(self.box)
+
+    @staticmethod
+    def joined(parts: Sequence["Cells"]) -> "Cells":
+        firsts = np.cumsum([0, *(len(part.boxes) for part in parts)])
+        return Cells(
+            Boxes.joined([part.boxes for part in parts]),
+            np.concatenate([part.box + first for part, first in zip(parts, firsts, strict=False)]),
+            np.concatenate([part.zones for part in parts]),
+            np.vstack([part.anchors for part in parts]),
+        )
+
+    def within(self, chosen: Mask) -> "Cells":
+        """The cells of the chosen boxes."""
+        kept = chosen[self.box]
+        box = (chosen.cumsum() - 1)[self.box[kept]]
+        return Cells(self.boxes[chosen], box, self.zones[kept], self.anchors[kept])
+
+    @cached_property
+    def frames(self) -> Boxes:
+        """The box of each cell, across which its own coordinates run from -1 to 1."""
+        return self.boxes[self.box]
+
+    @property
+    def share_boxes(self) -> bool:
+        """Whether it takes a point's zone to find its cell."""
+        return len(self) > len(self.boxes)
+
+    def of(self, boxes: Indices, zones: Indices | None = None) -> Indices:
+        """The cell of each box and zone, or -1 if there is none. Without zones, its first."""
+        firsts = self._firsts[boxes]
+        found = np.where(boxes >= 0, firsts, -1)
+        if zones is not None:
+            counts, found = self._firsts[boxes + 1] - firsts, np.full_like(found, -1)
+            for later in range(counts.max(initial=0)):
+                cells = np.minimum(firsts + later, len(self) - 1)
+                found = np.where((later < counts) & (self.zones[cells] == zones), cells, found)
+        return found
+
+    def locate(self, points: Array, zones: Indices | None = None) -> Indices:
+        """The cell of each point, or else the nearest one, if possible of the same zone."""
+        found = self.of(self.boxes.find(points), zones)
+        missed, frames = np.flatnonzero(found < 0), self.frames
+        for part in np.array_split(missed, 1 + len(missed) * len(self) // _PAIRS):
+            if len(part):
+                # In each cell's own units, which tell how far its head would be extrapolated.
+                distances = (abs(points[part, None] - frames.centres) / frames.halves).max(axis=2)
+                if zones is not None:
+                    distances *= np.where(zones[part, None] == self.zones, 1, 1e30)
+                found[part] = distances.argmin(axis=1)
+        return found
+
+    @cached_property
+    def _firsts(self) -> Indices:
+        return np.searchsorted(self.box, np.arange(len(self.boxes) + 1))

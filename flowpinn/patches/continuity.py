@@ -1,0 +1,45 @@
+"""The conditions that join cells, which the order of a problem's equations implies."""
+
+from collections.abc import Iterable
+
+from flowpinn.derivatives import MultiIndex
+from flowpinn.geometry import START, TIME
+from flowpinn.problem import Expression, Problem
+from flowpinn.problem.constraints import Continuity, equations_in, lower_derivatives
+
+BETWEEN_CELLS = "between cells"
+"""The name under which all of them are reported."""
+
+
+class Joints:
+    """Each is None if nothing is continuous there, as along a parameter.
+
+    Attributes:
+        faces: for each axis, every derivative along it that is below the equations' order.
+        curves: those of all axes, for a curve on which only the equations' coefficients change.
+        values: the fields themselves, for an interface that states the rest.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, equations = problem, equations_in(problem.constraints)
+        # A boundary condition may have a time derivative too, as for a wall that stores heat.
+        stated = (c for c in problem.constraints if c not in problem.observed)
+        lasting = [c for c in stated if START not in c.region]
+        by_axis = [
+            [
+                (field, index)
+                for field in range(len(problem.fields))
+                for index in lower_derivatives(lasting if name == TIME else equations, field, axis)
+            ]
+            for axis, name in enumerate(problem.axes)
+        ]
+        every = [derivative for derivatives in by_axis for derivative in derivatives]
+        self.faces = [self._matching(derivatives) for derivatives in by_axis]
+        self.curves = self._matching(every)
+        self.values = self._matching((field, index) for field, index in every if not any(index))
+
+    def _matching(self, derivatives: Iterable[tuple[int, MultiIndex]]) -> Continuity | None:
+        problem, matched = self._problem, dict[str, Expression]()
+        for field, index in derivatives:
+            matched |= Expression.of_derivatives(field, [index], problem.vocabulary)
+        return Continuity(BETWEEN_CELLS, problem.domain, ("faces",), matched) if matched else None

@@ -1,0 +1,69 @@
+"""What a problem's cells must respect: its walls, its interfaces and the seams of its functions."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.geometry import TIME, Box
+from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.surfaces import Arc, Flat
+from flowpinn.patches.boxes import Boxes, Indices
+from flowpinn.patches.continuity import Joints
+from flowpinn.problem import Problem
+from flowpinn.problem.windows import obstacle_to_marching
+
+# Shares of an axis. A shape tells its inside from its outside to 1e-10, so a step across a wall is
+# longer than that, and a box beside a curve longer still. Elsewhere only rounding sets a limit.
+_GAP, _FINEST_IF_CURVED, _FINEST = 5e-10, 1e-8, 1e-14
+_ROUNDINGS = 1000  # so many numbers must lie across a box, for its Gauss points to be told apart
+
+
+class Layout:
+    """The surfaces of a problem, and what holds across them.
+
+    Attributes:
+        whole: the bounding box.
+        flats: the pieces of planes on which boxes must end.
+        arcs: the curves that cut through boxes.
+        joints: what is continuous from one cell to the next.
+        marches: whether its time can be solved one slab after another.
+        finest: `(axes,)`, the least width of a box.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, domain = problem, problem.domain
+        low, high = np.array(list(domain.bounds.values())).T
+        self.whole, self.widths = Boxes(low[None], high[None]), high - low
+        self.time = problem.axes.index(TIME) if TIME in problem.axes else None
+        self.levels = problem.seams.levels
+        surfaces = [s for wall in domain.walls.values() for s in wall]
+        surfaces += [s for level in self.levels for s in level.surfaces]
+        self.flats = [s for s in surfaces if isinstance(s, Flat)] + list(problem.seams.flats)
+        self.arcs = [s for s in surfaces if isinstance(s, Arc)]
+        self.gaps = _GAP * self.widths
+        rounding = _ROUNDINGS * np.spacing(np.maximum(abs(low), abs(high)))
+        self.finest = np.maximum(
+            (_FINEST_IF_CURVED if self.arcs else _FINEST) * self.widths, rounding
+        )
+        self.joints, self.marches = Joints(problem), not obstacle_to_marching(problem)
+
+    def zones(self, points: Array) -> Indices:
+        """The zone of each point, or -1 outside the domain."""
+        zones, domain = (
+            sides([level.function for level in self.levels], points),
+            self.problem.domain,
+        )
+        if isinstance(domain, Box):
+            return zones
+        return np.where(domain.contains(torch.from_numpy(points)).numpy(), zones, -1)
+
+
+@torch.no_grad()
+def sides(levels: Sequence[Callable[[Tensor], Tensor]], points: Array) -> Indices:
+    """For each point, a number with one bit for each level that is positive there."""
+    zones = np.zeros(len(points), dtype=np.int64)
+    for bit, level in enumerate(levels if len(points) else ()):
+        zones |= (level(torch.from_numpy(points)) > 0).numpy().astype(np.int64) << bit
+    return zones

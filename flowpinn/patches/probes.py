@@ -1,0 +1,128 @@
+"""The linear map from the cells' heads to the fields and their derivatives at some points."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.derivatives import DerivativeSet
+from flowpinn.geometry.solids.charts import Array
+from flowpinn.patches.boxes import Indices
+from flowpinn.patches.cells import Cells
+from flowpinn.patches.trunk import Trunk
+from flowpinn.transfer import to_device
+
+
+class Probe(ABC):
+    """Reads heads `(cells, fields, width)` at N points, of which each lies in one of `cells`.
+
+    `units` `(streams, N, 1)` is what turns a derivative by a cell's own coordinates into the user's.
+    """
+
+    cells: Indices
+    units: Tensor
+
+    @abstractmethod
+    def stack(self, heads: Tensor) -> Tensor:
+        """The derivatives, `(streams, N, fields)`."""
+
+    @abstractmethod
+    def rows(self, partials: Tensor) -> Tensor:
+        """From the partials `(terms, streams, N, fields)` by that stack to those by the heads.
+
+        They are `(N, terms, fields, width)`, for the head of each point's own cell.
+        """
+
+
+class NodeProbe(Probe):
+    """At the Gauss points of whole cells, which all share one table. The cells vary fastest."""
+
+    def __init__(self, trunk: Trunk, cells: Cells, chosen: Indices, wanted: DerivativeSet) -> None:
+        self._tables, count = trunk.at_nodes(wanted.indices), len(trunk.nodes[1])
+        self._chosen, self.cells = to_device(chosen, trunk.like, torch.long), np.tile(chosen, count)
+        self.units = _units(cells.frames.halves[chosen], wanted, trunk.like).repeat(1, count, 1)
+
+    def stack(self, heads: Tensor) -> Tensor:
+        values = self._tables.transpose(0, 1) @ heads[self._chosen].flatten(0, 1).T
+        return values.reshape(len(values), -1, heads.shape[1]) * self.units
+
+    def rows(self, partials: Tensor) -> Tensor:
+        terms, streams, _, fields = partials.shape
+        by_node = (
+            (partials * self.units).permute(2, 0, 3, 1).reshape(len(self._tables), -1, streams)
+        )
+        return (by_node @ self._tables).view(len(self.cells), terms, fields, -1)
+
+
+class PointProbe(Probe):
+    """At any points, each with a table of its own. Autograd can follow it to the points."""
+
+    def __init__(
+        self, trunk: Trunk, cells: Cells, owners: Indices, points: Tensor, wanted: DerivativeSet
+    ) -> None:
+        centres, halves = cells.frames.centres[owners], cells.frames.halves[owners]
+        local = (points - to_device(centres, points)) / to_device(halves, points)
+        self._tables, self.units = (
+            trunk.tables(local, wanted.indices),
+            _units(halves, wanted, points),
+        )
+        # Gauss points come in runs of one cell, whose head then need be fetched only once.
+        run = len(trunk.rule[0])
+        if len(owners) % run or (owners.reshape(-1, run) != owners[::run, None]).any():
+            run = 1
+        self.cells, self._owners = owners, to_device(owners[::run], points, torch.long)
+        self._runs = self._tables.reshape(len(self._owners), run * len(wanted), trunk.width)
+
+    def stack(self, heads: Tensor) -> Tensor:
+        values = self._runs @ heads.index_select(0, self._owners).mT
+        return values.view(*self._tables.shape[:2], heads.shape[1]).transpose(0, 1) * self.units
+
+    def rows(self, partials: Tensor) -> Tensor:
+        by_point = (partials * self.units).permute(2, 0, 3, 1)
+        return (by_point.flatten(1, 2) @ self._tables).unflatten(1, by_point.shape[1:3])
+
+
+def _units(halves: Array, wanted: DerivativeSet, like: Tensor) -> Tensor:
+    units = np.ones((len(wanted), len(halves), 1))
+    for unit, index in zip(units, wanted.indices, strict=True):
+        for axis in np.flatnonzero(index):
+            unit[:, 0] /= halves[:, axis] ** index[axis]
+    return to_device(units, like)
+
+
+def nodes_of(trunk: Trunk, cells: Cells, chosen: Indices) -> Array:
+    """The Gauss points of these cells, in the order of a `NodeProbe`."""
+    centres, halves = cells.frames.centres[chosen], cells.frames.halves[chosen]
+    return (centres + halves * trunk.nodes[0][:, None]).reshape(-1, trunk.axes)
+
+
+class Piecewise(NamedTuple):
+    """Fields on cells: in each, its head `(fields, width)` times the trunk's features."""
+
+    trunk: Trunk
+    cells: Cells
+    heads: Tensor
+
+    def on(self, trunk: Trunk, cells: Cells) -> Tensor:
+        """The heads that carry these fields over to other cells, exactly where those were split.
+
+        Beyond its frame a cell keeps the value at its edge, as a first guess at a later time should.
+        """
+        everywhere = np.arange(len(cells))
+        points = nodes_of(trunk, cells, everywhere)
+        zones = np.tile(cells.zones, len(trunk.nodes[1])) if self.cells.zones.any() else None
+        owners, frames = self.cells.locate(points, zones), self.cells.frames
+        points = to_device(points.clip(frames.low[owners], frames.high[owners]), self.heads)
+        values = PointProbe(self.trunk, self.cells, owners, points, DerivativeSet(trunk.axes))
+        return projected(trunk, to_device(values.stack(self.heads)[0], trunk.like))
+
+
+def projected(trunk: Trunk, values: Tensor) -> Tensor:
+    """The heads nearest to values `(N, fields)` at the Gauss points of all cells."""
+    by_cell = values.unflatten(0, (len(trunk.projection), -1)).permute(1, 2, 0)
+    # Without its mean, a field far from zero leaves no rounding in its high derivatives.
+    heads = (by_cell - by_cell[..., :1]) @ trunk.projection
+    heads[..., 0] += by_cell[..., 0]
+    return heads

@@ -1,0 +1,52 @@
+"""Points all over a problem that are never fitted, and that notice what Gauss points pass by."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from flowpinn.geometry import Sample, Sampler, Stream, random_stream
+from flowpinn.patches.collocation import Collocation, Terms
+from flowpinn.patches.sites import Sites
+from flowpinn.problem import Constraint, Problem
+from flowpinn.problem.constraints import Continuity
+from flowpinn.transfer import to_device
+from flowpinn.verdict.readings import scoring_points
+
+_BOUNDARY_POINTS = 1024
+
+
+class Scouts:
+    """A sample of each constraint. Refinement heeds the same points that the verdict is read on.
+
+    Attributes:
+        data: the observations, which are fitted.
+    """
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        sampler, count = Sampler(random_stream(Stream.VERDICT, seed)), scoring_points(problem)
+        self.samples: Mapping[Constraint, Sample] = {
+            c: c.sample(count if c.is_equation else min(count, _BOUNDARY_POINTS), sampler)
+            for c in problem.constraints
+        }
+        self.data = {c: sample for c, sample in self.samples.items() if c in problem.observed}
+        self._searching = {
+            c: sample
+            for c, sample in self.samples.items()
+            if c not in self.data and not isinstance(c, Continuity)
+            if c.is_equation or len(problem.axes) > 1  # the end of one axis is a single point
+        }
+
+    def findings(self, collocation: Collocation, vector: Tensor, sizes: Tensor) -> Tensor:
+        """For each cell, the root mean square of the scaled residuals of its worst constraint."""
+        worst = vector.new_zeros(collocation.shape[0])
+        sites = list(Sites(collocation.mesh, collocation.trunk).scattered(self._searching))
+        for site, state in zip(sites, collocation.states(vector, sites), strict=True):
+            terms, owners = (
+                Terms.of(site, state, sizes),
+                to_device(site.probe.cells, worst, torch.long),
+            )
+            squares = (terms.residuals * terms.scales).nan_to_num(1).square().sum(dim=1)
+            means = torch.zeros_like(worst).index_add_(0, owners, squares)
+            worst = worst.maximum(means / owners.bincount(minlength=len(worst)).clamp(min=1))
+        return worst.sqrt()

@@ -1,0 +1,156 @@
+"""Where each condition is imposed on a mesh."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.geometry import Sample
+from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.surfaces import Arc, Flat
+from flowpinn.patches.mesh import Mesh, Pairs, Points
+from flowpinn.patches.probes import NodeProbe, PointProbe, Probe, nodes_of
+from flowpinn.patches.trunk import Trunk
+from flowpinn.problem import Constraint
+from flowpinn.problem.constraints import Continuity, PeriodicConstraint, equations_in
+from flowpinn.problem.pins import Pinned
+from flowpinn.transfer import to_device
+
+# A cell's walls and faces have far fewer rows than its inside, but errors enter through them.
+_SURFACE_WEIGHT = 3.0
+
+
+class Site(NamedTuple):
+    """One constraint on some points.
+
+    Attributes:
+        sample: the points that its functions see. A `Continuity` has two for each row.
+        probe: reads the heads there. At the start of a slab it reads only the second side, and
+            `earlier` reads the first from the slab before.
+        weights: `(rows,)`, whose squares sum to about 1 over a cell, or over one of its sides.
+    """
+
+    constraint: Constraint
+    sample: Sample
+    probe: Probe
+    weights: Tensor
+    earlier: Probe | None = None
+
+
+class Sites:
+    """Makes the sites of a mesh for one trunk."""
+
+    def __init__(self, mesh: Mesh, trunk: Trunk) -> None:
+        self._mesh, self._trunk, self._layout = mesh, trunk, mesh.layout
+
+    def of_conditions(self) -> Iterator[Site]:
+        """The Gauss points of every condition but the data, and of the joints between cells."""
+        mesh, layout, rule = self._mesh, self._layout, self._trunk.rule
+        problem = layout.problem
+        yield from self._inside(equations_in(problem.constraints))
+        for constraint in problem.constraints:
+            if isinstance(constraint, PeriodicConstraint):
+                axis = problem.axes.index(constraint.axis)
+                yield from self._paired(constraint, mesh.faces(axis, rule, wrapped=True))
+            elif isinstance(constraint, Pinned):
+                yield from self._on(constraint, self._pinned(constraint))
+            elif constraint.region and set(constraint.region) <= problem.domain.walls.keys():
+                walls = (
+                    wall for piece in constraint.region for wall in problem.domain.walls[piece]
+                )
+                yield from self._on(constraint, Points.joined([mesh.on(w, rule) for w in walls]))
+        for axis, joint in enumerate(layout.joints.faces):
+            if np.ptp(mesh.cells.boxes.low[:, axis]):
+                yield from self._joining(joint, mesh.faces(axis, rule))
+        for level in layout.levels:
+            for arc in (surface for surface in level.surfaces if isinstance(surface, Arc)):
+                yield from self._joining(layout.joints.curves, mesh.across(arc, rule))
+
+    def after(self, earlier: Mesh) -> Iterator[Site]:
+        """The start of a slab, which continues the one before."""
+        assert self._layout.time is not None
+        if joint := self._layout.joints.faces[self._layout.time]:
+            old, new = self._mesh.after(earlier, self._trunk.rule)
+            points = to_device(old.points, self._trunk.like)
+            past = PointProbe(
+                self._trunk, earlier.cells, old.cells, points, joint.named_derivatives
+            )
+            for site in self._on(joint, new):
+                yield site._replace(sample=Sample.inside(points.repeat(2, 1)), earlier=past)
+
+    def scattered(self, samples: Mapping[Constraint, Sample]) -> Iterator[Site]:
+        """Those of the given points that lie in the mesh's span, each with a weight of 1."""
+        boxes, like = self._mesh.cells.boxes, self._trunk.like
+        low, high = boxes.low.min(axis=0), boxes.high.max(axis=0)
+        for constraint, sample in samples.items():
+            if self._layout.marches:
+                times, time = sample.points[:, self._layout.time], self._layout.time
+                sample = sample[(low[time] <= times) & (times <= high[time])]
+            if len(sample.points):
+                cells, sample = self._mesh.locate(sample.points.numpy()), sample.to(like)
+                wanted = constraint.named_derivatives
+                probe = PointProbe(self._trunk, self._mesh.cells, cells, sample.points, wanted)
+                yield Site(constraint, sample, probe, like.new_ones(len(cells)))
+
+    def _inside(self, equations: list[Constraint]) -> Iterator[Site]:
+        mesh, trunk = self._mesh, self._trunk
+        if len(whole := np.flatnonzero(~mesh.cut)):
+            sample = Sample.inside(to_device(nodes_of(trunk, mesh.cells, whole), trunk.like))
+            weights = to_device(np.sqrt(trunk.nodes[1]).repeat(len(whole)), trunk.like)
+            for equation in equations:
+                probe = NodeProbe(trunk, mesh.cells, whole, equation.named_derivatives)
+                yield Site(equation, sample, probe, weights)
+        if mesh.cut.any():
+            points = mesh.inside_cut_cells(trunk.rule)
+            for equation in equations:
+                yield from self._on(equation, points, weight=1)
+
+    def _pinned(self, pin: Pinned) -> Points:
+        mesh, whole, axes = self._mesh, self._layout.whole, self._layout.problem.axes
+        if len(pin.place) == len(axes):
+            point = np.array([[pin.place[axis] for axis in axes]])
+            return Points(point, np.zeros_like(point), mesh.locate(point), np.ones(1))
+        ((axis, position),) = pin.place.items()
+        lines = (
+            Flat.across(axes.index(axis), position, whole.low[0], whole.high[0], direction)
+            for direction in (-1, 1)
+        )
+        return Points.joined([mesh.on(line, self._trunk.rule) for line in lines])
+
+    def _joining(self, smooth: Continuity | None, pairs: Pairs) -> Iterator[Site]:
+        """Where the two sides differ by a stated interface, that holds in place of smoothness."""
+        zones, layout = self._mesh.cells.zones, self._layout
+        differences = zones[pairs[0].cells] ^ zones[pairs[1].cells]
+        plain = np.ones(len(differences), dtype=bool)
+        for bit, level in enumerate(layout.levels):
+            if level.interface is not None and (on_it := (differences >> bit) & 1 == 1).any():
+                plain &= ~on_it
+                first, second = pairs[0].at(on_it), pairs[1].at(on_it)
+                swapped = (zones[first.cells] >> bit) & 1 == 1  # the negative side comes first
+                cells = np.where(swapped, [second.cells, first.cells], [first.cells, second.cells])
+                ordered = first._replace(cells=cells[0]), second._replace(cells=cells[1])
+                sample = level.interface.sides(torch.from_numpy(first.points))
+                yield from self._paired(level.interface, ordered, sample)
+                yield from self._paired(layout.joints.values, ordered)
+        yield from self._paired(smooth, (pairs[0].at(plain), pairs[1].at(plain)))
+
+    def _paired(
+        self, constraint: Constraint | None, pairs: Pairs, sample: Sample | None = None
+    ) -> Iterator[Site]:
+        both = Points.joined(list(pairs))._replace(weights=pairs[0].weights)
+        for site in self._on(constraint, both) if constraint else ():
+            yield site if sample is None else site._replace(sample=sample.to(self._trunk.like))
+
+    def _on(
+        self, constraint: Constraint, at: Points, weight: float = _SURFACE_WEIGHT
+    ) -> Iterator[Site]:
+        if len(at.cells):
+            trunk, wanted = self._trunk, constraint.named_derivatives
+            sample = Sample(self._tensor(at.points), self._tensor(at.normals))
+            probe = PointProbe(trunk, self._mesh.cells, at.cells, sample.points, wanted)
+            yield Site(constraint, sample, probe, self._tensor(weight * np.sqrt(at.weights)))
+
+    def _tensor(self, values: Array) -> Tensor:
+        return to_device(values, self._trunk.like)

@@ -1,0 +1,135 @@
+"""The frozen features that all cells share, in a cell's own coordinates ξ ∈ [-1, 1]^axes."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+import torch
+from numpy.polynomial import legendre
+from torch import Tensor
+
+from flowpinn.derivatives import MultiIndex
+from flowpinn.geometry import Stream, random_stream
+from flowpinn.geometry.solids.charts import Array
+from flowpinn.models import Flow
+from flowpinn.transfer import to_device
+
+# A flow's features are kept as Legendre series of this many more degrees than the encoder has.
+_SERIES = 4
+_FREQUENCY = 2.5  # radians across half a cell, of the sines from which a flow starts
+_POINTS = 1024  # whose tables fit in the cache
+_NEW = 1e-9  # of a feature: what adds less to the others than this is rounding
+
+
+class Trunk:
+    """The features of a cell, which are orthonormal on it, with their derivatives.
+
+    The encoder gives the products of Legendre polynomials up to a total `degree`. With a `mixing`
+    `(polynomials, features)`, the features are those combinations of them. Tensors are made on the
+    device and in the precision of `like`.
+    """
+
+    def __init__(self, axes: int, degree: int, like: Tensor, mixing: Tensor | None = None) -> None:
+        self.axes, self.degree, self.like = axes, degree, like
+        self.mixing = None if mixing is None else to_device(mixing, like)
+        powers = (p for p in product(range(degree + 1), repeat=axes) if sum(p) <= degree)
+        self.powers = np.array(sorted(powers, key=sum))
+        """The degree of each polynomial along each axis. Those of a lower trunk come first."""
+        self.width = len(self.powers) if mixing is None else mixing.shape[1]
+        self.complete = degree - _SERIES * (mixing is not None)
+        """The degree up to which it spans every polynomial."""
+        self._factors: dict[tuple[int, int], Tensor] = {}
+        self._at_nodes: dict[tuple[MultiIndex, ...], Tensor] = {}
+
+    @staticmethod
+    def mixed(axes: int, degree: int, mixing: Tensor) -> "Trunk":
+        """The trunk of an encoder of this degree, and of a flow that gave this `mixing`."""
+        return Trunk(axes, degree + _SERIES, mixing.new_empty(0), mixing)
+
+    @cached_property
+    def rule(self) -> tuple[Array, Array]:
+        """Gauss points on [0, 1] and their weights, with one more than a line's polynomials."""
+        return gauss_rule(self.degree + 2)
+
+    @cached_property
+    def nodes(self) -> tuple[Array, Array]:
+        """That rule along every axis: points ξ `(n, axes)`, and weights that sum to 1."""
+        nodes, weights = (np.array(list(product(part, repeat=self.axes))) for part in self.rule)
+        return 2 * nodes - 1, weights.prod(axis=1)
+
+    def tables(self, local: Tensor, indices: Sequence[MultiIndex]) -> Tensor:
+        """These derivatives by ξ of each feature at points `(N, axes)`: `(N, indices, width)`."""
+        lines = _monic_legendre(local.T, self.degree)
+        factors = [
+            torch.cat([self._factor(axis, index[axis]) for index in indices], dim=1)
+            for axis in range(self.axes)
+        ]
+        tables = lines[0] @ factors[0]
+        for line, factor in zip(lines[1:], factors[1:], strict=True):
+            if local.requires_grad:
+                tables = tables * (line @ factor)
+            else:  # in parts, since fresh memory costs more than the arithmetic
+                for part, rows in zip(tables.split(_POINTS), line.split(_POINTS), strict=True):
+                    part *= rows @ factor
+        tables = tables.unflatten(1, (len(indices), len(self.powers)))
+        return tables if self.mixing is None else tables @ self.mixing
+
+    def at_nodes(self, indices: tuple[MultiIndex, ...]) -> Tensor:
+        """The tables at `nodes`, which are the same for every cell."""
+        if indices not in self._at_nodes:
+            self._at_nodes[indices] = self.tables(to_device(self.nodes[0], self.like), indices)
+        return self._at_nodes[indices]
+
+    @cached_property
+    def projection(self) -> Tensor:
+        """`(n, width)`, which takes values at `nodes` to the head that is nearest to them."""
+        values = self.at_nodes(((0,) * self.axes,))[:, 0]
+        return values * to_device(self.nodes[1], values)[:, None]
+
+    def series(self, heads: Tensor) -> Tensor:
+        """Heads `(…, width)` as coefficients of the polynomials."""
+        return heads if self.mixing is None else heads @ self.mixing.T
+
+    def _factor(self, axis: int, order: int) -> Tensor:
+        """From the monic polynomials of one coordinate to that factor of every product."""
+        if (axis, order) not in self._factors:
+            degrees = np.arange(self.degree + 1)
+            slopes = np.zeros((self.degree + 1,) * 2)
+            lowered = legendre.legder(np.diag(np.sqrt(2 * degrees + 1)), order)
+            slopes[: len(lowered)] = lowered
+            leading = np.cumprod(np.r_[1, (2 * degrees[1:] - 1) / degrees[1:]])
+            factor = (leading[:, None] * slopes)[:, self.powers[:, axis]]
+            self._factors[axis, order] = to_device(factor, self.like)
+        return self._factors[axis, order]
+
+
+def gauss_rule(count: int) -> tuple[Array, Array]:
+    """Gauss's points on [0, 1], and their weights."""
+    nodes, weights = legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
+
+
+def _monic_legendre(x: Tensor, degree: int) -> Tensor:
+    """`(…, degree + 1)`. With leading coefficients of 1, the recurrence has the fewest steps."""
+    rows = [torch.ones_like(x), x]
+    for k in range(1, degree):
+        rows.append(torch.add(x * rows[-1], rows[-2], alpha=-k * k / (4 * k * k - 1)))
+    return torch.stack(rows, dim=-2).mT
+
+
+@torch.no_grad()
+def trunk_with(flow: Flow, axes: int, degree: int, seed: int) -> Trunk:
+    """The polynomials up to `degree`, and what a flow from sines of ξ adds to them.
+
+    The polynomials stay, since splitting a cell gains nothing unless they are spanned to rounding.
+    """
+    full = Trunk(axes, degree + _SERIES, torch.empty(0, dtype=torch.float64))
+    rng, like = random_stream(Stream.EMBEDDING, seed), next(flow.parameters(), full.like)
+    phases = full.nodes[0] @ rng.uniform(-_FREQUENCY, _FREQUENCY, (axes, flow.width))
+    start = np.sin(phases + rng.uniform(-np.pi, np.pi, flow.width))
+    series = full.projection.T @ to_device(flow(to_device(start, like)), full.like)
+    own = int((full.powers.sum(axis=1) <= degree).sum())
+    directions, sizes, _ = torch.linalg.svd(series[own:], full_matrices=False)
+    added = directions[:, sizes > _NEW * series.norm(dim=0).max()]
+    return Trunk.mixed(axes, degree, torch.block_diag(torch.eye(own).to(added), added))
