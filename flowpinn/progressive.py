@@ -7,10 +7,16 @@ from collections.abc import Callable, Sequence
 from flowpinn.arguments import whole_number
 from flowpinn.errors import ConvergenceWarning
 from flowpinn.models import EulerFlow, Model, ResPINN
+from flowpinn.patches import Patches
 from flowpinn.problem import Problem
 from flowpinn.solution import Solution, StopReason
 from flowpinn.solve import solve
 from flowpinn.training import Stage
+
+_NO_BLOCKS = (
+    "Patches grow by cells, not by blocks, and fp.solve(problem) does that. To grow in depth, "
+    "pass a flow: fp.solve_progressively(problem, fp.ResPINN)."
+)
 
 
 def solve_progressively(
@@ -36,6 +42,8 @@ def solve_progressively(
         stages, seconds: what each round runs, and for how long at most.
     """
     rounds, added = whole_number("rounds", rounds), whole_number("added_blocks", added_blocks)
+    if isinstance(model, Patches) or getattr(model, "func", model) is Patches:
+        raise TypeError(_NO_BLOCKS)
     if isinstance(model, Model):
         raise TypeError("The model must grow, so pass a function such as fp.ResPINN, not a model.")
     solutions: list[Solution] = []
@@ -43,6 +51,8 @@ def solve_progressively(
     for blocks in range(first_blocks, first_blocks + rounds * added, added):
         # A copy, in case `model` hands out one output map or embedding every time.
         grown = copy.deepcopy(model(problem, blocks=blocks, seed=seed))
+        if isinstance(grown, Patches):
+            raise TypeError(_NO_BLOCKS)
         if not isinstance(grown.flow, EulerFlow) or len(grown.flow.fields) != blocks:
             raise ValueError("A progressive flow needs residual blocks with weights of their own.")
         if last is not None:

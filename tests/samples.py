@@ -8,6 +8,7 @@ import json
 import math
 import sys
 import warnings
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -16,6 +17,8 @@ import numpy as np
 import torch
 
 import flowpinn as fp
+from flowpinn.adaptive.marching import March
+from flowpinn.adaptive.refining import Refinement
 from flowpinn.problem.corners import find_corners
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.loop import Loop
@@ -104,6 +107,36 @@ def loose_end():
     return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions)
 
 
+def narrow_source():
+    conditions = {
+        "heat": fp.Equation(lambda x, u_xx: u_xx + 1 / (1 + (200 * (x - 0.3)) ** 2)),
+        "ends": fp.Dirichlet("boundary", u=0),
+    }
+    return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions)
+
+
+def coated_plate():
+    """A hole in a round coat, which conducts ten times as well as the plate around it."""
+
+    def level(x, y):
+        return x**2 + y**2 - 0.6**2
+
+    conditions = {
+        "heat": fp.Equation(lambda lap_u: lap_u),
+        "coat": fp.Interface(
+            level, flux=lambda x, y, u_n: torch.where(level(x, y) < 0, 10.0, 1.0) * u_n
+        ),
+        "walls": fp.Dirichlet("boundary", u=lambda x, y: coated_plate_solution(x, y)),
+    }
+    domain = fp.Box(x=(-1, 1), y=(-1, 1)) - fp.Ball(x=0, y=0, radius=0.3, name="hole")
+    return fp.Problem(domain, ["u"], conditions, reference=coated_plate_solution)
+
+
+def coated_plate_solution(x, y):
+    rise = torch.log((x**2 + y**2) / 0.6**2) / 2
+    return rise.clamp(min=0) + rise.clamp(max=0) / 10
+
+
 def small(problem, **options):
     return fp.ResPINN(problem, width=5, **options)
 
@@ -121,8 +154,22 @@ SOLUTIONS = {
     "corners": (quench, {"model": lambda p: small(p, corners=find_corners(p)), "stages": BRIEF}),
     "halos": (plate, {"model": partial(small, halos=[("hole", 0.1)]), "stages": BRIEF}),
     "opinn": (fp.catalog.heat, {"model": partial(fp.OPINN, width=4), "stages": BRIEF}),
-    "chosen-windows": (growth, {}),
+    # Up to 0.6.0, the default solve chose windows for this by itself.
+    "chosen-windows": (growth, {"model": small, "stages": BRIEF, "windows": 3}),
     "undetermined": (loose_end, {}),
+}
+
+
+def with_flow(problem):
+    return fp.Patches(problem, fp.EulerFlow(width=6, blocks=2), degree=8)
+
+
+# Since 0.7.0. Loose tolerances keep the files small.
+PATCH_SOLUTIONS = {
+    "patches-marched": (fp.catalog.heat, {}),
+    "patches-curved": (coated_plate, {"tolerance": 1e-4}),
+    "patches-inverse": (cooling, {}),
+    "patches-with-flow": (fp.catalog.heat, {"model": with_flow, "tolerance": 1e-5}),
 }
 
 
@@ -142,7 +189,6 @@ EVERY_STAGE = [
 CHECKPOINTS = {
     "default": (thin_layer, {}, 6),
     "default-inverse": (cooling, {}, 36),
-    "default-windows": (growth, {}, 75),
     "stages": (cooling, {"model": small, "stages": EVERY_STAGE}, 20),
     "rescaled": (exchange, {"model": small, "stages": fp.GaussNewton(40, points=64)}, 12),
     "windows": (growth, {"model": small, "stages": BRIEF, "windows": 3, "seed": 2}, 17),
@@ -154,16 +200,40 @@ CHECKPOINTS = {
 }
 
 
+PATCH_CHECKPOINTS = {
+    "patches-marched": (fp.catalog.wave, {}, 3),
+    "patches-steady": (narrow_source, {}, 2),
+    "patches-inverse": (cooling, {}, 2),
+}
+
+
+@contextmanager
+def flows_by_default():
+    """Make `solve` choose a flow, as it does on three axes and did on any before 0.7.0."""
+    with patch.object(sys.modules["flowpinn.solve"], "obstacle_to_patches", lambda _: "asked"):
+        yield
+
+
 def interrupted(problem, options, steps, path):
     """Solve, keeping every step in the checkpoint, and press Ctrl-C after so many."""
-    step, left = Loop._step, iter(range(steps))
+    left = iter(range(steps))
 
-    def counted(*arguments):
-        if next(left, None) is None:
-            raise KeyboardInterrupt
-        return step(*arguments)
+    def counting(owner, name):
+        step = getattr(owner, name)
 
-    with patch.object(Loop, "_step", counted), patch.object(Checkpoint, "is_due", True):
+        def counted(*arguments):
+            if next(left, None) is None:
+                raise KeyboardInterrupt
+            return step(*arguments)
+
+        return patch.object(owner, name, counted)
+
+    with (
+        counting(Loop, "_step"),
+        counting(March, "advanced"),
+        counting(Refinement, "advanced"),
+        patch.object(Checkpoint, "is_due", True),
+    ):
         return fp.solve(problem, **options, checkpoint=path)
 
 
@@ -195,17 +265,30 @@ def account(solution):
     }
 
 
-def write(folder):
-    expected = {"solutions": {}, "checkpoints": {}}
-    for name, (build, options) in SOLUTIONS.items():
+def write_solutions(folder, samples):
+    for name, (build, options) in samples.items():
         path = folder / f"{name}.safetensors"
         fp.solve(build(), **options).save(path)
-        expected["solutions"][name] = account(fp.load(path, build()))
-    for name, (build, options, steps) in CHECKPOINTS.items():
-        stopped = interrupted(build(), options, steps, folder / f"{name}-checkpoint.safetensors")
+        yield name, account(fp.load(path, build()))
+
+
+def write_checkpoints(folder, samples):
+    for name, (build, options, steps) in samples.items():
+        path = folder / f"{name}-checkpoint.safetensors"
+        path.unlink(missing_ok=True)  # or the solve would go on from it
+        stopped = interrupted(build(), options, steps, path)
         assert stopped.history.stop_reason is fp.StopReason.INTERRUPTED, name
         unbroken = fp.solve(build(), **options)
-        expected["checkpoints"][name] = {"stopped": account(stopped), "unbroken": account(unbroken)}
+        yield name, {"stopped": account(stopped), "unbroken": account(unbroken)}
+
+
+def write(folder):
+    solutions = dict(write_solutions(folder, PATCH_SOLUTIONS))
+    checkpoints = dict(write_checkpoints(folder, PATCH_CHECKPOINTS))
+    with flows_by_default():
+        solutions.update(write_solutions(folder, SOLUTIONS))
+        checkpoints.update(write_checkpoints(folder, CHECKPOINTS))
+    expected = {"solutions": solutions, "checkpoints": checkpoints}
     (folder / "expected.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")
 
 

@@ -5,8 +5,20 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
-from samples import CHECKPOINTS, SOLUTIONS, account
+from samples import (
+    CHECKPOINTS,
+    PATCH_CHECKPOINTS,
+    PATCH_SOLUTIONS,
+    SOLUTIONS,
+    account,
+    cooling,
+    flows_by_default,
+    growth,
+    interrupted,
+    thin_layer,
+)
 
 import flowpinn as fp
 from flowpinn.objective import Network, balanced_objective
@@ -18,9 +30,15 @@ from flowpinn.verdict import Verdict
 
 DATA = Path(__file__).parent / "data"
 OLDEST = DATA / "0.5.1"
+BEFORE_PATCHES, WITH_PATCHES = ["0.5.1", "0.6.0"], ["0.7.0"]
+# The problems of the default solves. The last was stopped in windows that it had chosen itself.
+DEFAULTS = {"default": thin_layer, "default-inverse": cooling, "default-windows": growth}
+
+before_patches = pytest.mark.parametrize("release", BEFORE_PATCHES, indirect=True)
+with_patches = pytest.mark.parametrize("release", WITH_PATCHES, indirect=True)
 
 
-@pytest.fixture(params=["0.5.1", "0.6.0"])
+@pytest.fixture(params=[*BEFORE_PATCHES, *WITH_PATCHES])
 def release(request):
     """The folder of its files."""
     return DATA / request.param
@@ -38,15 +56,28 @@ def assert_same_values(found, expected, tolerance):
     assert found["unknowns"] == pytest.approx(expected["unknowns"], rel=tolerance)
 
 
-@pytest.mark.parametrize("name", SOLUTIONS)
-def test_a_solution_opens_whole_and_survives_another_save(release, name, tmp_path):
-    problem, expected = SOLUTIONS[name][0](), recorded(release, "solutions", name)
+def assert_opens_whole(release, name, problem, tmp_path):
+    expected = recorded(release, "solutions", name)
     opened = fp.load(release / f"{name}.safetensors", problem)
     opened.save(tmp_path / "again")
     for solution in (opened, fp.load(tmp_path / "again", problem)):
         found = account(solution)
         assert_same_values(found, expected, 1e-11)
-        assert found | {"values": None} == expected | {"values": None}
+        np.testing.assert_equal(found | {"values": None}, expected | {"values": None})
+    return opened
+
+
+@pytest.mark.parametrize("name", SOLUTIONS)
+def test_a_solution_opens_whole_and_survives_another_save(release, name, tmp_path):
+    assert_opens_whole(release, name, SOLUTIONS[name][0](), tmp_path)
+
+
+@with_patches
+@pytest.mark.parametrize("name", PATCH_SOLUTIONS)
+def test_patches_open_whole_and_survive_another_save(release, name, tmp_path):
+    opened = assert_opens_whole(release, name, PATCH_SOLUTIONS[name][0](), tmp_path)
+    assert isinstance(opened.model, fp.Patches)
+    assert opened.converged
 
 
 @pytest.mark.parametrize(
@@ -69,10 +100,15 @@ def test_an_old_file_is_not_converged_on_a_problem_with_a_source_that_its_probes
         assert not fp.load(OLDEST / "parameters.safetensors", other).converged
 
 
+def copied(release, name, folder):
+    return shutil.copy(release / f"{name}-checkpoint.safetensors", folder)
+
+
+@flows_by_default()
 def resumed(release, name, folder, **changes):
+    """A flow's checkpoint, taken up by a flow. A default one is, if patches refuse its problem."""
     build, options, _ = CHECKPOINTS[name]
-    path = shutil.copy(release / f"{name}-checkpoint.safetensors", folder)
-    return account(fp.solve(build(), **options | changes, checkpoint=path))
+    return account(fp.solve(build(), **options | changes, checkpoint=copied(release, name, folder)))
 
 
 @pytest.mark.parametrize("name", ["default", "default-inverse", "stages", "rescaled", "through"])
@@ -98,9 +134,48 @@ def test_a_checkpoint_takes_the_steps_that_it_lacks(release, name, tmp_path):
     assert_same_values(found, unbroken, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["default", "default-inverse", "default-windows"])
+@with_patches
+@pytest.mark.parametrize("name", PATCH_CHECKPOINTS)
+def test_a_checkpoint_of_patches_takes_the_steps_that_it_lacks(release, name, tmp_path):
+    (build, options, steps), path = PATCH_CHECKPOINTS[name], copied(release, name, tmp_path)
+    found = account(fp.solve(build(), **options, checkpoint=path))
+    expected = recorded(release, "checkpoints", name)
+    np.testing.assert_equal(found["loss"][:steps], expected["stopped"]["loss"])
+    assert found["steps"][-1] > steps
+    assert found["converged"]
+    assert_same_values(found, expected["unbroken"], 1e-6)
+
+
+@before_patches
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_patches_begin_from_the_best_state_of_an_old_default_solve(release, name, tmp_path):
+    problem, stopped = DEFAULTS[name](), recorded(release, "checkpoints", name)["stopped"]
+    begun = interrupted(problem, {}, 0, copied(release, name, tmp_path))
+    assert isinstance(begun.model, fp.Patches)
+    assert_same_values(account(begun), stopped, 1e-3)
+    assert begun.unknowns == pytest.approx(stopped["unknowns"], rel=1e-9)
+    with pytest.raises(AssertionError):  # which shows that the file is what put them there
+        assert_same_values(account(interrupted(problem, {}, 0, None)), stopped, 0.1)
+
+
+@before_patches
+@pytest.mark.parametrize("name", DEFAULTS)
+def test_patches_finish_an_old_default_solve_and_keep_its_file_up_to_date(release, name, tmp_path):
+    problem, path = DEFAULTS[name](), copied(release, name, tmp_path)
+    solution = fp.solve(problem, checkpoint=path)
+    assert isinstance(solution.model, fp.Patches)
+    assert solution.converged
+    found = account(solution)
+    assert_same_values(found, account(fp.solve(problem)), 1e-6)
+    again = account(fp.solve(problem, checkpoint=path))
+    assert again["steps"] == found["steps"]
+    assert_same_values(again, found, 1e-11)
+
+
+@before_patches
+@pytest.mark.parametrize("name", DEFAULTS)
 def test_the_best_state_of_a_default_solve_is_what_it_returned_when_stopped(release, name):
-    problem, stopped = CHECKPOINTS[name][0](), recorded(release, "checkpoints", name)["stopped"]
+    problem, stopped = DEFAULTS[name](), recorded(release, "checkpoints", name)["stopped"]
     model, unknowns = best_saved_state(release / f"{name}-checkpoint.safetensors", problem)
     solution = fp.Solution(problem, model, History({}), Verdict.unfinished("stopped"), unknowns)
     assert_same_values(account(solution), stopped, 1e-11)
@@ -108,19 +183,20 @@ def test_the_best_state_of_a_default_solve_is_what_it_returned_when_stopped(rele
 
 @pytest.mark.parametrize(
     ("name", "other", "message"),
-    [("default", "default-windows", "its axes"), ("stages", "stages", "default stages=False")],
+    [("default", growth, "its axes"), ("stages", cooling, "default stages=False")],
 )
 def test_the_best_state_of_another_solve_is_refused(release, name, other, message):
     with pytest.raises(fp.SolutionFileError, match=message):
-        best_saved_state(release / f"{name}-checkpoint.safetensors", CHECKPOINTS[other][0]())
+        best_saved_state(release / f"{name}-checkpoint.safetensors", other())
 
 
 def test_a_checkpoint_that_is_yet_to_be_written_has_no_best_state(tmp_path):
-    assert best_saved_state(tmp_path, CHECKPOINTS["default"][0]()) is None
+    assert best_saved_state(tmp_path, thin_layer()) is None
 
 
+@before_patches
 def test_a_chosen_window_is_not_taken_for_a_remedy_that_has_its_place(release):
-    problem, path = CHECKPOINTS["default-windows"][0](), "default-windows-checkpoint.safetensors"
+    problem, path = growth(), "default-windows-checkpoint.safetensors"
     settings = {"windows": None, "default stages": True}
     journal = Checkpoint(release / path, problem, settings, (), writes=False)
     network = Network(default_model(problem, seed=0))

@@ -91,6 +91,7 @@ class _Rows:
     """The residuals at fixed points, in chunks whose Jacobians are small enough to hold."""
 
     def __init__(self, subject: Subject, boundary_points: int, balanced: bool) -> None:
+        subject.refuse_patches("studies weights that a loss trains")
         if not subject.network.size:
             raise ValueError("The model has no weights that require a gradient.")
         objective = balanced_objective(subject.problem, subject.network)

@@ -12,6 +12,7 @@ from flowpinn.geometry import Stream
 from flowpinn.models import Model, Windowed
 from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, check_fit
+from flowpinn.patches import Patches
 from flowpinn.problem import Problem
 
 Points: TypeAlias = int | np.ndarray | Tensor
@@ -48,6 +49,7 @@ class Subject:
     def model(self) -> Model:
         """The module, which must be a flow."""
         module = self.network.module
+        self.refuse_patches("follows a latent flow through depth")
         if not isinstance(module, Model):
             advice = "one of its .parts" if isinstance(module, Windowed) else "an fp.Model"
             raise TypeError(f"This diagnostic follows a latent flow through depth. Pass {advice}.")
@@ -56,6 +58,14 @@ class Subject:
                 "This model overrides forward, so its flow may not be what it computes."
             )
         return module
+
+    def refuse_patches(self, does: str) -> None:
+        """Raise for patches, saying what the diagnostic `does` that they have nothing for."""
+        if isinstance(self.network.module, Patches):
+            raise TypeError(
+                f"This diagnostic {does}, which patches do not have. Train a flow and pass that: "
+                "fp.solve(problem, fp.ResPINN).model."
+            )
 
     def require(self, entries: float, what: str) -> None:
         """Refuse, before allocating them, more numbers than the limit allows."""

@@ -1,6 +1,6 @@
 """The model that is shallow and local: one frozen trunk, and a linear head for each cell."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,11 @@ from flowpinn.problem import Problem
 MOST_AXES = 2
 MOST_COLUMNS = 2400  # of one cell, over all fields: its block then takes a second to factorise
 _HIGHEST_DEGREE = 40  # past this, the derivatives of the polynomials lose half their digits
+_ENTRIES = 2**17  # of the features at the points that are evaluated at once, which fit in the cache
+_LAYERS = ("embedding", "encoder", "flow", "head", "output", "units")  # those of any other `Model`
+# These names are part of the file format. With a flow in the trunk, a state also has "mixing".
+_CELLS = ("low", "high", "box", "anchors")
+_STATE = ("heads", "degree", *_CELLS)
 
 
 class Patches(Model):
@@ -27,6 +32,10 @@ class Patches(Model):
 
     In the cell with centre c and half widths h, u(x) = head · φ((x - c) / h). The features φ are
     the Legendre polynomials of that coordinate. `solve` chooses the cells and fits the heads.
+    No optimiser can train them, since only that solver joins each cell to its neighbours.
+
+    `state_dict` has the cells and the features beside the heads, and any `Patches` of the same
+    problem can load it.
 
     Args:
         flow: any `Flow`. It runs once, from sines of the cell's coordinates, and what its last
@@ -74,12 +83,12 @@ class Patches(Model):
     def adopt(self, problem: Problem, cells: Cells, heads: Tensor) -> None:
         """Take on these cells of a problem's domain, with their heads."""
         self.cells, self.heads = cells, nn.Parameter(heads.detach(), requires_grad=False)
-        self._levels = [level.function for level in problem.seams.levels if cells.share_boxes]
+        self._levels = [level.function for level in problem.seams.levels]
 
     @property
     def calls_back(self) -> bool:
         """Whether it calls the problem's functions, to tell the sides of a curve apart."""
-        return bool(self._levels)
+        return self.cells.share_boxes
 
     @property
     def trunk(self) -> Trunk:
@@ -105,38 +114,99 @@ class Patches(Model):
     ) -> Tensor:
         """The stack `(streams, N, fields)`. A point outside every cell takes the nearest one."""
         places = points.detach().cpu().double().numpy()
-        owners = self.cells.locate(places, sides(self._levels, places) if self._levels else None)
-        return PointProbe(self.trunk, self.cells, owners, points, derivative_set).stack(self.heads)
+        owners = self.cells.locate(places, sides(self._levels, places) if self.calls_back else None)
+        trunk, stacks = self.trunk, []
+        # A graph keeps the features of all its points, so it gains nothing by taking them in parts.
+        count = max(len(points), 1) if points.requires_grad else _ENTRIES // len(trunk.powers)
+        for start in range(0, max(len(points), 1), count):
+            part = slice(start, start + count)
+            probe = PointProbe(trunk, self.cells, owners[part], points[part], derivative_set)
+            stacks.append(probe.stack(self.heads))
+        return torch.cat(stacks, dim=1)
 
     def extra_repr(self) -> str:
         return f"{len(self.cells)} cells of degree {self.degree}, {self.trunk.width} features"
 
-    def to_data(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """Its settings and its tensors, from which `from_data` builds it again."""
-        mixing = {} if self.mixing is None else {"mixing": self.mixing}
-        return {"degree": self.degree}, cells_to_data(self.cells) | {"heads": self.heads} | mixing
+    def __getattr__(self, name: str) -> Any:
+        if name in _LAYERS:
+            raise AttributeError(
+                f"Patches have no {name}, but only their cells, heads and trunk. For a network "
+                "with layers, pass a flow: fp.solve(problem, fp.ResPINN)."
+            )
+        return super().__getattr__(name)
 
-    @staticmethod
-    def from_data(
-        problem: Problem, settings: Mapping[str, Any], tensors: Mapping[str, Tensor]
-    ) -> "Patches":
-        model = Patches(problem, degree=settings["degree"])
-        if "mixing" in tensors:
-            model.mixing = tensors["mixing"]
-            model._trunk = Trunk.mixed(len(model.axes), model.degree, model.mixing)
-        model.adopt(problem, cells_from_data(problem, tensors), tensors["heads"])
-        return model
+    def can_load(self, state: Mapping[str, Tensor], prefix: str = "") -> bool:
+        """Whether a state is that of patches with as many axes and fields as these have."""
+        if any(prefix + name not in state for name in _STATE):
+            return False
+        counts = state[prefix + "low"].shape[1], state[prefix + "heads"].shape[1]
+        return counts == (len(self.axes), len(self.fields))
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, tensor in cells_to_data(self.cells).items():
+            destination[prefix + name] = tensor.clone()
+        destination[prefix + "degree"] = torch.tensor(self.degree)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        local_metadata: Mapping[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Take the whole of a state or none of it, since heads mean nothing on other cells."""
+        state = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        unexpected_keys += [prefix + name for name in state if name not in (*_STATE, "mixing")]
+        if missing := [prefix + name for name in _STATE if name not in state]:
+            missing_keys += missing
+            return
+        if not self.can_load(state):
+            error_msgs.append(
+                f"The state is not one of patches from {self.axes} to {self.fields}. "
+                "Build the model from the problem that was solved."
+            )
+            return
+        like = state["heads"] if local_metadata.get("assign_to_params_buffers") else self.heads
+        self.degree, self.cells = int(state["degree"]), _cells(self._levels, state)
+        self.heads = nn.Parameter(state["heads"].detach().to(like, copy=True), requires_grad=False)
+        self.mixing = state["mixing"].to(like, copy=True) if "mixing" in state else None
+        self._trunk = (
+            Trunk(len(self.axes), self.degree, like.new_empty(0))
+            if self.mixing is None
+            else Trunk.mixed(len(self.axes), self.degree, self.mixing)
+        )
+
+
+def check_trainable_by_gradient(module: nn.Module) -> None:
+    """Raise if an optimiser would be given the heads of patches, or nothing else to train."""
+    patches = [part for part in module.modules() if isinstance(part, Patches)]
+    has_weights = any(parameter.requires_grad for parameter in module.parameters())
+    if any(part.heads.requires_grad or not has_weights for part in patches):
+        raise ValueError(
+            "Patches cannot be trained as a network is, since no loss would join their cells. "
+            "Leave them to fp.solve(problem), without stages or windows, or pass a flow: "
+            "fp.solve(problem, fp.ResPINN), with start=solution if you like."
+        )
 
 
 def cells_to_data(cells: Cells) -> dict[str, Tensor]:
-    arrays = {"low": cells.boxes.low, "high": cells.boxes.high, "box": cells.box}
-    return {name: torch.from_numpy(a) for name, a in (arrays | {"anchors": cells.anchors}).items()}
+    arrays = cells.boxes.low, cells.boxes.high, cells.box, cells.anchors
+    return {name: torch.from_numpy(array) for name, array in zip(_CELLS, arrays, strict=True)}
 
 
 def cells_from_data(problem: Problem, tensors: Mapping[str, Tensor]) -> Cells:
-    low, high, box, anchors = (tensors[name].numpy() for name in ("low", "high", "box", "anchors"))
-    zones = sides([level.function for level in problem.seams.levels], anchors)
-    return Cells(Boxes(low, high), box, zones, anchors)
+    return _cells([level.function for level in problem.seams.levels], tensors)
+
+
+def _cells(levels: Sequence[Callable[[Tensor], Tensor]], tensors: Mapping[str, Tensor]) -> Cells:
+    low, high, box, anchors = (tensors[name].cpu().numpy().copy() for name in _CELLS)
+    return Cells(Boxes(low, high), box, sides(levels, anchors), anchors)
 
 
 def obstacle_to_patches(problem: Problem) -> str | None:

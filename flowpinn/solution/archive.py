@@ -36,8 +36,10 @@ def write_archive(
     tensors: Mapping[str, Tensor],
 ) -> None:
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+    # `contiguous()` would keep any stride along an axis of one entry, which the checksum refuses.
     copies = {
-        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
     }
     text = json.dumps(description)
     metadata = {

@@ -57,6 +57,17 @@ class Coordinates:
         self.points = torch.stack([column.to(like).reshape(-1) for column in columns], dim=1)
         self._outside = None if extrapolate else ~_inside(problem.domain, self.points)
 
+    def within(self) -> Tensor:
+        """The points, with each one whose results will be NaN moved onto one whose will not.
+
+        Patches would otherwise search all their cells for the nearest to each point in a hole.
+        """
+        if self._outside is None or not self._outside.any():
+            return self.points
+        places = self.points.detach()
+        moved = torch.where(self._outside[:, None], places[self._outside.byte().argmin()], places)
+        return moved + (self.points - places).nan_to_num() if self.points.requires_grad else moved
+
     def restore(self, values: Tensor) -> Any:
         """Give `(N,)` values the shape and the kind of array that the coordinates had."""
         if self._outside is not None and self._outside.any():
@@ -110,7 +121,10 @@ def evaluate(
             len(problem.axes), (index for s in symbols for index in s.indices)
         )
         found = network.like.new_tensor([unknowns[name] for name in problem.unknowns])
-        state = replace(state_in_chunks(problem, network, sample, derivative_set), unknowns=found)
+        state = state_in_chunks(
+            problem, network, Sample.inside(coordinates.within()), derivative_set
+        )
+        state = replace(state, sample=sample, unknowns=found)
         result = expression(state)
 
         def convert(part: Any) -> Any:

@@ -17,12 +17,15 @@ from flowpinn.geometry import Stream
 from flowpinn.geometry.domain import FACE_TOLERANCE
 from flowpinn.models import HardConstraints
 from flowpinn.models.windowed import ModelSource
-from flowpinn.objective import Network, judge
+from flowpinn.objective import Network
+from flowpinn.patches import Patches
+from flowpinn.patches.model import cells_to_data
 from flowpinn.problem import Problem, first_non_finite
 from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
 from flowpinn.solution.export import on_grid, write_grid
 from flowpinn.solution.fingerprint import fingerprint
 from flowpinn.solution.history import History
+from flowpinn.solution.judging import judge_model
 from flowpinn.solution.storage import Contents, read_solution, write_solution
 from flowpinn.solution.weights import fits_probe, take_probe
 from flowpinn.verdict import Verdict
@@ -74,13 +77,16 @@ class Solution:
     def _note(self, verdict: Verdict) -> None:
         """Keep a verdict with the state that it is about."""
         self._verdict, self._judged = verdict, self._weights()
-        has_values = any(isinstance(part, HardConstraints) for part in self.model.modules())
-        # Such a model calls the problem's functions whenever it is evaluated.
-        calls_back = has_values or self.problem.interfaces
+        calls_back = self.problem.interfaces or any(map(_calls_back, self.model.modules()))
         self._probe = take_probe(self.problem, self.model) if calls_back else None
 
     def _weights(self) -> list[Tensor]:
-        return [parameter.detach().to("cpu", copy=True) for parameter in self.model.parameters()]
+        """A copy of all that training changes, which for patches includes their cells."""
+        tensors: list[Tensor] = list(self.model.parameters())
+        for part in self.model.modules():
+            if isinstance(part, Patches):
+                tensors += cells_to_data(part.cells).values()
+        return [tensor.detach().to("cpu", copy=True) for tensor in tensors]
 
     def _is_as_judged(self) -> bool:
         weights = self._weights()
@@ -107,9 +113,8 @@ class Solution:
         """The residuals on fresh points, found anew if the model's weights have changed."""
         if not self._is_as_judged():
             self.problem.check_unchanged()
-            found = self.problem.with_guesses(self._unknowns)
-            network = Network.of(found, self.model)
-            self._note(judge(self.problem, network, tolerance=self._verdict.tolerance))
+            tolerance = self._verdict.tolerance
+            self._note(judge_model(self.problem, self.model, self._unknowns, tolerance))
         return self._verdict
 
     @property
@@ -124,7 +129,7 @@ class Solution:
         """
         network = self._network()
         given = Coordinates(self.problem, coordinates, network.like, extrapolate)
-        values = field_values(self.problem, network, given.points)
+        values = field_values(self.problem, network, given.within())
         return {field: given.restore(column) for field, column in values.items()}
 
     def evaluate(
@@ -187,11 +192,16 @@ class Solution:
         return "\n  ".join(map(str, lines))
 
 
+def _calls_back(part: nn.Module) -> bool:
+    """Whether this part of a model calls the problem's functions whenever it is evaluated."""
+    return isinstance(part, HardConstraints) or (isinstance(part, Patches) and part.calls_back)
+
+
 @torch.inference_mode(False)
 def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None = None) -> Solution:
     """Read a saved solution of `problem`.
 
     A built-in model is rebuilt, on the CPU. For one with code of your own, pass it as `model`;
-    it receives the saved weights and their precision.
+    it receives the saved weights and their precision. `Patches` receive the saved cells too.
     """
     return Solution(problem, *read_solution(file_path(path), problem, model))

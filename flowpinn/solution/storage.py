@@ -16,17 +16,20 @@ from flowpinn.errors import ConvergenceWarning, SolutionFileError
 from flowpinn.geometry import Stream
 from flowpinn.models.settings import build_model, model_settings
 from flowpinn.models.windowed import ModelSource, Windowed, model_for_window
-from flowpinn.objective import Network, judge
+from flowpinn.objective import Network
+from flowpinn.patches import Patches
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution.archive import SOLUTION, read_archive, write_archive
 from flowpinn.solution.fingerprint import difference, is_conclusive
 from flowpinn.solution.history import History
+from flowpinn.solution.judging import judge_model
 from flowpinn.solution.migration import migrated
 from flowpinn.solution.weights import load_weights, weight_tensors
 from flowpinn.verdict import TOLERANCE, Reason, ResidualMonitor, Verdict
 
 _SURPRISE = 30  # times the saved residual: more than other points or another version can explain
+_PATCHES = {"kind": "patches"}  # their settings in a file, since their state has all the rest
 
 
 class Contents(NamedTuple):
@@ -48,14 +51,20 @@ def write_solution(
     account, rows = history.to_data()
     description = account | {
         "problem": fingerprint,
-        "models": [
-            model_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])
-        ],
+        "models": [_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])],
         "windows": model.edges if isinstance(model, Windowed) else None,
         "verdict": asdict(verdict) | {"reason": verdict.reason.name},
         "unknowns": dict(unknowns),
     }
     write_archive(path, SOLUTION, description, weight_tensors(model, probe) | {"history": rows})
+
+
+def _settings(model: nn.Module) -> dict[str, Any] | None:
+    return _PATCHES if type(model) is Patches else model_settings(model)
+
+
+def _built(settings: Mapping[str, Any], problem: Problem) -> nn.Module:
+    return Patches(problem) if settings == _PATCHES else build_model(settings, problem)
 
 
 def read_solution(path: Path, problem: Problem, source: ModelSource | None) -> Contents:
@@ -90,7 +99,7 @@ def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
         monitor = ResidualMonitor(problem, network, Stream.VERDICT, seed=0)
         if monitor.read().largest <= limit:
             return saved
-    fresh = judge(problem, network, tolerance=saved.tolerance)
+    fresh = judge_model(problem, contents.model, contents.unknowns, saved.tolerance)
     if fresh.residual <= limit and fresh.reason not in (Reason.NOISE, Reason.FORGOTTEN_START):
         return saved
     warnings.warn(
@@ -113,10 +122,15 @@ def _rebuilt(
             "code is never stored. Build that model again and pass it: "
             "fp.load(path, problem, model)."
         )
-    if isinstance(source, nn.Module) and (edges is None or isinstance(source, Windowed)):
-        return source
     if edges is None:
-        return build_model(settings[0], problem) if source is None else source(problem)
+        if source is None:
+            return _built(settings[0], problem)
+        model = source if isinstance(source, nn.Module) else source(problem)
+        _check_kind(path, settings[0], model)
+        return model
+    if isinstance(source, Windowed):
+        return source
+    _check_kind(path, settings[0], source)
 
     def placeholder(points: Tensor, index: MultiIndex) -> Tensor:
         """A window's start only sets its scales, which the file has."""
@@ -125,5 +139,17 @@ def _rebuilt(
     parts = []
     for at, (start, end) in enumerate(pairwise(edges)):
         window = window_problem(problem, start, end, placeholder if at else None)
-        parts.append(model_for_window(source or partial(build_model, settings[at]), window, seed=0))
+        parts.append(model_for_window(source or partial(_built, settings[at]), window, seed=0))
     return Windowed(problem, edges, parts)
+
+
+def _check_kind(path: Path, settings: Mapping[str, Any] | None, model: object) -> None:
+    """Raise if patches are offered for the weights of a flow, or a network for patches."""
+    if settings is None or not isinstance(model, nn.Module):
+        return
+    if (settings == _PATCHES) != isinstance(model, Patches):
+        saved = "patches" if settings == _PATCHES else "a flow"
+        raise SolutionFileError(
+            f"{path} was saved for another model: it holds {saved}, not the weights of this "
+            f"{type(model).__name__}. Leave out the model: fp.load(path, problem)."
+        )

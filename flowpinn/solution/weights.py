@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from flowpinn.errors import SolutionFileError
 from flowpinn.geometry import Stream
 from flowpinn.objective import Network
+from flowpinn.patches import Patches
 from flowpinn.problem import Problem
 
 _WEIGHTS = "model."
@@ -40,7 +41,7 @@ def load_weights(path: Path, model: nn.Module, tensors: Mapping[str, Tensor]) ->
     """Load in the saved precision, or leave the model as it was."""
     saved = {n.removeprefix(_WEIGHTS): t for n, t in tensors.items() if n.startswith(_WEIGHTS)}
     before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    for name in sorted(saved.keys() | before.keys()):
+    for name in sorted((saved.keys() | before.keys()) - _resizable(model, saved)):
         there, here = (tuple(s[name].shape) if name in s else "absent" for s in (saved, before))
         if there != here:
             raise SolutionFileError(
@@ -55,3 +56,13 @@ def load_weights(path: Path, model: nn.Module, tensors: Mapping[str, Tensor]) ->
             f"{path} was saved for another model: with the same weights, this one computes other "
             "values. Build it exactly as it was built for training."
         )
+
+
+def _resizable(model: nn.Module, saved: Mapping[str, Tensor]) -> set[str]:
+    """The names in the state of patches, which take any number of cells and of features."""
+    names = set()
+    for place, part in model.named_modules():
+        prefix = place and place + "."
+        if isinstance(part, Patches) and part.can_load(saved, prefix):
+            names |= {prefix + name for name in (*part.state_dict(), "mixing")}
+    return names

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective import Network, balanced_objective, check_fit, judge
+from flowpinn.patches.model import check_trainable_by_gradient
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import as_raised
 from flowpinn.solution import Solution, StageSummary, StopReason
@@ -33,6 +34,7 @@ class Loss(nn.Module):
     ) -> None:
         super().__init__()
         problem.check_unchanged()
+        check_trainable_by_gradient(model)
         network = Network.of(problem, model)
         check_fit(problem, network)
         self.model, self._unknowns = model, network.unknowns

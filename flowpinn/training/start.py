@@ -12,6 +12,7 @@ from flowpinn.geometry import Stream
 from flowpinn.models import HardConstraints, Model
 from flowpinn.models.settings import build_model, model_settings
 from flowpinn.objective import Network, Objective
+from flowpinn.patches import Patches
 from flowpinn.problem import Data, Problem
 from flowpinn.solution import Solution, StopReason
 from flowpinn.training.defaults import default_stages
@@ -30,7 +31,7 @@ _FEWEST_POINTS = 32  # a start that covers fewer says too little of the domain t
 def copy_to_go_on(start: Solution, problem: Problem) -> Model | None:
     """A copy of a start's flow, or None if it has none that could learn this problem."""
     model = start.model
-    if not isinstance(model, Model) or not Network(model).size:
+    if not isinstance(model, Model) or isinstance(model, Patches) or not Network(model).size:
         return None
     if _built_in(start.problem) != _built_in(problem):
         return None

@@ -10,6 +10,7 @@ from torch import nn
 from flowpinn.communicator import Communicator
 from flowpinn.models import Model
 from flowpinn.objective import Network, Objective, balanced_objective, check_fit
+from flowpinn.patches.model import check_trainable_by_gradient
 from flowpinn.problem import Problem
 from flowpinn.solution import History, Solution
 from flowpinn.solution.failures import CAUSE
@@ -58,6 +59,7 @@ class Trainer:
 
     def network(self, problem: Problem, module: nn.Module) -> Network:
         """The module, moved and checked, with the problem's unknowns."""
+        check_trainable_by_gradient(module)
         if any(parameter.is_inference() for parameter in module.parameters()):
             raise ValueError(
                 "The model was built under torch.inference_mode(), so it cannot be trained. Build "
