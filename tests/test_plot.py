@@ -4,9 +4,15 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
+from samples import coated_plate, layered_rod, narrow_source
 from support import PI, Formula, mixed_system
 
 import flowpinn as fp
+from flowpinn.geometry import Stream
+from flowpinn.patches.layout import Layout
+from flowpinn.patches.mesh import Mesh
+from flowpinn.solution import History
+from flowpinn.verdict import Verdict
 
 
 @pytest.fixture(autouse=True)
@@ -120,3 +126,92 @@ def test_snapshots_share_one_colour_scale():
 def test_snapshots_need_a_plane_in_space(solved_heat):
     with pytest.raises(ValueError, match="two free axes in space"):
         fp.plot.snapshots(solved_heat)
+
+
+def pixels(ax, points):
+    """The colours `(N, 3)` that the figure shows at these points of the domain."""
+    ax.figure.canvas.draw()
+    picture = np.asarray(ax.figure.canvas.buffer_rgba())
+    columns, rows = ax.transData.transform(points).T.astype(int)
+    return picture[len(picture) - 1 - rows, columns, :3]
+
+
+def on_boxes(domain, split):
+    """A solution on the cells that `split` makes of the bounding box."""
+    problem = fp.Problem(domain, "u", {"flat": fp.Equation(lambda u_x: u_x)})
+    model, layout = fp.Patches(problem), Layout(problem)
+    cells = Mesh.of(layout, split(layout.whole)).cells
+    model.adopt(problem, cells, model.heads.expand(len(cells), -1, -1))
+    return fp.Solution(problem, model, History({}), Verdict.unfinished("made up"))
+
+
+def quartered(boxes):
+    return boxes.halved(np.ones((len(boxes), 2), dtype=bool))
+
+
+@pytest.mark.parametrize(
+    "domain",
+    [
+        RING,
+        fp.Box(x=(0, 3), y=(0, 2)) - fp.Ball(x=1, y=1, radius=0.5) - fp.Ball(x=3, y=1, radius=0.7),
+        fp.Polygon([(0, 0), (2, 0.3), (1, 1.5)]) - fp.Ball(x=1, y=0.2, radius=0.3),
+        RING | fp.Ball(x=0, y=0, radius=0.5),
+    ],
+)
+def test_cells_are_painted_on_the_shape_and_nowhere_else(domain):
+    ax = fp.plot.cells(on_boxes(domain, lambda whole: quartered(quartered(whole))))
+    points = fp.Box(**domain.bounds).fixed_points(2000, Stream.PROBE)
+    inside = domain.contains(points).numpy()
+    is_blank = (pixels(ax, points.numpy()) == 255).all(axis=1)
+    assert not is_blank[inside].any()
+    assert is_blank[~domain.contains(points, 0.03).numpy()].all()
+    assert ax.get_aspect() == 1
+
+
+def test_cells_too_small_to_see_show_their_size_as_dots_and_lines():
+    def graded(boxes):
+        for _ in range(30):
+            at_wall = boxes.low[:, 0] == 0
+            boxes = boxes.halved(np.c_[at_wall, at_wall & (boxes.low[:, 1] == 0)])
+        return boxes
+
+    ax = fp.plot.cells(on_boxes(fp.Box(x=(0, 1), y=(0, 1)), graded))
+    assert ax.collections[0].get_clim() == (2.0**-30, 0.5)
+    darkest = 255 * np.array(pyplot.get_cmap("viridis")(0)[:3])
+    assert abs(pixels(ax, [[0, 0], [0, 0.75]]) - darkest).max() < 10
+    assert abs(pixels(ax, [[0.75, 0.25]]) - darkest).max() > 100
+
+
+def test_cells_on_one_axis_show_their_widths_and_the_interfaces():
+    solution, ax = fp.solve(narrow_source()), pyplot.subplots()[1]
+    assert fp.plot.cells(solution, ax=ax) is ax
+    ends = np.array(ax.collections[0].get_segments())
+    np.testing.assert_allclose(ends[:, 0, 1], ends[:, 1, 0] - ends[:, 0, 0])
+    assert (len(ends), ends[:, 0, 1].sum()) == (len(solution.model.cells), pytest.approx(1))
+    assert ax.get_yscale() == "log"
+    assert fp.plot.cells(fp.solve(layered_rod())).lines[-1].get_xdata() == [0.5, 0.5]
+
+
+def test_cells_show_a_curved_interface():
+    ax = fp.plot.cells(fp.solve(coated_plate(), tolerance=1e-4))
+    np.testing.assert_allclose(np.hypot(*np.vstack(ax.collections[2].get_segments()).T), 0.6)
+
+
+def test_only_patches_have_cells(solved_heat, heat):
+    with pytest.raises(TypeError, match=r"Only fp\.Patches have cells.*fp\.solve\(problem\)"):
+        fp.plot.cells(solved_heat)
+    with pytest.raises(TypeError, match="takes a Solution"):
+        fp.plot.cells(fp.Patches(heat))
+
+
+def test_the_other_figures_show_patches(heat):
+    solution = fp.solve(heat)
+    assert shown(fp.plot.field(solution)[2]).max() < 1e-7
+    assert fp.plot.slices(solution, [0]).lines[0].get_ydata().max() == pytest.approx(1, abs=1e-4)
+    ax = fp.plot.history(solution)
+    assert {text.get_text() for text in ax.get_legend().texts} >= set(heat.conditions)
+    assert (ax.get_title(), ax.get_yscale()) == ("Patches", "log")
+
+
+def test_a_history_without_an_accepted_step_can_be_drawn():
+    fp.plot.history(fp.solve(fp.catalog.wave(), seconds=1e-9)).figure.canvas.draw()

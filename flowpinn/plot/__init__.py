@@ -1,6 +1,7 @@
 """Figures of a solution. Each function draws on the Axes it is given, or on new ones."""
 
 from flowpinn.plot.fields import field, slices, snapshots
+from flowpinn.plot.patches import cells
 from flowpinn.plot.training import history
 
-__all__ = ["field", "history", "slices", "snapshots"]
+__all__ = ["cells", "field", "history", "slices", "snapshots"]

@@ -24,13 +24,13 @@ def new_axes(
     return pyplot.subplots(rows, columns, figsize=size, layout="constrained")[1]
 
 
-def colour_bar(ax: Axes) -> None:
+def colour_bar(ax: Axes, title: str = "") -> None:
     """For the latest mesh, and as tall as the Axes even where a fixed aspect has shrunk them."""
     inset = None
     if ax.get_aspect() != "auto":
         width = 0.05 * max(1.0, ax.get_data_ratio())
         inset = ax.inset_axes((1 + width, 0, width, 1))
-    ax.figure.colorbar(ax.collections[-1], ax=ax, cax=inset)
+    ax.figure.colorbar(ax.collections[-1], ax=ax, cax=inset, label=title)
 
 
 def label(ax: Axes, *names: str) -> None:

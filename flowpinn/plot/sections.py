@@ -1,6 +1,6 @@
 """A solution and its reference on a line or a plane through the domain."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +58,7 @@ def section(solution: Solution, at: Mapping[str, float], most_free: int) -> Sect
     if problem.reference is not None:
         points = torch.from_numpy(np.stack(list(columns.values()), axis=1))
         reference = {n: spread(v.numpy()) for n, v in problem.reference_values(points).items()}
-    return Section(free, caption, _aspect(domain, free), predicted, reference)
+    return Section(free, caption, aspect_of(domain, list(free)), predicted, reference)
 
 
 def _held(domain: Domain, at: Mapping[str, float], most_free: int) -> dict[str, float]:
@@ -76,8 +76,9 @@ def _held(domain: Domain, at: Mapping[str, float], most_free: int) -> dict[str, 
     }
 
 
-def _aspect(domain: Domain, free: Mapping[str, np.ndarray]) -> float | None:
+def aspect_of(domain: Domain, free: Sequence[str]) -> float | None:
+    """Height over width, if the plane of these axes should be drawn to scale."""
     if len(free) != 2 or not set(free) <= set(domain.space_axes):
         return None
-    width, height = (float(np.ptp(nodes)) for nodes in free.values())
+    width, height = (float(np.ptp(domain.bounds[axis])) for axis in free)
     return height / width if 1 / _MOST_ELONGATED <= height / width <= _MOST_ELONGATED else None
