@@ -1,9 +1,10 @@
 """Questions to ask of a model. Each function returns NumPy arrays in an object with a `plot`.
 
 All take `(problem, model, points)`, where `points` is a count or an array `(N, axes)`, and leave
-the model as it is.
+the model as it is. `error_map` takes a solution too.
 """
 
+from flowpinn.diagnostics.correction import ErrorMap, error_map
 from flowpinn.diagnostics.curvature import Curvature, Kernel, gauss_newton, hessian, ntk
 from flowpinn.diagnostics.decorrelation import Decorrelation, decorrelation
 from flowpinn.diagnostics.gradients import InputGradients, input_gradients
@@ -21,6 +22,7 @@ __all__ = [
     "Alignment",
     "Curvature",
     "Decorrelation",
+    "ErrorMap",
     "InputGradients",
     "Kernel",
     "Readout",
@@ -28,6 +30,7 @@ __all__ = [
     "UpdateSizes",
     "alignment",
     "decorrelation",
+    "error_map",
     "gauss_newton",
     "hessian",
     "input_gradients",

@@ -66,7 +66,8 @@ class Network:
     @property
     def shows_own_errors(self) -> bool:
         """Whether its Jacobian is cheap, and shows the ways in which its fields could be wrong."""
-        if not isinstance(self.carrier, Model) or isinstance(self.carrier.flow, ODEFlow):
+        flow = getattr(self.carrier, "flow", None)  # patches are a `Model` without one
+        if not isinstance(self.carrier, Model) or flow is None or isinstance(flow, ODEFlow):
             return False
         whole = all(parameter.requires_grad for parameter in self.module.parameters())
         return whole and self.size <= _MOST_SUPPLE_WEIGHTS
