@@ -1,4 +1,4 @@
-"""Solve u_t + 50 u_x = 0, a classic failure of PINNs, with no tuning."""
+"""Solve u_t + 50 u_x = 0, a classic failure of PINNs, by two flows and by the default."""
 
 import math
 
@@ -17,10 +17,22 @@ problem = fp.Problem(
     },
     reference=lambda t, x: torch.sin(x - 50 * t),  # optional; for scoring only
 )
-solution = fp.solve(problem)
-print(solution)
-print(f"Relative L2 error: {solution.errors()['u'].l2:.1e}")
 
-fp.plot.field(solution)
+# The first layer's units are the frequencies on offer, so a fast wave wants width, not depth.
+flows = {
+    "ResPINN": fp.ResPINN(problem, width=32, blocks=1),
+    "OPINN": fp.OPINN(problem, width=24, method="midpoint", steps=2),
+}
+stage = fp.GaussNewton(80, points=1024)
+solutions = {name: fp.solve(problem, flow, stage) for name, flow in flows.items()}
+solutions["The default, Patches"] = solution = fp.solve(problem)
+
+rows = pyplot.figure(figsize=(12, 9), layout="constrained").subfigures(len(solutions))
+for row, (name, each) in zip(rows, solutions.items(), strict=True):
+    error, seconds = each.errors()["u"].l2, each.history.records[-1].seconds
+    summary = f"{name}: relative L2 error {error:.1e} in {seconds:.1f} s"
+    print(f"{summary}\n  {each.verdict}")
+    row.suptitle(summary)
+    fp.plot.field(each, axes=row.subplots(1, 3))
 pyplot.savefig("convection.png")
 print("The picture is in convection.png")

@@ -45,14 +45,14 @@ def solve_entry(
     seed: int = 0,
     settings: _Settings = (),
 ) -> None:
-    """Train a problem of the catalogue with its own recipe.
+    """Solve a problem of the catalogue, by its recipe if it has one.
 
     Args:
         name: the problem; see `flowpinn list`.
         out: the folder for solution.safetensors, solution.png and metrics.json. By default, a new
             one under runs/.
-        seconds: a budget of wall time for training, in place of the recipe's.
-        seed: decides the first weights and the points.
+        seconds: a budget of wall time for the solve, in place of any recipe's.
+        seed: decides the points, and the first weights of a flow.
         settings: a parameter of the problem, as in `--set reynolds=400`.
     """
     try:

@@ -1,4 +1,4 @@
-"""Each entry can be trained, and its reference solves the problem that it states."""
+"""Each entry can be solved, and its reference solves the problem that it states."""
 
 import dataclasses
 from functools import partial
@@ -48,7 +48,45 @@ def coarse(name, **parameters):
     return dataclasses.replace(problem, reference=reference)
 
 
-@pytest.mark.parametrize("name", fp.catalog.ENTRIES)
+WITH_RECIPES = [name for name, entry in fp.catalog.ENTRIES.items() if entry.model is not None]
+# By entry, the error of the tuned flow that the default has replaced, as the median over seeds.
+TO_BEAT = {
+    "convection": 4.5e-7,
+    "advection": 1.1e-7,
+    "reaction": 1.3e-7,
+    "wave": 3.3e-8,
+    "wave_1d_c": 2.4e-8,
+    "heat": 3.3e-10,
+    "allen_cahn": 7.6e-6,
+    "allen_cahn_case1": 6.8e-6,
+    "allen_cahn_case2": 4.2e-6,
+    "cahn_hilliard": 1.8e-5,
+    "kuramoto_sivashinsky": 1.5e-6,
+    "gray_scott": 5.2e-8,
+    "schrodinger": 2.7e-8,
+    "kdv": 6.4e-7,
+    "burgers_1d": 4.9e-6,
+    "poisson_2d_c": 6.3e-5,
+    "poisson_2d_cg": 2.7e-4,
+}
+QUICK = ("convection", "reaction", "wave", "heat")
+
+
+def test_every_entry_has_a_recipe_or_an_error_to_beat():
+    assert sorted([*WITH_RECIPES, *TO_BEAT]) == sorted(fp.catalog.ENTRIES)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in TO_BEAT]
+)
+def test_the_default_beats_the_recipe_that_it_replaced(name):
+    solution = fp.catalog.ENTRIES[name].solve()
+    assert isinstance(solution.model, fp.Patches)
+    assert solution.converged
+    assert max(errors.l2 for errors in solution.errors().values()) < TO_BEAT[name]
+
+
+@pytest.mark.parametrize("name", WITH_RECIPES)
 def test_the_recipe_fits_its_problem_and_a_step_of_it_descends(name, needs):
     entry = fp.catalog.ENTRIES[name]
     problem = entry.problem(**needs(name))

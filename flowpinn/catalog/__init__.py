@@ -65,7 +65,7 @@ _EQUATIONS = (
 )
 
 ENTRIES = MappingProxyType({entry.name: entry for file in _EQUATIONS for entry in file.ENTRIES})
-"""Each problem with its recipe, by name."""
+"""Each problem by name, with its recipe if it has one."""
 
 __all__ = [
     "ENTRIES",

@@ -8,10 +8,10 @@ from torch import Tensor
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN, ResPINN
+from flowpinn.models import HCPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 
 
 def allen_cahn() -> Problem:
@@ -88,19 +88,8 @@ def _on_a_line(gamma1: float, gamma2: float, start: Callable[[Tensor], Tensor]) 
 
 
 ENTRIES = [
-    Entry(
-        allen_cahn,
-        partial(HCPINN, width=16, depth=5, activation="tanh"),
-        [GaussNewton(300, points=3072, resampling=RAD())],
-        seconds=280,
-    ),
-    Entry(allen_cahn_case1, partial(HCPINN, width=18, depth=4), [GaussNewton(120)], seconds=280),
-    # A soft start: the front on the seam needs points by residual more than it needs ψ.
-    Entry(
-        allen_cahn_case2,
-        partial(ResPINN, width=16, blocks=4, activation="tanh"),
-        [GaussNewton(130, points=3072, resampling=RAD())],
-        seconds=280,
-    ),
+    Entry(allen_cahn),
+    Entry(allen_cahn_case1),
+    Entry(allen_cahn_case2),
     Entry(allen_cahn_2d, partial(HCPINN, modes=2), [GaussNewton(150, points=4096)], seconds=1100),
 ]

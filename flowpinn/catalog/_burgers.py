@@ -13,7 +13,7 @@ from flowpinn.geometry import Box
 from flowpinn.models import Model, PeriodicEmbedding, ResPINN
 from flowpinn.problem import Dirichlet, Equation, Initial, Periodic, Problem
 from flowpinn.reference.plane import OnPeriodicPlane
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 from flowpinn.transfer import to_device
 
 
@@ -109,12 +109,7 @@ def _on_two_modes(problem: Problem, seed: int) -> Model:
 
 
 ENTRIES = [
-    Entry(
-        burgers_1d,
-        partial(ResPINN, width=12, blocks=4, activation="tanh"),
-        [GaussNewton(250, points=2048, resampling=RAD())],
-        seconds=280,
-    ),
+    Entry(burgers_1d),
     Entry(
         burgers_2d,
         _on_two_modes,

@@ -1,5 +1,4 @@
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -7,10 +6,8 @@ from torch import Tensor
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.training import RAD, GaussNewton
 
 
 def cahn_hilliard(epsilon1: float = 1e-2, epsilon2: float = 1e-4) -> Problem:
@@ -47,14 +44,4 @@ def cahn_hilliard(epsilon1: float = 1e-2, epsilon2: float = 1e-4) -> Problem:
     )
 
 
-# Over the whole span at once, training settles on fronts of the wrong shape. Windows let each
-# network inherit the fronts from the last.
-ENTRIES = [
-    Entry(
-        cahn_hilliard,
-        partial(ResPINN, width=14, blocks=3, activation="tanh"),
-        [GaussNewton(80, points=2560, resampling=RAD())],
-        seconds=570,
-        windows=(0.1, 0.25, 0.5),
-    )
-]
+ENTRIES = [Entry(cahn_hilliard)]

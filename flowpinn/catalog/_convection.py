@@ -1,13 +1,10 @@
 import math
-from functools import partial
 
 import torch
 
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN, ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
-from flowpinn.training import GaussNewton
 
 
 def convection(beta: float = 50.0) -> Problem:
@@ -36,8 +33,4 @@ def advection(c: float = 50.0) -> Problem:
     return convection(beta=c)
 
 
-# The first layer's units are the frequencies on offer, so a fast wave wants width, not depth.
-ENTRIES = [
-    Entry(convection, partial(ResPINN, width=32, blocks=1), [GaussNewton(80)], seconds=50),
-    Entry(advection, partial(HCPINN, width=32, depth=2), [GaussNewton(80)], seconds=105),
-]
+ENTRIES = [Entry(convection), Entry(advection)]

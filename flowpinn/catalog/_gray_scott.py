@@ -8,7 +8,6 @@ from flowpinn.catalog._reacting import reacting
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry, on_slow_features
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
 from flowpinn.training import RAD, GaussNewton
@@ -80,7 +79,7 @@ def gray_scott_2d() -> Problem:
 
 
 ENTRIES = [
-    Entry(gray_scott, HCPINN, [GaussNewton(70)], seconds=105),
+    Entry(gray_scott),
     Entry(
         gray_scott_2d,
         on_slow_features(width=17, blocks=5),

@@ -4,9 +4,7 @@ import torch
 
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Initial, Problem
-from flowpinn.training import GaussNewton
 
 
 def heat(alpha: float = 0.1) -> Problem:
@@ -26,4 +24,4 @@ def heat(alpha: float = 0.1) -> Problem:
     )
 
 
-ENTRIES = [Entry(heat, ResPINN, [GaussNewton(80)], seconds=50)]
+ENTRIES = [Entry(heat)]

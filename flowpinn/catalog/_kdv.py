@@ -1,5 +1,4 @@
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -7,10 +6,8 @@ from torch import Tensor
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.training import GaussNewton
 
 
 def kdv(delta: float = 0.022) -> Problem:
@@ -41,12 +38,4 @@ def kdv(delta: float = 0.022) -> Problem:
     )
 
 
-ENTRIES = [
-    Entry(
-        kdv,
-        partial(ResPINN, width=18, blocks=3),
-        [GaussNewton(80, points=2816)],
-        seconds=280,
-        windows=4,
-    )
-]
+ENTRIES = [Entry(kdv)]

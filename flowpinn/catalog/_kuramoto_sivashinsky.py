@@ -6,10 +6,8 @@ from torch import Tensor
 from flowpinn.catalog.computed import Computed, on_arrays
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
 from flowpinn.reference import SpectralSolution
-from flowpinn.training import GaussNewton
 
 
 def kuramoto_sivashinsky() -> Problem:
@@ -46,4 +44,4 @@ def kuramoto_sivashinsky() -> Problem:
 
 # Long waves grow here, so the residual must be small on average, not only at its peaks: evenly
 # spread points beat points drawn by residual.
-ENTRIES = [Entry(kuramoto_sivashinsky, ResPINN, [GaussNewton(45)], seconds=280, windows=4)]
+ENTRIES = [Entry(kuramoto_sivashinsky)]

@@ -13,7 +13,7 @@ from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Neumann, Problem
 from flowpinn.reference.elements import Elliptic
 from flowpinn.reference.meshes import Hole, perforated
-from flowpinn.training import RAD, GaussNewton
+from flowpinn.training import GaussNewton
 
 _SIDES = ["x_min", "x_max", "y_min", "y_max"]
 
@@ -126,18 +126,8 @@ def poisson_nd() -> Problem:
 
 
 ENTRIES = [
-    Entry(
-        poisson_2d_c,
-        partial(ResPINN, width=18, blocks=3, activation="tanh"),
-        [GaussNewton(150, points=2816)],
-        seconds=280,
-    ),
-    Entry(
-        poisson_2d_cg,
-        partial(ResPINN, width=22, blocks=3),
-        [GaussNewton(200, resampling=RAD())],
-        seconds=280,
-    ),
+    Entry(poisson_2d_c),
+    Entry(poisson_2d_cg),
     Entry(poisson_3d_cg, partial(ResPINN, width=30, blocks=2), [GaussNewton(140)], seconds=1150),
     Entry(poisson_nd, partial(ResPINN, width=20, blocks=1), [GaussNewton(50)], seconds=280),
 ]

@@ -5,9 +5,7 @@ from torch import Tensor
 
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
-from flowpinn.training import GaussNewton
 
 
 def reaction(rho: float = 5.0) -> Problem:
@@ -36,4 +34,4 @@ def reaction(rho: float = 5.0) -> Problem:
     )
 
 
-ENTRIES = [Entry(reaction, ResPINN, [GaussNewton(100)], seconds=50)]
+ENTRIES = [Entry(reaction)]

@@ -1,14 +1,11 @@
 import math
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import HCPINN
 from flowpinn.problem import Equation, Initial, Periodic, Problem
-from flowpinn.training import GaussNewton
 
 
 def schrodinger() -> Problem:
@@ -41,4 +38,4 @@ def schrodinger() -> Problem:
     )
 
 
-ENTRIES = [Entry(schrodinger, partial(HCPINN, width=16, depth=4), [GaussNewton(60)], seconds=105)]
+ENTRIES = [Entry(schrodinger)]

@@ -84,8 +84,8 @@ def _medium() -> Callable[[Tensor, Tensor], Tensor]:
 
 
 ENTRIES = [
-    Entry(wave, partial(ResPINN, width=32, blocks=1), [GaussNewton(70)], seconds=50),
-    Entry(wave_1d_c, partial(ResPINN, width=32, blocks=1), [GaussNewton(100)], seconds=280),
+    Entry(wave),
+    Entry(wave_1d_c),
     Entry(
         wave_2d_cg,
         partial(ResPINN, width=22, blocks=2),

@@ -1,4 +1,4 @@
-"""A benchmark problem with the recipe that the command trains it by."""
+"""A benchmark problem, and how the command solves it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from flowpinn.training.given_weights import Weights
 
 @dataclass(frozen=True)
 class Entry:
-    """A problem of the catalogue, with the recipe that the command trains it by.
+    """A problem of the catalogue, which plain `fp.solve(problem)` solves unless it has a recipe.
 
     A recipe is tuned to its problem, and a few use knowledge of the solution; see docs/catalog.md.
 
@@ -27,9 +27,9 @@ class Entry:
     """
 
     problem: Callable[..., Problem]
-    model: Callable[..., nn.Module]
-    stages: Sequence[Stage]
-    seconds: float
+    model: Callable[..., nn.Module] | None = None
+    stages: Sequence[Stage] | None = None
+    seconds: float | None = None
     windows: int | Sequence[float] | None = None
     through: Callable[..., Sequence[Problem]] = lambda **_: ()
     weights: Weights | Callable[..., Weights] | None = None
@@ -45,7 +45,7 @@ class Entry:
     def solve(self, seed: int = 0, seconds: float | None = None, **parameters: Any) -> Solution:
         return solve(
             self.problem(**parameters),
-            partial(self.model, seed=seed),
+            None if self.model is None else partial(self.model, seed=seed),
             self.stages,
             seed=seed,
             seconds=self.seconds if seconds is None else seconds,
