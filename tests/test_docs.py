@@ -61,8 +61,11 @@ def two_materials(x):
 CLAIMS = {
     "choosing": lambda solution, **_: abs(solution(t=7)["u"] / np.exp(7) - 1) < 1e-3,
     "convergence": lambda printed, **_: re.search("NOT converged.*condition is missing", printed),
-    "diagnostics": lambda printed, rounds, **_: (
-        "(4, 256)" in printed and len(rounds) == 3 and all(fell(each, 10) for each in rounds)
+    "diagnostics": lambda printed, rounds, found, solution, **_: (
+        found.l2["u"] == pytest.approx(error_of(solution), rel=0.005)
+        and "(4, 256)" in printed
+        and len(rounds) == 3
+        and all(fell(each, 10) for each in rounds)
     ),
     "hard-constraints": lambda model, same_on_an_ode_flow, **_: (
         on_the_start_and_walls(model) and on_the_start_and_walls(same_on_an_ode_flow)
@@ -128,7 +131,9 @@ def test_each_example_trains_and_draws_its_picture(script, monkeypatch):
 
 RESULTS = {
     "allen_cahn": lambda solution, **_: solution.converged,
-    "convection": lambda solution, **_: solution.converged and error_of(solution) < 1e-4,
+    "convection": lambda solutions, **_: all(
+        s.converged and error_of(s) < 1e-4 for s in solutions.values()
+    ),
     "distributed": lambda solution, **_: error_of(solution) < 1e-3,
     "inverse_diffusion": lambda solution, **_: (
         solution.converged and solution.unknowns["k"] == pytest.approx(0.1, rel=0.02)
