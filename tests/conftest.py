@@ -1,4 +1,5 @@
 import os
+import sys
 
 import matplotlib
 import numpy as np
@@ -22,6 +23,14 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLOWPINN_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(params=["patches", "flow"])
+def each_default(request, monkeypatch):
+    """A plain `solve` as it is on one or two axes, and as it is on more."""
+    if request.param == "flow":
+        monkeypatch.setattr(sys.modules["flowpinn.solve"], "obstacle_to_patches", lambda _: "No.")
+    return request.param
 
 
 @pytest.fixture(scope="session")

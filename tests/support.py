@@ -54,6 +54,29 @@ def points_in(problem, count, seed=0):
     return problem.domain.sample((), count, Sampler(random_stream(Stream.PROBE, seed))).points
 
 
+def stated(domain, fields, conditions, reference=None, **options):
+    named = {f"c{at}": condition for at, condition in enumerate(conditions)}
+    return fp.Problem(domain, fields, named, reference=reference, **options)
+
+
+def true_error(solution):
+    """Of the worst field, over its spread; or over its level, if it is constant."""
+    problem = solution.problem
+    points = points_in(problem, 2048, seed=1)
+    found = solution(**dict(zip(problem.axes, points.T, strict=True)))
+    return max(
+        ((found[name] - exact).square().mean().sqrt() / (exact.std() or exact[0].abs() or 1)).item()
+        for name, exact in problem.reference_values(points).items()
+    )
+
+
+def readings(exact, count, noise, seed=0, **bounds):
+    rng = np.random.default_rng(seed)
+    places = {axis: torch.from_numpy(rng.uniform(*ends, count)) for axis, ends in bounds.items()}
+    values = exact(**places) + torch.from_numpy(rng.normal(0, noise, count))
+    return fp.Data(places | {"u": values}, noise=noise or None)
+
+
 def objective_and_batch(problem, model, count=4):
     objective = balanced_objective(problem, Network(model))
     return objective, objective.draw(count, count, Sampler(random_stream(Stream.PROBE)))

@@ -1,6 +1,6 @@
 """Small problems that users of PINN libraries bring, solved with no tuning.
 
-Each runs in full under `-m slow`, and otherwise for a few steps to a looser accuracy.
+Each is solved by the default, and by a small flow for a few steps to a looser accuracy.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ HEAT = fp.Equation(lambda u_t, u_xx: u_t - u_xx)
 SQUARE_IN_TIME = fp.Box(t=(0, 1), x=(0, 1))
 
 
-@pytest.fixture(params=["quick", pytest.param("untuned", marks=pytest.mark.slow)])
+@pytest.fixture(params=["quick", "untuned"])
 def solve(request):
     """Solves a problem, and checks it against its reference."""
 
@@ -112,13 +112,13 @@ def test_a_diffusivity_from_noisy_observations(solve, heat, noise, monkeypatch):
         "diffusion": fp.Equation(lambda k, u_t, u_xx: u_t - k * u_xx),
         "obs": fp.Data({"t": t, "x": x, "u": observed}, noise=noise),
     }
-    unknowns, seen, forward = {"k": fp.Unknown(1.0, positive=True)}, [], Unknowns.forward
+    unknowns, seen, at = {"k": fp.Unknown(1.0, positive=True)}, [], Unknowns.at
 
-    def watched(self):
-        seen.append(forward(self))
+    def watched(self, shifts):
+        seen.append(at(self, shifts))
         return seen[-1]
 
-    monkeypatch.setattr(Unknowns, "forward", watched)
+    monkeypatch.setattr(Unknowns, "at", watched)
     solution = solve(dataclasses.replace(heat, conditions=conditions, unknowns=unknowns), 3e-3)
     assert solution.unknowns["k"] == pytest.approx(0.1, rel=0.02)
     assert 1e-4 < solution.standard_errors["k"] < 1e-3
@@ -130,30 +130,37 @@ def quenched():
     return fp.Problem(SQUARE_IN_TIME, ["u"], conditions)
 
 
-def test_corners_that_disagree_are_refused_as_hard_constraints_but_not_by_the_default_model():
+def test_corners_that_disagree_are_refused_as_hard_constraints_but_not_by_the_default_flow():
     with pytest.raises(fp.ProblemError, match="mismatch of 1"):
         fp.HCPINN(quenched())
     solution = fp.solve(quenched(), stages=fp.GaussNewton(25, points=1000, weighting=fp.Huber()))
     assert solution(t=0.1, x=0.5)["u"] == pytest.approx(0.4744875, rel=0.01)
 
 
-def test_a_plate_with_one_hot_edge_has_a_quarter_of_its_heat_in_the_middle(tmp_path):
+@pytest.mark.parametrize(
+    "options",
+    [{"tolerance": 1e-3}, {"stages": fp.GaussNewton(20, points=1000)}],
+    ids=["patches", "flow"],
+)
+def test_a_plate_with_one_hot_edge_has_a_quarter_of_its_heat_in_the_middle(options, tmp_path):
     conditions = {
         "conduction": fp.Equation(lambda u_xx, u_yy: u_xx + 4e-12 * u_yy),
         "hot": fp.Dirichlet("y_max", u=1),
         "cold": fp.Dirichlet(["x_min", "x_max", "y_min"], u=0),
     }
     problem = fp.Problem(fp.Box(x=(0, 1), y=(0, 2e-6)), ["u"], conditions)
-    fp.solve(problem, stages=fp.GaussNewton(20, points=1000)).save(tmp_path / "plate")
+    fp.solve(problem, **options).save(tmp_path / "plate")
     solution = fp.load(tmp_path / "plate", problem)
     assert solution(x=[0.5, 1e-4], y=[1e-6, 2e-6 - 2e-10])["u"] == pytest.approx(
         [0.25, 0.5], abs=1e-3
     )
 
 
-@pytest.mark.slow
-def test_corners_that_disagree_are_solved_to_one_percent_untuned():
-    assert fp.solve(quenched())(t=0.1, x=0.5)["u"] == pytest.approx(0.4744875, rel=0.01)
+@pytest.mark.parametrize("tolerance", [1e-3, pytest.param(None, marks=pytest.mark.slow)])
+def test_corners_that_disagree_are_solved_untuned(tolerance):
+    solution = fp.solve(quenched(), tolerance=tolerance)
+    assert solution.converged
+    assert solution(t=0.1, x=0.5)["u"] == pytest.approx(0.4744875, rel=tolerance or 1e-6)
 
 
 def test_the_laplacians_of_long_names_leave_time_out():

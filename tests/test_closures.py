@@ -77,10 +77,14 @@ def test_a_file_is_refused_for_a_shape_with_a_pinhole_elsewhere(tmp_path):
         fp.load(tmp_path / "plate", pierced(0.7), Formula(lambda x, y: x))
 
 
-@pytest.mark.parametrize("model", [fp.ResPINN, fp.HCPINN])
-def test_a_solution_is_saved_for_the_problem_as_it_was_solved(model, tmp_path):
+@pytest.mark.parametrize(
+    "options",
+    [{}, BRIEF, BRIEF | {"model": partial(fp.HCPINN, width=4)}],
+    ids=["patches", "flow", "hard"],
+)
+def test_a_solution_is_saved_for_the_problem_as_it_was_solved(options, tmp_path):
     k = 1.0
-    solution = fp.solve(decay(lambda: k, lambda: k), **BRIEF | {"model": partial(model, width=4)})
+    solution = fp.solve(decay(lambda: k, lambda: k), **options)
     k = 2.0
     solution.save(tmp_path / "decay")
     with pytest.raises(fp.SolutionFileError, match="another problem"):
@@ -103,8 +107,8 @@ def test_a_model_with_values_built_in_does_not_follow_them_in_silence():
 @pytest.mark.parametrize(
     "use",
     [
-        lambda first, last: fp.solve(first, **BRIEF),
-        lambda first, last: fp.solve(last, **BRIEF, through=[first]),
+        lambda first, last: fp.solve(first),
+        lambda first, last: fp.solve(last, through=[first]),
         lambda first, last: fp.Loss(first, fp.MLP(first)),
         lambda first, last: fp.diagnostics.ntk(first, fp.MLP(first), 8),
     ],
@@ -125,13 +129,13 @@ def test_a_narrow_source_or_an_interface_that_moved_with_the_loop_is_noticed_too
     joints = [layered(lambda x: x - a) for a in (0.3, 0.7)]  # noqa: B023
     for first, name in ((chips[0], "laplace"), (joints[0], "joint")):
         with pytest.raises(fp.ProblemError, match=f"'{name}' has changed"):
-            fp.solve(first, **BRIEF)
+            fp.solve(first)
 
 
 def test_problems_that_bind_the_variable_each_get_their_own_solution():
     problems = [decay(lambda k=k: k) for k in (1, 2)]
-    ends = [fp.solve(problem, **BRIEF)(t=1)["u"] for problem in problems]
-    assert ends == pytest.approx(np.exp([-1, -2]), rel=1e-2)
+    ends = [fp.solve(problem)(t=1)["u"] for problem in problems]
+    assert ends == pytest.approx(np.exp([-1, -2]), rel=1e-7)
 
 
 def with_law(law):
@@ -147,18 +151,20 @@ def test_a_module_inside_an_equation_is_named_unless_it_is_frozen():
     law = nn.Linear(1, 1, dtype=torch.float64)
     nn.init.constant_(law.weight, 2), nn.init.zeros_(law.bias)
     with pytest.raises(fp.ProblemError, match=r"'decay'.*does not own.*law\.bias, law\.weight"):
-        fp.solve(with_law(law), **BRIEF)
-    assert fp.solve(with_law(law.requires_grad_(False)), fp.ResPINN, fp.GaussNewton(20)).converged
+        fp.solve(with_law(law))
+    assert fp.solve(with_law(law.requires_grad_(False))).converged
+    assert fp.solve(with_law(law), fp.ResPINN, fp.GaussNewton(20)).converged
 
 
 def test_a_parameter_in_a_value_is_named_too():
     height = nn.Parameter(torch.tensor(1.0))
     with pytest.raises(fp.ProblemError, match=r"'start'.*never train: height\."):
-        fp.solve(decay(lambda: 1, lambda: height), **BRIEF)
+        fp.solve(decay(lambda: 1, lambda: height))
 
 
-def test_a_function_may_differentiate_its_arguments_or_call_an_earlier_solution():
-    earlier = fp.solve(decay(lambda: 1), **BRIEF)
+@pytest.mark.parametrize("options", [{}, BRIEF], ids=["patches", "flow"])
+def test_a_function_may_differentiate_its_arguments_or_call_an_earlier_solution(options):
+    earlier = fp.solve(decay(lambda: 1), **options)
 
     def forced(t, u_t):
         with torch.enable_grad():
@@ -167,7 +173,8 @@ def test_a_function_may_differentiate_its_arguments_or_call_an_earlier_solution(
         return u_t - slope - earlier(t=t.detach())["u"]
 
     problem = fp.Problem(fp.Box(t=(0, 1)), ["u"], {"f": fp.Equation(forced), "s": fp.Initial(u=0)})
-    assert fp.solve(problem, **BRIEF)(t=1)["u"] == pytest.approx(np.sin(1) + 1 - np.exp(-1), 1e-2)
+    end = fp.solve(problem, **options)(t=1)["u"]
+    assert end == pytest.approx(np.sin(1) + 1 - np.exp(-1), 1e-2)
 
 
 def test_a_loop_of_ones_own_may_train_such_a_module_and_save_the_result(tmp_path):
@@ -230,7 +237,7 @@ def test_a_reference_that_moved_with_the_loop_is_refused():
         for k in (1, 2)
     )
     with pytest.raises(fp.ProblemError, match=r"reference reads k, which was 1\.0.*k=k"):
-        fp.solve(first, **BRIEF).errors()
+        fp.solve(first).errors()
 
 
 @pytest.mark.parametrize(
@@ -249,7 +256,7 @@ def test_a_change_is_noticed_in_a_term_that_acts_only_on_fields_of_another_size(
     problem = fp.Problem(fp.Box(t=(0, 1)), ["T"], {"cool": equation, "start": fp.Initial(T=350)})
     k = 2
     with pytest.raises(fp.ProblemError, match="'cool' has changed"):
-        fp.solve(problem, **BRIEF)
+        fp.solve(problem)
 
 
 def test_a_function_that_guards_its_range_or_follows_the_default_precision_has_not_changed():

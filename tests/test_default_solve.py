@@ -108,6 +108,7 @@ def test_a_wider_model_starts_as_the_same_function(heat):
     ],
     ids=["missing condition", "free constant", "resonance"],
 )
+@pytest.mark.usefixtures("each_default")
 def test_a_problem_with_many_solutions_is_not_converged_though_its_residuals_vanish(problem):
     solution = fp.solve(problem)
     assert solution.verdict.residual < 1e-6

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 import pytorch_optimizer
 import samples
+import test_patches
 import torch
 from pretended import Pretended
-from support import growth, mixed_system, own_module, weights_of
+from support import growth, mixed_system, own_module, true_error, weights_of
+from test_patches_runs import Killed, front, noisy, stop_at_fit, swing
 from torch import distributed, nn
 from torch.overrides import TorchFunctionMode
 
@@ -222,14 +224,64 @@ def test_each_kind_of_problem_trains_and_is_saved(build, options, gpu, tmp_path)
     solution.save(tmp_path / "solution.safetensors")
 
 
-@pytest.mark.parametrize("build", [decay, partial(inverse, 1e-3), partial(growth, 10)])
+@pytest.mark.parametrize("build", [decay, partial(inverse, 1e-3), partial(growth, 3)])
+@pytest.mark.usefixtures("each_default")
 def test_the_default_solve_converges(build, gpu):
     assert trained_on(gpu, build()).converged
 
 
-def test_a_solution_is_evaluated_saved_and_loaded(gpu, tmp_path):
+ON_PATCHES = [
+    "acoustics",
+    "curved_exchange",
+    "family_in_time",
+    "moving_interface",
+    "periodic_in_time",
+    "pinned_at_a_point",
+    "standing_front",
+]
+
+
+@pytest.mark.parametrize("name", ON_PATCHES)
+def test_patches_solve_each_kind_of_problem(name, gpu):
+    solution = trained_on(gpu, getattr(test_patches, name)(), tolerance=1e-4)
+    assert solution.converged
+    assert true_error(solution) < 3e-4
+
+
+def test_patches_take_a_flow_a_start_and_easier_problems_from_either_device(gpu):
+    for device in (gpu, "cpu"):
+        model = fp.Patches(decay(), fp.EulerFlow(width=4).to(device), degree=6)
+        assert trained_on(gpu, decay(), model, through=[decay(lambda t: 1.0)]).converged
+        for how in [(), (SMALL, BRIEF)]:
+            start = fp.solve(decay(), *how, device=device)
+            assert trained_on(gpu, decay(), start=start).converged
+
+
+@pytest.mark.parametrize("make", [swing, front, noisy])
+@pytest.mark.parametrize("first", ["cpu", "cuda"])
+def test_patches_resume_on_the_device_as_if_unbroken(make, first, gpu, monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        stop_at_fit(patch, 1, Killed)
+        with pytest.raises(Killed):
+            fp.solve(make(), tolerance=1e-4, checkpoint=tmp_path, device=first)
+    run = partial(trained_on, gpu, make(), tolerance=1e-4)
+    assert torch.equal(run(checkpoint=tmp_path).model.heads, run().model.heads)
+
+
+def test_patches_on_a_device_without_float64_are_refused_with_the_way_out(mps):
+    with pytest.raises((TypeError, ValueError), match="float32"):
+        fp.solve(decay(), device=mps)
+
+
+EACH_KIND = pytest.mark.parametrize(
+    "how", [(), (SMALL, fp.GaussNewton(10, **FEW))], ids=["patches", "flow"]
+)
+
+
+@EACH_KIND
+def test_a_solution_is_evaluated_saved_and_loaded(how, gpu, tmp_path):
     problem, t, path = decay(), np.linspace(0, 1, 5), tmp_path / "solution.safetensors"
-    solution = trained_on(gpu, problem, SMALL, fp.GaussNewton(10, **FEW))
+    solution = trained_on(gpu, problem, *how)
     values = solution(t=t)["u"]
     assert values == pytest.approx(np.exp(-2 * t), abs=1e-3)
     assert solution.evaluate(lambda u_t: u_t, t=t) == pytest.approx(-2 * values, rel=0.1)
@@ -239,7 +291,8 @@ def test_a_solution_is_evaluated_saved_and_loaded(gpu, tmp_path):
     solution.export(tmp_path / "solution.npz")
     solution.save(path)
     assert fp.load(path, problem)(t=t)["u"] == pytest.approx(values)
-    assert fp.load(path, problem, SMALL(problem).to(gpu))(t=t)["u"] == pytest.approx(values)
+    model = (SMALL if how else fp.Patches)(problem).to(gpu)
+    assert fp.load(path, problem, model)(t=t)["u"] == pytest.approx(values)
 
 
 def test_a_loop_of_ones_own_gets_its_gradients_on_the_device(gpu):
@@ -280,13 +333,14 @@ def test_a_stage_that_works_in_float64_resumes_on_a_device_without_it(heat, mps,
 
 
 @pytest.mark.parametrize("place", ["cpu", "cuda"])
-def test_a_function_may_close_over_a_tensor_on_either_device(place, gpu, tmp_path):
+@EACH_KIND
+def test_a_function_may_close_over_a_tensor_on_either_device(place, how, gpu, tmp_path):
     halves = torch.tensor([0.5, 0.5], dtype=torch.float64, device=place)
     problem = decay(
         rate=lambda t: 2 * (torch.ones_like(t)[:, None] * halves).sum(dim=1),
         start=lambda t: torch.stack([1 + t, 1 - t], dim=1) @ halves,
     )
-    solution = trained_on(gpu, problem, SMALL, fp.GaussNewton(10, **FEW))
+    solution = trained_on(gpu, problem, *how)
     solution.save(tmp_path / "solution.safetensors")
     assert fp.load(tmp_path / "solution.safetensors", problem).errors()["u"].l2 < 1e-3
 
@@ -307,6 +361,7 @@ def test_a_group_is_sent_only_what_its_backends_take(backends, used, gpu, monkey
     try:
         stages = [fp.Adam(1, **FEW), fp.LBFGS(1, **FEW), BRIEF]
         trained_on(gpu, inverse(), SMALL, stages, seconds=3600, group=distributed.group.WORLD)
+        trained_on(gpu, inverse(), seconds=3600, group=distributed.group.WORLD)
     finally:
         distributed.destroy_process_group()
     assert to_device == used

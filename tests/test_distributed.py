@@ -12,12 +12,14 @@ import numpy as np
 import pytest
 import torch
 from support import growth, mixed_system, press_ctrl_c, relative, weights_of
+from test_patches_runs import Killed, front, holed, noisy, stop_at_fit, swing
 from torch import distributed
 
 import flowpinn as fp
 from flowpinn.communicator import Communicator
 from flowpinn.errors import IntegrationError
-from flowpinn.training import checkpoint, gauss_newton, remedies
+from flowpinn.solution import journal
+from flowpinn.training import gauss_newton, remedies
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback device")
 
@@ -72,8 +74,32 @@ def outcome(name, group=None):
     return weights_of(solution.model), torch.tensor(trained, dtype=torch.float64).nan_to_num()
 
 
+ON_PATCHES = {make.__name__: make for make in (swing, front, holed, noisy)}
+
+
+def heads(make, **options):
+    return fp.solve(make(), **{"tolerance": 1e-5} | options).model.heads.detach()
+
+
+def share_patches(folder, group):
+    found = {name: heads(make, group=group) for name, make in ON_PATCHES.items()}
+    time.sleep(0.3 * group.rank())
+    found["timed"] = heads(partial(swing, 100), seconds=0.3, group=group)
+    for error in (Killed, KeyboardInterrupt):
+        with pytest.MonkeyPatch.context() as patch:
+            stop_at_fit(patch, 3, error)
+            try:
+                heads(swing, checkpoint=folder / "patches", group=group)
+            except (Killed, SystemExit) as ended:
+                found["interrupt"] = str(ended)
+        distributed.barrier()
+    found["resumed"] = heads(swing, checkpoint=folder / "patches", group=group)
+    return found
+
+
 def compare(folder, group):
     found = {name: outcome(name, group) for name in CASES}
+    found["patches"] = share_patches(folder, group)
     time.sleep(0.3 * group.rank())  # so that their clocks would end the run at different steps
     timed = fp.solve(**on_heat(fp.Adam(10**9, **FEW)), seconds=0.5, group=group)
     found["timed"] = weights_of(timed.model)
@@ -114,7 +140,7 @@ def die(folder, group):
             os._exit(9)
         return step(self, batch)
 
-    gauss_newton._GaussNewtonStepper.step, checkpoint._INTERVAL, checkpoint._PATIENCE = fatal, 0, 0
+    gauss_newton._GaussNewtonStepper.step, journal._INTERVAL, journal._PATIENCE = fatal, 0, 0
     fp.solve(**KILLED, checkpoint=folder / "run.safetensors", group=group)
 
 
@@ -153,6 +179,21 @@ def test_two_processes_resume_a_checkpoint(job):
 def test_the_default_solve_gives_the_same_answer_in_both(job):
     first, second = (found["untuned"] for found in job[2])
     assert first == second == pytest.approx(np.exp(10), rel=1e-5)
+
+
+@pytest.mark.parametrize("name", ON_PATCHES)
+def test_patches_are_those_of_one_process(name, job):
+    first, second = (found["patches"][name] for found in job[2])
+    assert torch.equal(first, second)
+    assert relative(first, heads(ON_PATCHES[name])) < 1e-6
+
+
+def test_patches_run_out_of_time_and_are_interrupted_and_resumed_together(job):
+    first, second = (found["patches"] for found in job[2])
+    assert torch.equal(first["timed"], second["timed"])
+    for found in (first, second):
+        assert found["interrupt"].startswith("Interrupted")
+        assert torch.equal(found["resumed"], found["swing"])
 
 
 def test_a_flow_takes_the_same_remedies_in_both(job):

@@ -6,8 +6,17 @@ from functools import partial
 
 import numpy as np
 import pytest
+import test_patches
 import torch
-from support import FIXED_STEP_MODELS, mixed_system, objective_and_batch, own_module, relative
+from support import (
+    FIXED_STEP_MODELS,
+    mixed_system,
+    objective_and_batch,
+    own_module,
+    relative,
+    true_error,
+)
+from test_patches_runs import Killed, front, holed, noisy, stop_at_fit, swing
 
 import flowpinn as fp
 import own
@@ -69,6 +78,7 @@ def test_every_stage_trains_and_the_result_is_saved(heat, preset, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["population", "layered_wall", "boundary_layer", "spring"])
+@pytest.mark.usefixtures("each_default")
 def test_the_untuned_solve_and_its_checkpoint(name, tmp_path):
     made = own.DEVELOPMENT[name]()
     problem = made[0] if isinstance(made, tuple) else made
@@ -77,6 +87,34 @@ def test_the_untuned_solve_and_its_checkpoint(name, tmp_path):
     solution.save(tmp_path / "solution")
     assert solution.converged
     assert max(e.l2 for e in fp.load(tmp_path / "solution", problem).errors().values()) < 1e-5
+
+
+@pytest.mark.parametrize("make", test_patches.PROBLEMS)
+def test_patches_solve_each_kind_of_problem(make):
+    assert test_patches.assert_solved(make(), device="cuda").model.heads.is_cuda
+
+
+def test_patches_solve_an_equation_that_takes_householder_s_method():
+    test_patches.assert_solved(test_patches.of_order(8), device="cuda")
+
+
+@pytest.mark.parametrize("make", [swing, front, holed])
+def test_patches_begun_on_the_cpu_go_on_and_are_saved(make, monkeypatch, tmp_path):
+    run = partial(fp.solve, make(), tolerance=1e-6, checkpoint=tmp_path / "run")
+    with monkeypatch.context() as patch:
+        stop_at_fit(patch, 2, Killed)
+        with pytest.raises(Killed):
+            run()
+    run(device="cuda").save(tmp_path / "solution")
+    solution = fp.load(tmp_path / "solution", make())
+    assert solution.converged
+    assert true_error(solution) < 3e-6
+
+
+def test_patches_find_the_unknowns_and_the_standard_errors_that_they_do_on_the_cpu():
+    here, there = (fp.solve(noisy(), device=device) for device in ("cpu", "cuda"))
+    assert there.unknowns == pytest.approx(here.unknowns, rel=1e-4)
+    assert there.standard_errors == pytest.approx(here.standard_errors, rel=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ def by_flux_field():
     return rod(["u", "q"], pde=fp.Equation(lambda x, q, q_x, u_x: (q - k(x) * u_x, q_x)))
 
 
+@pytest.mark.usefixtures("each_default")
 @pytest.mark.parametrize("make", [by_interface, by_flux_field])
 def test_two_materials_conserve_their_flux_and_come_back_from_a_file(make, tmp_path):
     solution = fp.solve(make())
@@ -41,15 +42,17 @@ def test_two_materials_conserve_their_flux_and_come_back_from_a_file(make, tmp_p
     assert values == pytest.approx([50 / 101, 100 / 101, 100.5 / 101], rel=1e-6)
 
 
-def test_a_jumping_coefficient_without_an_interface_is_pointed_out():
-    with pytest.warns(UserWarning, match=r"coefficient of u_xx jumps at x=0.5.*fp\.Interface"):
-        fp.solve(rod(pde=fp.Equation(lambda x, u_xx: k(x) * u_xx)), stages=fp.Adam(1))
+@pytest.mark.usefixtures("each_default")
+def test_a_jumping_coefficient_without_an_interface_is_refused():
+    with pytest.raises(fp.ProblemError, match=r"of u_xx jumps at x=0.5.*fp\.Interface"):
+        fp.solve(rod(pde=fp.Equation(lambda x, u_xx: k(x) * u_xx)))
 
 
-def test_a_forcing_that_jumps_leaves_the_slope_continuous():
+def test_a_forcing_that_jumps_leaves_the_slope_continuous(each_default):
     solution = fp.solve(rod(pde=fp.Equation(lambda x, u_xx: u_xx - 8 * (x > 0.5))))
     assert solution(x=[0.5, 0.75])["u"] == pytest.approx([0, 0.25], abs=1e-7)
-    assert "smooth at x=0.5" in solution.history.losses
+    joint = {"patches": "between cells", "flow": "smooth at x=0.5"}[each_default]
+    assert joint in solution.history.losses
 
 
 def dosed():
@@ -93,7 +96,7 @@ def test_the_search_for_breaks_stays_inside_the_shape():
 
     equation = fp.Equation(lambda x, y, lap_u: source(x, y) * lap_u - 1)
     problem = fp.Problem(fp.Ball(x=0, y=0, radius=1), ["u"], {"pde": equation})
-    with pytest.warns(UserWarning, match="jumps at x=0.9"):
+    with pytest.raises(fp.ProblemError, match=r"jumps at x=0\.9"):
         fp.solve(problem, stages=fp.Adam(1))
 
 
@@ -180,6 +183,7 @@ def test_boundary_layers_follow_from_the_exponents(equation, layers):
     assert [layer[1:] for layer in found] == [pytest.approx(layer) for layer in layers]
 
 
+@pytest.mark.usefixtures("each_default")
 def test_a_layer_a_ten_thousandth_wide_is_resolved():
     solution = fp.solve(rod(pde=fp.Equation(lambda u_x, u_xx: u_x - u_xx / 1e4)))
     assert solution(x=[0.5, 1 - 1e-4])["u"] == pytest.approx([0, math.exp(-1)], abs=1e-5)

@@ -64,6 +64,7 @@ def test_windows_end_with_the_time_and_what_was_done_is_kept(
     assert str(fp.load(tmp_path / "growth", growth(5))) == str(solution)
 
 
+@pytest.mark.usefixtures("each_default")
 def test_a_system_of_many_fields_is_set_up_in_a_few_passes_for_each(monkeypatch):
     passes, grad = itertools.count(), torch.autograd.grad
     monkeypatch.setattr(torch.autograd, "grad", lambda *a, **k: (next(passes), grad(*a, **k))[1])
@@ -92,9 +93,9 @@ def test_the_verdict_on_a_chain_never_holds_a_large_jacobian(monkeypatch):
     assert network.size**2 < largest[0] < 8 * network.size**2
 
 
-def failing_after(calls, error, end=1.0):
+def failing_after(calls, error, end=1.0, made=None):
     """Growth, whose equation fails for good once it has been called so often."""
-    made = itertools.count()
+    made = made or itertools.count()
 
     def equation(u, u_t):
         if next(made) >= calls:
@@ -108,12 +109,12 @@ def failing_after(calls, error, end=1.0):
 @pytest.mark.parametrize(
     ("calls", "end", "options"),
     [
-        (120, 1, {}),
+        (120, 1, {"weights": {}}),
         (120, 1, {"model": SMALL, "stages": fp.GaussNewton(100, points=32)}),
         (300, 1, {"model": SMALL, "stages": fp.GaussNewton(15, points=32), "windows": 4}),
         (400, 10, {"weights": {}}),
     ],
-    ids=["default", "stages", "windows", "remedies"],
+    ids=["flow", "stages", "windows", "remedies"],
 )
 def test_an_exception_in_mid_run_comes_as_raised_with_the_best_solution(
     calls, end, options, tmp_path
@@ -132,6 +133,22 @@ def test_an_exception_in_mid_run_comes_as_raised_with_the_best_solution(
     assert fp.load(tmp_path / "best", growth(end))(t=0.2) == solution(t=0.2)
 
 
+@pytest.mark.parametrize("share", [0.5, 0.95], ids=["marching", "verdict"])
+def test_an_exception_among_patches_comes_as_raised_with_the_times_that_were_reached(
+    share, tmp_path
+):
+    error, made = KeyError("steel"), itertools.count()
+    fp.solve(failing_after(np.inf, error, 100, made))
+    with pytest.raises(KeyError) as caught:
+        fp.solve(failing_after(share * next(made), error, 100))
+    assert caught.value is error
+    assert "Condition 'growth'" in " ".join(error.__notes__)
+    assert not error.solution.converged
+    assert error.solution(t=0.2)["u"] == pytest.approx(np.exp(0.2), rel=1e-6)
+    error.solution.save(tmp_path / "best")
+    assert fp.load(tmp_path / "best", growth(100))(t=0.2) == error.solution(t=0.2)
+
+
 def test_a_key_error_is_not_told_to_write_torch():
     with pytest.raises(fp.ProblemError, match=r"KeyError: 'steel'$"):
         failing_after(0, KeyError("steel"))
@@ -142,10 +159,13 @@ def test_a_solution_in_place_of_a_model_is_told_how_to_go_on(solved_heat, heat):
         fp.solve(heat, solved_heat)
 
 
-def test_everything_works_in_inference_mode_but_training_a_model_built_there(tmp_path):
+@pytest.mark.parametrize(
+    "how", [(), (SMALL, fp.GaussNewton(20, points=64))], ids=["patches", "flow"]
+)
+def test_everything_works_in_inference_mode_but_training_a_model_built_there(how, tmp_path):
     with torch.inference_mode():
         problem = growth(1)
-        fp.solve(problem, SMALL, fp.GaussNewton(20, points=64)).save(tmp_path / "growth")
+        fp.solve(problem, *how).save(tmp_path / "growth")
         solution = fp.load(tmp_path / "growth", problem)
         assert solution.converged
         assert solution.evaluate(lambda u_t: u_t, t=1) == pytest.approx(np.e, rel=1e-3)
@@ -153,15 +173,18 @@ def test_everything_works_in_inference_mode_but_training_a_model_built_there(tmp
             fp.solve(problem, fp.HCPINN(problem))
 
 
-def test_a_notebook_shows_progress_and_a_pipe_does_not(monkeypatch, capsys):
-    run = partial(fp.solve, growth(1), SMALL, fp.Adam(2, points=8))
+@pytest.mark.parametrize(
+    ("name", "how"), [("Patches", ()), ("Adam", (SMALL, fp.Adam(2, points=8)))]
+)
+def test_a_notebook_shows_progress_and_a_pipe_does_not(name, how, monkeypatch, capsys):
+    run = partial(fp.solve, growth(1), *how)
     run()
     assert not capsys.readouterr().err
     monkeypatch.setitem(sys.modules, "ipykernel", sys)
     run(progress=False)
     assert not capsys.readouterr().err
     run()
-    assert "Adam" in capsys.readouterr().err
+    assert name in capsys.readouterr().err
 
 
 def test_the_limit_on_adaptive_steps_holds_without_asserts():

@@ -17,8 +17,8 @@ def insulated(**conditions):
     return fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions)
 
 
-def test_a_pin_fixes_a_level_that_was_free():
-    stage = fp.GaussNewton(25, points=128)
+@pytest.mark.parametrize("stage", [None, fp.GaussNewton(25, points=128)], ids=["patches", "flow"])
+def test_a_pin_fixes_a_level_that_was_free(stage):
     assert not fp.solve(insulated(), stages=stage).converged
     solution = fp.solve(insulated(level=fp.Pin({"x": 0.5}, u=7)), stages=stage)
     assert solution.converged

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import PI, Formula, points_in
+from support import PI, Formula, points_in, readings, stated, true_error
 from torch import cos, exp, sin
 
 import flowpinn as fp
@@ -18,29 +18,14 @@ from flowpinn.solution.archive import SOLUTION, read_archive, write_archive
 
 LINE, STRIP = fp.Box(x=(0, 1)), fp.Box(t=(0, 1), x=(0, 1))
 SMALL = partial(fp.ResPINN, width=8)
+EACH_KIND = pytest.mark.parametrize("kind", ["patches", "flow"])
 
 
-def stated(domain, fields, conditions, reference, **options):
-    named = {f"c{at}": condition for at, condition in enumerate(conditions)}
-    return fp.Problem(domain, fields, named, reference=reference, **options)
-
-
-def true_error(solution):
-    """Of the worst field, over its spread; or over its level, if it is constant."""
-    problem = solution.problem
-    points = points_in(problem, 2048, seed=1)
-    found = solution(**dict(zip(problem.axes, points.T, strict=True)))
-    return max(
-        ((found[name] - exact).square().mean().sqrt() / (exact.std() or exact[0].abs() or 1)).item()
-        for name, exact in problem.reference_values(points).items()
-    )
-
-
-def readings(exact, count, noise, seed=0, **bounds):
-    rng = np.random.default_rng(seed)
-    places = {axis: torch.from_numpy(rng.uniform(*ends, count)) for axis, ends in bounds.items()}
-    values = exact(**places) + torch.from_numpy(rng.normal(0, noise, count))
-    return fp.Data(places | {"u": values}, noise=noise or None)
+def solved(kind, problem, steps, points):
+    """By the default, or by a small flow that gets these steps."""
+    if kind == "patches":
+        return fp.solve(problem)
+    return fp.solve(problem, SMALL, fp.GaussNewton(steps, points=points))
 
 
 def hidden_coefficient(mean=0.0, unit=1.0):
@@ -92,13 +77,14 @@ def robin(zero):
     "make",
     [
         hidden_coefficient,
-        pytest.param(partial(hidden_coefficient, 1e-5, 1e-6), marks=pytest.mark.slow),
+        partial(hidden_coefficient, 1e-5, 1e-6),
         partial(conductivity, 1e6),
         cubic,
         partial(robin, 1e9),
     ],
     ids=["zero mean", "small mean", "zero gain", "cubic", "robin"],
 )
+@pytest.mark.usefixtures("each_default")
 def test_a_problem_whose_linearisation_misleads_is_solved(make):
     solution = fp.solve(make())
     assert solution.converged
@@ -139,6 +125,7 @@ def test_a_guess_that_is_too_small_does_not_hide_a_missing_condition():
     assert verdict.reason is fp.Reason.UNDETERMINED_FIELD
 
 
+@pytest.mark.usefixtures("each_default")
 def test_a_faint_field_beside_a_strong_one_is_held_to_its_own_size():
     def balance(x, u, u_xx, w_xx):
         return u_xx + 9 * sin(3 * x), w_xx - u + sin(3 * x) + 1e-5 * PI**2 * sin(PI * x)
@@ -193,9 +180,10 @@ CONSTANTS = {
 
 
 @pytest.mark.parametrize(("fields", "balance", "ends", "exact"), CONSTANTS.values(), ids=CONSTANTS)
-def test_a_field_that_is_truly_constant_converges(fields, balance, ends, exact):
+@EACH_KIND
+def test_a_field_that_is_truly_constant_converges(fields, balance, ends, exact, kind):
     problem = stated(LINE, fields, [fp.Equation(balance), ends], exact)
-    solution = fp.solve(problem, SMALL, fp.GaussNewton(40, points=128))
+    solution = solved(kind, problem, 40, 128)
     assert solution.converged
     assert true_error(solution) < 1e-6
     assert f"{fields[-1]} to be constant" in str(solution)
@@ -226,12 +214,14 @@ def late_transient(noise):
 @pytest.mark.parametrize(
     ("make", "reason"), [(late_heat, "FORGOTTEN_START"), (late_transient, "NOISE")]
 )
-def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(make, reason):
+def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(
+    make, reason, each_default
+):
     solution = fp.solve(make(0.01))
     assert true_error(solution) > 0.1
     assert not solution.converged
     assert solution.verdict.reason is fp.Reason[reason]
-    assert solution.history.remedies == ["less weight on noisy data"]
+    assert solution.history.remedies == ["less weight on noisy data"] * (each_default == "flow")
 
 
 def test_an_older_file_that_vouched_for_a_forgotten_start_opens_as_not_converged(tmp_path):
@@ -290,14 +280,15 @@ def test_a_value_at_the_last_time_fixes_a_system_only_if_it_diffuses_backwards(s
     assert verdict.reason is (fp.Reason.CONVERGED if converges else fp.Reason.FORGOTTEN_START)
 
 
-def test_noise_in_a_few_rows_counts_in_the_error_though_it_is_not_stated():
+@EACH_KIND
+def test_noise_in_a_few_rows_counts_in_the_error_though_it_is_not_stated(kind):
     t = np.linspace(0, 1, 19)
     errors = []
     for seed in range(4):
         seen = fp.Data({"t": t, "u": np.exp(-t) + np.random.default_rng(seed).normal(0, 2e-4, 19)})
         conditions = [fp.Equation(lambda u, u_t: u_t + u), seen]
         problem = stated(fp.Box(t=(0, 1)), ["u"], conditions, lambda t: exp(-t))
-        solution = fp.solve(problem, SMALL, fp.GaussNewton(25, points=64))
+        solution = solved(kind, problem, 25, 64)
         errors.append([solution.verdict.error, true_error(solution)])
     estimated, true = np.linalg.norm(errors, axis=0)
     assert 1 / 3 < estimated / true < 3
@@ -330,17 +321,19 @@ def decay(noise, seed=0):
     return stated(fp.Box(t=(0, 1)), ["u"], conditions, lambda t: exp(-t))
 
 
-def test_the_printed_error_is_what_the_noise_leaves():
+@EACH_KIND
+def test_the_printed_error_is_what_the_noise_leaves(kind):
     problem = decay(0.02)
-    solution = fp.solve(problem, SMALL, fp.GaussNewton(25, points=64))
+    solution = solved(kind, problem, 25, 64)
     seen, field = exp(-problem.observed[0].observations.points), exp(-points_in(problem, 4096))
     expected = (0.02 / seen.norm() * field.square().mean().sqrt() / field.std()).item()
     assert solution.verdict.error == pytest.approx(expected, rel=0.1)
     assert re.search(r"converged.*the estimated error is 2e-02", str(solution))
 
 
-def test_more_noise_never_gets_a_better_verdict():
-    fits = [fp.solve(decay(s), SMALL, fp.GaussNewton(25, points=64)) for s in (1e-3, 0.02, 0.3, 30)]
+@EACH_KIND
+def test_more_noise_never_gets_a_better_verdict(kind):
+    fits = [solved(kind, decay(s), 25, 64) for s in (1e-3, 0.02, 0.3, 30)]
     assert [fit.converged for fit in fits] == [True, True, False, False]
 
 
@@ -364,7 +357,7 @@ def restatements(draw):
     }
 
 
-def restated(kind, metre=1.0, origin=0.0, size=1.0, zero=0.0, factor=1.0, shuffle=0):
+def restated(closure, metre=1.0, origin=0.0, size=1.0, zero=0.0, factor=1.0, shuffle=0):
     """w'' = k w³ + f for w = sin 3s, with other ways to close it, in any units."""
     domain, k = fp.Box(x=(origin, origin + metre)), 2.0
 
@@ -384,18 +377,18 @@ def restated(kind, metre=1.0, origin=0.0, size=1.0, zero=0.0, factor=1.0, shuffl
     ends = fp.Dirichlet("boundary", u=exact)
     x = origin + metre * torch.from_numpy(np.random.default_rng(shuffle).permutation(40) / 39)
     table = fp.Data(dict([("x", x), (" U (K)", exact(x))][:: (-1) ** shuffle]))
-    if kind == "values":
+    if closure == "values":
         return stated(domain, ["u"], [known, ends], exact)
-    if kind == "exchange":
+    if closure == "exchange":
         walls = [
             fp.Robin("x_min", u=(1, metre, zero - 3 * size)),
             fp.Robin("x_max", u=(1, metre, zero + size * (math.sin(3) + 3 * math.cos(3)))),
         ]
         return stated(domain, ["u"], [known, *walls], exact)
-    if kind == "unknown":
+    if closure == "unknown":
         equation = fp.Equation(lambda x, u, u_xx, c: residual(x, u, u_xx, c / size))
         return stated(domain, ["u"], [equation, table], exact, unknowns={"c": fp.Unknown(size)})
-    if kind == "one end":
+    if closure == "one end":
         return stated(domain, ["u"], [known, fp.Dirichlet("x_min", u=zero)], exact)
     flux = fp.Equation(lambda q, u_x: q / factor - u_x * metre / size)
     return stated(
@@ -406,27 +399,31 @@ def restated(kind, metre=1.0, origin=0.0, size=1.0, zero=0.0, factor=1.0, shuffl
     )
 
 
-@pytest.mark.parametrize("kind", ["values", "exchange", "unknown", "flux", "one end"])
+@EACH_KIND
+@pytest.mark.parametrize("closure", ["values", "exchange", "unknown", "flux", "one end"])
 @settings(max_examples=6)
 @given(units=restatements())
-def test_units_offsets_signs_and_layout_do_not_change_the_verdict(kind, units):
-    solution = fp.solve(restated(kind, **units), SMALL, fp.GaussNewton(30, points=96))
-    assert solution.converged == (kind != "one end")
+def test_units_offsets_signs_and_layout_do_not_change_the_verdict(kind, closure, units):
+    solution = solved(kind, restated(closure, **units), 30, 96)
+    assert solution.converged == (closure != "one end")
     if solution.converged:
         assert true_error(solution) < 1e-3
         assert all(c == pytest.approx(2 * units["size"], 1e-3) for c in solution.unknowns.values())
 
 
+@EACH_KIND
 @settings(max_examples=40)
 @given(
-    kind=st.sampled_from(["values", "exchange", "unknown", "flux"]),
+    closure=st.sampled_from(["values", "exchange", "unknown", "flux"]),
     units=restatements(),
     steps=st.integers(1, 14),
     misjudged=decades(-3, 9),
 )
-def test_no_starved_or_misjudged_run_is_converged_and_wrong(kind, units, steps, misjudged):
-    problem = with_sizes_guessed(restated(kind, **units), misjudged)
-    solution = fp.solve(problem, SMALL, fp.GaussNewton(steps, points=64))
+def test_no_starved_or_misjudged_run_is_converged_and_wrong(kind, closure, units, steps, misjudged):
+    problem = with_sizes_guessed(restated(closure, **units), misjudged)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("flowpinn.adaptive.budget._MOST_WORK", 2e-3 * steps**2)
+        solution = solved(kind, problem, steps, 64)
     if solution.converged:
         assert true_error(solution) < 1e-2
         assert all(c == pytest.approx(2 * units["size"], 1e-2) for c in solution.unknowns.values())

@@ -28,13 +28,18 @@ def decay(unknown=None, scatter=0.0, seed=0, **options):
     return fp.Problem(fp.Box(t=(0, 1)), ["u"], conditions, unknowns=unknowns)
 
 
+EACH_KIND = pytest.mark.parametrize("model", [fp.Patches, fp.ResPINN])
+
+
 def fit(problem, stage=None, model=fp.ResPINN):
+    if model is fp.Patches:
+        return fp.solve(problem)
     return fp.solve(problem, model(problem, width=6), stage or fp.GaussNewton(25, points=64))
 
 
-@pytest.fixture(scope="module")
-def fitted():
-    return fit(decay(scatter=0.01))
+@pytest.fixture(scope="module", params=[fp.Patches, fp.ResPINN])
+def fitted(request):
+    return fit(decay(scatter=0.01), model=request.param)
 
 
 @pytest.mark.parametrize(
@@ -47,8 +52,9 @@ def fitted():
         fp.Unknown(0.5, bounds=(None, 10)),
     ],
 )
-def test_each_kind_of_unknown_is_recovered(unknown):
-    solution = fit(decay(unknown), fp.GaussNewton(35, points=64))
+@EACH_KIND
+def test_each_kind_of_unknown_is_recovered(unknown, model):
+    solution = fit(decay(unknown), fp.GaussNewton(35, points=64), model)
     assert solution.unknowns["k"] == pytest.approx(2, rel=1e-5)
     assert solution.converged
 
@@ -58,8 +64,9 @@ def test_every_stage_trains_the_unknowns(stage):
     assert fit(decay(), stage).unknowns["k"] == pytest.approx(2, rel=0.1)
 
 
-def test_an_unknown_stays_within_its_bounds_and_says_when_it_meets_one():
-    solution = fit(decay(fp.Unknown(1.0, bounds=(0.5, 1.5))))
+@EACH_KIND
+def test_an_unknown_stays_within_its_bounds_and_says_when_it_meets_one(model):
+    solution = fit(decay(fp.Unknown(1.0, bounds=(0.5, 1.5))), model=model)
     assert 1.49 < solution.unknowns["k"] < 1.5
     assert not solution.converged
 
@@ -109,7 +116,8 @@ def test_the_estimate_and_its_standard_error_are_those_of_fitting_the_closed_for
     assert solution.standard_errors["k"] == pytest.approx(variance**0.5, rel=0.05)
 
 
-def test_of_two_series_the_less_noisy_decides():
+@EACH_KIND
+def test_of_two_series_the_less_noisy_decides(model):
     problem = decay()
     rough = np.exp(-2.2 * TIMES)
     conditions = {
@@ -117,23 +125,29 @@ def test_of_two_series_the_less_noisy_decides():
         "obs": fp.Data({"t": TIMES, "u": np.exp(-2 * TIMES)}, noise=1e-3),
         "rough": fp.Data({"t": TIMES, "u": rough}, noise=0.1),
     }
-    solution = fit(dataclasses.replace(problem, conditions=conditions))
+    solution = fit(dataclasses.replace(problem, conditions=conditions), model=model)
     assert solution.unknowns["k"] == pytest.approx(2, abs=1e-3)
 
 
-def test_unknowns_that_only_count_together_are_not_converged():
+@EACH_KIND
+def test_unknowns_that_only_count_together_are_not_converged(model):
     problem = decay()
     conditions = {**problem.conditions, "decay": fp.Equation(lambda a, b, u, u_t: u_t + a * b * u)}
     unknowns = dict.fromkeys("ab", fp.Unknown(1.0, positive=True))
-    solution = fit(dataclasses.replace(problem, conditions=conditions, unknowns=unknowns))
+    solution = fit(
+        dataclasses.replace(problem, conditions=conditions, unknowns=unknowns), model=model
+    )
     assert math.prod(solution.unknowns.values()) == pytest.approx(2, rel=1e-4)
     assert "do not determine a" in solution.verdict.doubt
 
 
-def test_data_that_the_equation_cannot_explain_are_not_converged():
+@EACH_KIND
+def test_data_that_the_equation_cannot_explain_are_not_converged(model):
     problem = decay()
     wavy = fp.Data({"t": TIMES, "u": np.exp(-2 * TIMES) + 0.03 * np.sin(12 * TIMES)})
-    solution = fit(dataclasses.replace(problem, conditions={**problem.conditions, "obs": wavy}))
+    solution = fit(
+        dataclasses.replace(problem, conditions={**problem.conditions, "obs": wavy}), model=model
+    )
     assert (solution.converged, solution.verdict.worst) == (False, "obs")
 
 
@@ -184,14 +198,15 @@ def test_an_unknown_is_trained_beside_a_model_without_weights():
     assert solution.unknowns["k"] == pytest.approx(2, rel=1e-9)
 
 
-def test_an_eigenvalue_needs_no_data():
+@EACH_KIND
+def test_an_eigenvalue_needs_no_data(model):
     conditions = {
         "mode": fp.Equation(lambda lam, u, u_xx: u_xx + lam * u),
         "ends": fp.Dirichlet("boundary", u=0),
         "scale": fp.Dirichlet("x_min", u_x=1),
     }
     problem = fp.Problem(fp.Box(x=(0, 1)), ["u"], conditions, unknowns={"lam": fp.Unknown(7.0)})
-    assert fit(problem).unknowns["lam"] == pytest.approx(PI**2, rel=1e-5)
+    assert fit(problem, model=model).unknowns["lam"] == pytest.approx(PI**2, rel=1e-5)
 
 
 def test_a_loop_of_ones_own_trains_model_and_unknowns():

@@ -1,7 +1,6 @@
 """Where an equation's coefficients or forcing jump, on planes across one axis."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,19 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.geometry import Domain, Sample, with_coordinate
+from flowpinn.geometry import Domain
 from flowpinn.geometry.solids.solid import resolution
-from flowpinn.problem.constraints import Constraint, equation_order, equations_in
+from flowpinn.problem.constraints import Constraint, equations_in
 from flowpinn.problem.crossings import LEAST_JUMP, Crossings
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.interfaces import InterfaceConstraint, smoothness
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.switches import Switches
 from flowpinn.problem.symbols import State
-from flowpinn.problem.trial import trial_state
 
 MAX_BREAKS = 12  # on one axis; more are left to the network
-_LINES = 32
 _SPAN_NODES = 32  # along a line, which show how much a residual varies on it
 _ROUNDING = 1e-13  # of a residual: a change that two spellings of one value may differ by
 _SAME = 1e-9  # in half widths
@@ -87,31 +84,6 @@ def smoothness_constraints(
         if (matched := smoothness(vocabulary, constraints, fields, [each.axis]))
         and each.cuts(domain)
     ]
-
-
-def jumping_coefficient(
-    constraints: Sequence[Constraint], vocabulary: Vocabulary, where: Break
-) -> str | None:
-    """The name of a second or higher derivative across a break whose own coefficient jumps."""
-    axis, domain = vocabulary.axes.index(where.axis), constraints[0].domain
-    for equation in (c for c in constraints if c.is_equation):
-        state = trial_state(equation, len(vocabulary.fields), _LINES)
-        state = state.rows(domain.contains(_moved(state, axis, where.position).sample.points))
-        gap = _SAME * domain.half_widths[axis].item()
-        sides = [equation.linearise(_moved(state, axis, where.position + g)) for g in (-gap, gap)]
-        for below, above in zip(*(side.values() for side in sides), strict=True):
-            changed = ~torch.isclose(below.partials, above.partials, rtol=1e-4, atol=0).all(dim=1)
-            for stream, field in changed.nonzero().tolist():
-                index = equation.derivative_set.indices[stream]
-                if 2 <= index[axis] == equation_order([equation], field, axis):
-                    return vocabulary.spell(field, index)
-    return None
-
-
-def _moved(state: State, axis: int, position: float) -> State:
-    return replace(
-        state, sample=Sample.inside(with_coordinate(state.sample.points, axis, position))
-    )
 
 
 def _jumping_planes(equation: Constraint, crossings: Crossings, axis: int) -> list[float]:
