@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from os import PathLike
+from typing import Any
 
 import torch
 from torch import nn
@@ -20,6 +21,7 @@ from flowpinn.models import Windowed
 from flowpinn.models.windowed import ModelSource
 from flowpinn.patches import Patches, obstacle_to_patches
 from flowpinn.problem import Problem, check_jumps
+from flowpinn.problem.coverage import data_stand_in
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution, StopReason
@@ -102,45 +104,34 @@ def solve(
         problem = with_guesses_of(start, problem)
     if edges is None and callable(model) and not isinstance(model, nn.Module):
         model = model(problem)
+    run: dict[str, Any] = {"seed": seed, "started": started, "deadline": deadline}
+    run |= {"communicator": communicator, "progress": progress}
     for_flows: dict[str, object] = {"stages": stages, "windows": edges, "weights": weights}
-    for_flows |= {"dtype": None if dtype == torch.float64 else dtype}
-    if patches := _patches(problem, model, for_flows):
-        adapted = partial(
-            adapt,
-            seed=seed,
-            started=started,
-            deadline=deadline,
-            communicator=communicator,
-            progress=progress,
-        )
+    patches = _patches(
+        problem, model, for_flows | {"dtype": None if dtype == torch.float64 else dtype}
+    )
+    # Noise in data that stand in for a condition calls for a smooth model, which a small flow is.
+    on_trial = model is None and patches is not None and data_stand_in(problem)
+    solution = None
+    if patches is not None and not (on_trial and checkpoint is not None):
         first = start.model if start else patches if len(patches.cells) > 1 else None
-        solution = _on_patches(
-            problem,
-            patches.to(device, torch.float64),
-            first,
-            through,
-            adapted,
-            tolerance,
-            checkpoint,
-        )
-    else:
+        adapted = partial(adapt, **run, needs_exact_data=on_trial)
+        patches.to(device, torch.float64)
+        solution = _on_patches(problem, patches, first, through, adapted, tolerance, checkpoint)
+    if solution is None or (on_trial and not (solution.converged or solution.history.cut_short)):
         solution = train(
             problem,
             model,
             stages,
             tolerance=tolerance,
             start=start,
-            seed=seed,
-            started=started,
-            deadline=deadline,
             edges=edges,
             through=through,
             weights=weights,
             device=device,
             dtype=dtype,
             checkpoint=checkpoint,
-            communicator=communicator,
-            progress=progress,
+            **run,
         )
     if communicator.rank == 0 and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."

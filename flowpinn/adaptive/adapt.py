@@ -17,7 +17,7 @@ from flowpinn.adaptive.budget import Budget
 from flowpinn.adaptive.checkpoint import Checkpoint
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.adaptive.setting import Setting
-from flowpinn.adaptive.strategy import Strategy
+from flowpinn.adaptive.strategy import TIGHTEST, Strategy
 from flowpinn.communicator import Communicator
 from flowpinn.interrupts import despite_interrupts, end_if_shared, noting_interrupts
 from flowpinn.models.unknowns import Unknowns
@@ -34,13 +34,20 @@ from flowpinn.solution.failures import CAUSE, salvaging
 from flowpinn.solution.history import Record, StageSummary
 from flowpinn.verdict import Reason, Verdict
 
+_OF_DATA = (
+    Reason.MISFIT_OVER_NOISE,
+    Reason.MISFIT_UNLIKE_NOISE,
+    Reason.TOO_FEW_ROWS,
+    Reason.UNDETERMINED_UNKNOWN,
+)
 _NAME = "Patches"
 _AIM = 1e-7  # the error that is good enough if the user names none
-_TIGHTEST = 1e-15  # for a cell, below which there is only rounding
 # The doubts that finer cells may remove. The others lie with the problem.
 _OF_PRECISION = (
+    Reason.CONVERGED,
     Reason.LARGE_RESIDUAL,
     Reason.AMPLIFIED,
+    Reason.UNDETERMINED_FIELD,
     Reason.LARGE_ERROR,
     Reason.OVER_TOLERANCE,
     Reason.UNSETTLED_UNKNOWN,
@@ -76,6 +83,7 @@ def adapt(
     checkpoint: str | PathLike[str] | None,
     communicator: Communicator,
     progress: bool,
+    needs_exact_data: bool = False,
 ) -> Solution:
     """Choose the model's cells and fit its heads, in place, beginning from the fields of `start`.
 
@@ -84,6 +92,7 @@ def adapt(
     Args:
         guesses: the values from which the unknowns begin.
         started: the `time.perf_counter()` from which the history counts its seconds.
+        needs_exact_data: give up as soon as the data turn out to be noisy.
         deadline: when to stop, by the communicator's clock.
     """
     layout, unknowns = (
@@ -98,7 +107,7 @@ def adapt(
         Scouts(problem, seed),
         Seeder(layout),
         budget,
-        tolerance is None,
+        needs_exact_data,
     )
     journal = None if checkpoint is None else Checkpoint(checkpoint, setting, model, seed)
     with as_raised():
@@ -139,45 +148,44 @@ class _Run:
         if self.state.ended is StopReason.SECONDS:  # a checkpoint's, which now has new time
             self.state = replace(self.state, ended=None)
         while True:
-            reason = self._pass(progress)
-            result, pressed = noting_interrupts(
-                lambda: self._judged(reason), self.setting.budget.communicator
-            )  # noqa: B023
+            self._pass(progress)
+            result, pressed = noting_interrupts(self._judged, self.setting.budget.communicator)
             self.results.append(result)
             if pressed:
-                self.history.stages[-1] = replace(
-                    self.history.stages[-1], reason=StopReason.INTERRUPTED
-                )
-            factor = self._shortfall() if self.history.stop_reason is StopReason.TOLERANCE else None
-            if factor is None:
+                self._note(StopReason.INTERRUPTED)
+            if (following := self._following(result.judgement)) is None:
                 return despite_interrupts(self._solution)
-            self.setting = replace(self.setting, eases=False)
-            self.state = self.state.tightened(self.setting, factor, result.judgement.sizes)
+            self.state = following
 
-    def _pass(self, progress: bool) -> StopReason:
+    def _pass(self, progress: bool) -> None:
         """Advance until the state has ended or something else ends it, and note why."""
-        budget, began, reason = self.setting.budget, time.perf_counter(), StopReason.FAILED
-        records, evaluations = len(self.history.records), budget.evaluations
+        budget, began, history = self.setting.budget, time.perf_counter(), self.history
+        steps, evaluations = len(history.records), budget.evaluations
+        history.stages.append(StageSummary(_NAME, 0, 0, 0, StopReason.FAILED))
         try:
             with progress_bar(_NAME, 0, None, progress) as bar:
-                while (reason := self._end(len(self.history.records) > records)) is None:
-                    reason = StopReason.FAILED
+                while (reason := self._end(len(history.records) > steps)) is None:
                     self.state = self.state.advanced(self.setting)
                     self._record()
                     bar.set_postfix_str(self.state.progress(self.setting), refresh=False)
                     bar.update()
                     if self.journal is not None:
-                        self.journal.keep(self.state, self.history)
+                        self.journal.keep(self.state, history)
+            self._note(reason)
         except KeyboardInterrupt:
             end_if_shared(budget.communicator)
-            reason = StopReason.INTERRUPTED
+            self._note(StopReason.INTERRUPTED)
         finally:
-            steps, seconds = len(self.history.records) - records, time.perf_counter() - began
-            summary = StageSummary(
-                _NAME, steps, budget.evaluations - evaluations, seconds, reason or StopReason.FAILED
+            history.stages[-1] = replace(
+                history.stages[-1],
+                steps=len(history.records) - steps,
+                evaluations=budget.evaluations - evaluations,
+                seconds=time.perf_counter() - began,
+                detail=self.state.detail,
             )
-            self.history.stages.append(replace(summary, detail=self.state.detail))
-        return self.history.stop_reason
+
+    def _note(self, reason: StopReason) -> None:
+        self.history.stages[-1] = replace(self.history.stages[-1], reason=reason)
 
     def _end(self, has_stepped: bool) -> StopReason | None:
         """Every pass takes one step, so that the same call always gets further."""
@@ -202,18 +210,20 @@ class _Run:
             history.records = [replace(r, terms={**r.terms, **new}) for r in history.records]
         terms = {term: squares.get(term, math.nan) for term in history.weights}
         loss, seconds = (
-            sum(squares.values()) if squares else math.nan,
+            sum(squares.values()),
             time.perf_counter() - self.started,
         )
         history.records.append(Record(len(history.records) + 1, seconds, loss, loss, terms))
 
-    def _judged(self, reason: StopReason) -> _Result:
+    def _judged(self) -> _Result:
         setting, state = self.setting, self.state
         result = _Result(
             state.fields(setting), state.shifts, self._unjudged(CAUSE), len(self.history.stages) - 1
         )
         if gap := state.gap(setting):
-            return result._replace(judgement=self._unjudged(f"it {reason} at {gap}"))
+            return result._replace(
+                judgement=self._unjudged(f"it {self.history.stop_reason} at {gap}")
+            )
         self._adopt(result)
         arguments = (
             setting.layout,
@@ -229,22 +239,29 @@ class _Run:
         verdict = Verdict.unfinished(cause, list(self.setting.layout.problem.unknowns))
         return Judgement(replace(verdict, tolerance=self.tolerance), self.state.sizes, math.inf)
 
-    def _shortfall(self) -> float | None:
-        """The factor by which the next pass should lessen the error. None if there is to be none."""
-        (verdict, _, error), aim = self.results[-1].judgement, self.tolerance or _AIM
-        if (error <= aim) if verdict.converged else (verdict.reason not in _OF_PRECISION):
+    def _following(self, judgement: Judgement) -> Strategy | None:
+        """The state with which another pass begins, if one is needed and could help."""
+        (verdict, sizes, error), aim = judgement, self.tolerance or _AIM
+        budget, stop = self.setting.budget, self.history.stop_reason
+        is_good, is_open = verdict.converged and error <= aim, verdict.deviation == math.inf
+        if self.history.cut_short or is_good or (is_open and verdict.reason not in _OF_DATA):
             return None
-        errors = [min(result.judgement.error, 1) for result in self.results[-3:]]
-        has_stalled = len(errors) == 3 and not errors[2] < errors[0] / 2
-        if has_stalled or self.state.tolerance <= _TIGHTEST or self.setting.budget.is_spent:
-            self.history.stages[-1] = replace(self.history.stages[-1], reason=StopReason.STALLED)
+        following = None
+        if verdict.reason in _OF_DATA:
+            following = self.state.restarted(self.setting)
+        elif stop is StopReason.TOLERANCE and verdict.reason in _OF_PRECISION:
+            errors = [min(result.judgement.error, 1) for result in self.results[-3:]]
+            has_stalled = len(errors) == 3 and not errors[2] < errors[0] / 2
+            if has_stalled or self.state.tolerance <= TIGHTEST:
+                self._note(StopReason.STALLED)
+                return None
+            # With a margin, since another pass costs more than a tighter one does.
+            factor = min(max(aim / (5 * error), 1e-4), 0.1) if error > 0 else 0.1
+            following = self.state.tightened(self.setting, factor, sizes)
+        if following is not None and (budget.is_late() or budget.is_spent):
+            self._note(StopReason.LIMIT if budget.is_spent else StopReason.SECONDS)
             return None
-        if self.setting.budget.is_late():
-            self.history.stages[-1] = replace(self.history.stages[-1], reason=StopReason.SECONDS)
-            return None
-        # With a margin, since another pass costs more than a tighter one does.
-        factor = min(max(aim / (5 * error), 1e-4), 0.1) if error > 0 else 0.1
-        return max(factor, _TIGHTEST / self.state.tolerance)
+        return following
 
     def _adopt(self, result: _Result) -> None:
         self.model.adopt(self.setting.layout.problem, result.fields.cells, result.fields.heads)

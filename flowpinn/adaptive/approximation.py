@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from flowpinn.adaptive.marking import tails
 from flowpinn.adaptive.setting import Setting
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
@@ -31,7 +30,7 @@ def approximated(setting: Setting, model: nn.Module, boxes: Boxes) -> Piecewise:
         heads, boxes = _fitted(setting, model, mesh), mesh.cells.boxes
         sizes = Volume(mesh, trunk).spread(heads).clamp(min=1e-300)
         is_rough = (
-            np.sqrt(tails(trunk, heads / sizes[:, None]).sum(axis=1)) > _TOLERANCE
+            np.sqrt(trunk.tails(heads / sizes[:, None]).sum(axis=1)) > _TOLERANCE
         ) & ~mesh.cut
         marks = np.bincount(mesh.cells.box, is_rough) > 0
         if not marks.any() or len(boxes) + 3 * marks.sum() > min(_MOST_BOXES, setting.most_cells):

@@ -1,11 +1,13 @@
 """The state from which an adaptive solve begins."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from torch import nn
 
 from flowpinn.adaptive.approximation import approximated
+from flowpinn.adaptive.inverse import Inversion
 from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
@@ -14,10 +16,17 @@ from flowpinn.patches.cells import Cells
 from flowpinn.patches.probes import Piecewise
 from flowpinn.transfer import to_device
 
-# For each cell: the tolerance if the user names none, and its share of one that the user names.
+
+class _Aim(NamedTuple):
+    """A cell's tolerance and its easing if the user names none, and its share of the user's."""
+
+    tolerance: float
+    easing: float
+    share: float
+
+
 # In time the errors of all slabs add up, and the equations may amplify them.
-_STEADY, _STEADY_SHARE = 3e-10, 0.3
-_MARCHING, _MARCHING_SHARE = 1e-10, 0.05
+_STEADY, _MARCHING = _Aim(1e-9, 20, 0.3), _Aim(1e-10, 5, 0.05)
 _LOOSEST = 1e-5  # with larger errors, the highest derivatives are too rough to pass the verdict
 
 
@@ -41,11 +50,13 @@ def first_state(
         boxes = origin.cells.boxes
     sizes = to_device(problem.scales.sizes, trunk.like)
     shifts = to_device(setting.unknowns.shifts_for(guesses) if setting.unknowns else [], sizes)
-    usual, share = (_MARCHING, _MARCHING_SHARE) if layout.marches else (_STEADY, _STEADY_SHARE)
-    local = usual if tolerance is None else min(share * tolerance, _LOOSEST)
-    common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
-    return (
-        March(*common, origin=origin).begun(setting)
-        if layout.marches
-        else Refinement(*common, origin=origin)
+    aim = _MARCHING if layout.marches else _STEADY
+    local, easing = (
+        (aim.tolerance, aim.easing)
+        if tolerance is None
+        else (min(aim.share * tolerance, _LOOSEST), 1)
     )
+    common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
+    if layout.marches:
+        return March(*common, easing=easing, origin=origin).begun(setting)
+    return (Inversion if problem.observed else Refinement)(*common, easing=easing, origin=origin)

@@ -8,7 +8,7 @@ from flowpinn.communicator import Communicator
 # Work is counted, not timed, so that a solve gives the same result on any machine. These rates
 # make its unit about a second on a laptop.
 _FLOPS, _ENTRIES, _CALL = 6e10, 3e8, 3e-4
-_MOST_WORK = 60.0
+_MOST_WORK = 40.0
 _FITTING = 0.6  # of the user's time; the rest is for the verdict
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from flowpinn.adaptive.inverse import Inversion
 from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
@@ -26,6 +27,13 @@ from flowpinn.solution.archive import CHECKPOINT, packed, read_archive, unpacked
 from flowpinn.solution.fingerprint import difference, fingerprint
 from flowpinn.solution.journal import PATCHES, checkpoint_path, mismatch, next_write
 from flowpinn.transfer import to_device
+
+# These names, and those of each kind's attributes, are part of the file format.
+_KINDS: Mapping[str, type[Strategy]] = {
+    "march": March,
+    "refinement": Refinement,
+    "inversion": Inversion,
+}
 
 
 class Checkpoint:
@@ -68,7 +76,7 @@ class Checkpoint:
         if setting.unknowns is not None:
             setting.unknowns.scales = saved["unknown scales"]
         values = {name: self._decoded(value) for name, value in saved["state"].items()}
-        kind = March if "slabs" in values else Refinement
+        kind = _KINDS[saved["kind"]]
         return kind(**values), History.from_data(*saved["history"])
 
     def keep(self, state: Strategy, history: History) -> None:
@@ -82,6 +90,7 @@ class Checkpoint:
         began, tensors, unknowns = time.perf_counter(), dict[str, Tensor](), self._setting.unknowns
         saved = {
             "state": {each.name: _encoded(getattr(state, each.name)) for each in fields(state)},
+            "kind": next(name for name, kind in _KINDS.items() if type(state) is kind),
             "history": history.to_data(),
             "work": self._setting.budget.work,
             "unknown scales": unknowns and unknowns.scales,

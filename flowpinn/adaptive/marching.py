@@ -4,7 +4,6 @@ A slab is one cell thick. One that is too coarse is solved again, shorter or in 
 that is accepted tells how long the next may be, and which of its cells can be merged.
 """
 
-import os
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -12,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.adaptive.marking import Errors, tails
+from flowpinn.adaptive.marking import Errors
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, Strategy
 from flowpinn.geometry.solids.charts import Array, Mask
-from flowpinn.patches.boxes import Boxes
+from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.collocation import Collocation, Earlier, Scaling
 from flowpinn.patches.mesh import Mesh
@@ -24,14 +23,12 @@ from flowpinn.patches.peaks import peaks
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 
-V = os.environ.get("V")
 _STEPS = 5  # of Gauss-Newton; a slab that needs more is cheaper to shorten
 _FIRST = 0.25  # of the whole span
 # Over the tolerance: the errors that the next slab is planned for, that have one solved again, and
 # that a merged cell may have. The wide gaps keep a moving front from undoing each decision.
 _PLANNED, _REJECTED, _MERGED = 0.4, 4.0, 0.1
 _LENGTHS = 2.0 ** np.arange(2, -4.1, -0.125)  # that the next slab may have, over this one's
-_MOST_EASING = 5.0
 # Between these shares of its budget, a march loosens its tolerance to this one, so as to finish.
 _PRESSED, _DESPERATE, _LOOSEST = 0.25, 0.85, 1e-4
 _CRAWLING, _MOST_CRAWLS = 1e-9, 200  # so many fits in a row, on so short a share of the span
@@ -62,7 +59,9 @@ class March(Strategy):
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
         least = OF_SIZE * sizes.minimum(self.sizes)
         least = least.minimum(OF_SIZE * setting.layout.problem.scales.sizes.to(sizes))
-        return replace(self, tolerance=factor * self.tolerance, least_sizes=least).begun(setting)
+        return replace(
+            self, tolerance=factor * self.eased_tolerance(setting), least_sizes=least, easing=1.0
+        ).begun(setting)
 
     def advanced(self, setting: Setting) -> Self:
         layout, time = setting.layout, _time(setting)
@@ -82,13 +81,9 @@ class March(Strategy):
         if not fit.converged and setting.budget.is_late():
             return self
         if state.crawls > _MOST_CRAWLS or not (fit.converged or can_split[0, time]):
-            detail = "its slabs of time became too short"
+            detail = fit.fault or "its slabs of time became too short"
             return replace(state, ended=StopReason.STALLED, detail=detail)
         if not fit.converged:
-            if V:
-                print(
-                    f"  t {start:.4g} dt {length:.1e} cells {len(boxes)} FAILED f {fit.factorisations} e {fit.evaluations}"
-                )
             return replace(state, boxes=_slab(setting, boxes, start, length / 4))
 
         slab = Piecewise(setting.trunk, mesh.cells, collocation.split(fit.vector)[0])
@@ -96,18 +91,11 @@ class March(Strategy):
             setting.sizes_of(fit, self.least_sizes),
             tolerance / _shares(setting, boxes),
         )
-        errors = Errors.of(fit, sizes)
-        if (errors.local <= _REJECTED * allowed).all():
-            errors = Errors.of(fit, sizes, setting.scouts.findings(collocation, fit.vector, sizes))
+        errors = setting.errors(fit, sizes, _REJECTED * allowed)
         excess = errors.local / allowed
         is_rejected = (errors.marks(excess / _REJECTED) & can_split).any()
         marks = errors.marks(excess / _PLANNED) & can_split
         in_space, factor = marks & ~is_time, _next_length(errors, excess, marks, is_time)
-        if V:
-            print(
-                f"  t {start:.4g} dt {length:.1e} cells {len(boxes)} excess {excess.max():.1e} f {fit.factorisations} e {fit.evaluations} marks {marks.sum(0)} factor {factor:.2f} work {setting.budget.work:.2f}",
-                "REJ" * int(is_rejected),
-            )
         if is_rejected:
             # Towards a singular time the errors fall slower than predicted, so the retreats grow.
             retreats = self.retreats + bool(
@@ -154,7 +142,7 @@ class March(Strategy):
         return f"t={place[time]:g}"
 
     def _tolerance(self, setting: Setting) -> float:
-        own = setting.eased(self.tolerance, _MOST_EASING)
+        own = self.eased_tolerance(setting)
         pressure = (setting.budget.pressure() - _PRESSED) / (_DESPERATE - _PRESSED)
         return own * max(_LOOSEST / own, 1) ** min(max(pressure, 0), 1)
 
@@ -194,34 +182,34 @@ def _regridded(
     setting: Setting, slab: Piecewise, sizes: Tensor, tolerance: float, calm: Mask, marks: Mask
 ) -> Boxes:
     """Halve the marked boxes, and merge calm neighbours where one box would have held both."""
-    boxes, across = slab.cells.boxes, 1 - _time(setting)
+    cells, boxes = slab.cells, slab.cells.boxes
     if len(setting.layout.widths) == 1:
         return boxes
-    lower, upper = boxes.neighbours(across)
-    ratios = boxes.halves[lower, across] / boxes.halves[upper, across]
-    alone = calm & (np.bincount(slab.cells.box) == 1)
-    zones = slab.cells.zones[slab.cells.of(np.arange(len(boxes)))]
-    chosen = (
-        alone[lower] & alone[upper] & (zones[lower] == zones[upper]) & (abs(np.log2(ratios)) < 1.1)
-    )
-    lower, upper = lower[chosen], upper[chosen]
-    kept, untouched, high = (
-        np.ones(len(boxes), dtype=bool),
-        np.ones(len(boxes), dtype=bool),
-        boxes.high.copy(),
-    )
-    if len(lower):
-        merged = Boxes(boxes.low[lower], boxes.high[upper])
-        heads = slab.on(
-            setting.trunk, Cells(merged, np.arange(len(merged)), zones[lower], merged.centres)
-        )
-        errors = np.sqrt(tails(setting.trunk, heads / sizes[:, None]).sum(axis=1)) * _shares(
-            setting, merged
-        )
-        for at in errors.argsort()[: (errors < _MERGED * tolerance).sum()]:
-            if untouched[pair := [lower[at], upper[at]]].all():
-                high[lower[at]], kept[upper[at]], untouched[pair] = high[upper[at]], False, False
+    pairs, firsts = np.stack(boxes.neighbours(1 - _time(setting))), cells.of(np.arange(len(boxes)))
+    calm = calm & (np.bincount(cells.box) == 1)
+    pairs = pairs[:, calm[pairs].all(axis=0) & np.equal(*cells.zones[firsts[pairs]])]
+    kept, high = np.ones(len(boxes), dtype=bool), boxes.high.copy()
+    errors = _merging_errors(setting, slab, firsts[pairs], sizes) if pairs.size else np.empty(0)
+    for lower, upper in pairs.T[errors.argsort()[: (errors < _MERGED * tolerance).sum()]]:
+        if calm[lower] and calm[upper]:
+            high[lower], kept[upper], calm[[lower, upper]] = high[upper], False, False
     return Boxes(boxes.low, high)[kept].halved(marks[kept])
+
+
+def _merging_errors(setting: Setting, slab: Piecewise, pairs: Indices, sizes: Tensor) -> Array:
+    """For pairs of cells `(2, n)`, the share of the error that one cell in their place would have.
+
+    It must also give back the smaller of the two, which its Gauss points could pass by.
+    """
+    trunk, frames, own = slab.trunk, slab.cells.frames, np.arange(pairs.shape[1])
+    boxes, zones = Boxes(frames.low[pairs[0]], frames.high[pairs[1]]), slab.cells.zones[pairs[0]]
+    cells = Cells(boxes, own, zones, boxes.centres)
+    merged = Piecewise(trunk, cells, slab.on(trunk, cells))
+    smaller = pairs[frames.halves[pairs].prod(axis=2).argmin(axis=0), own]
+    back = merged.on(trunk, Cells(frames[smaller], own, zones, boxes.centres), sources=own)
+    lost = ((back - slab.heads[smaller.tolist()]) / sizes[:, None]).norm(dim=(1, 2)).cpu().numpy()
+    tail = np.sqrt(trunk.tails(merged.heads / sizes[:, None]).sum(axis=1))
+    return np.maximum(tail * _shares(setting, boxes), lost * _shares(setting, frames[smaller]))
 
 
 def _slab(setting: Setting, boxes: Boxes, start: float, length: float) -> Boxes:

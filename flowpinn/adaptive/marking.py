@@ -1,5 +1,6 @@
 """Which cells are too coarse, and along which axes."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,15 @@ from flowpinn.patches.trunk import Trunk
 
 # A residual that is over this many times a cell's highest polynomials comes partly from elsewhere.
 _OWN = 10.0
+# An error may hardly show in the residuals, as that of a pressure does not in a small cell.
+# And residuals that leave no tail come from conditions that conflict, which no cell can mend.
+_LEAST_OF_TAIL, _MOST_OF_TAIL = 0.05, 100.0
 _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would improve on
+# A second axis is split if halving it leaves under the first share, or the best leaves over the next.
+_GAINS, _FALLS_SHORT = 0.25, 0.01
+# A cell is singular at one end if its high polynomials have over the first share of the middle
+# ones, and add up to the second times as much at that end as at the other.
+_SLOW, _LOPSIDED = 0.02, 4.0
 _NOTICED = 30.0  # scouts that find this many times a cell's residual have found something new
 
 
@@ -24,25 +33,35 @@ class Errors(NamedTuple):
         spectrum: `(boxes, K)`, the shares of its square in the K highest polynomials.
         powers: `(K, axes)`, their degrees. Shrinking a box by s along an axis shrinks each by sᵖ.
         is_blind: `(boxes,)`, where the spectrum says nothing, so that every axis is suspect.
+        foci: `(boxes, axes)`, 1 or -1 if its error comes from a singular point at that end, or 0.
     """
 
     local: Array
     spectrum: Array
     powers: Array
     is_blind: Mask
+    foci: Array
 
     @staticmethod
-    def of(fit: Fit, sizes: Tensor, findings: Tensor | None = None) -> "Errors":
-        """From a fit's residuals and heads, and from what scouts or data show in each cell."""
+    def of(fit: Fit, sizes: Tensor, findings: Tensor | None, bent: float) -> "Errors":
+        """From a fit's residuals and heads, and from what scouts or data show in each cell.
+
+        Residuals up to `bent` may be the pull of data, which leaves the highest polynomials alone.
+        """
         collocation = fit.linear.collocation
         mesh, trunk, heads = collocation.mesh, collocation.trunk, collocation.split(fit.vector)[0]
         heads = heads / sizes[:, None]
-        squares = tails(trunk, heads)
-        residuals, tail = fit.linear.by_cell(fit.residual).cpu().numpy(), np.sqrt(squares.sum(1))
+        squares = trunk.tails(heads)
+        residuals, tail = (
+            (fit.linear.by_cell(fit.residual) / collocation.standings).cpu().numpy(),
+            np.sqrt(squares.sum(1)),
+        )
         local = np.where(
             mesh.cut, residuals, np.sqrt(residuals * np.minimum(residuals, _OWN * tail))
         )
-        is_blind = mesh.cut | (residuals > 1e3 * _OWN * tail)
+        local = np.where(mesh.cut, local, local.clip(_LEAST_OF_TAIL * tail, _MOST_OF_TAIL * tail))
+        local = np.where(residuals < bent, np.minimum(local, _OWN * tail) * ~mesh.cut, local)
+        is_blind = mesh.cut
         if findings is not None:
             found = findings.cpu().numpy()
             is_new = found > _NOTICED * residuals
@@ -50,7 +69,13 @@ class Errors(NamedTuple):
         local = local * (local > _ROUNDING * heads[..., 0].abs().amax(dim=1).cpu().numpy())
         worst = _worst_cells(mesh, local)
         spectrum = squares[worst] / np.maximum(tail[worst, None] ** 2, 1e-300)
-        return Errors(local[worst], spectrum, trunk.powers[_is_high(trunk)], is_blind[worst])
+        return Errors(
+            local[worst],
+            spectrum,
+            trunk.powers[trunk.is_high],
+            is_blind[worst],
+            (_foci(trunk, heads) * ~mesh.cut[:, None])[worst],
+        )
 
     def after(self, factors: Array) -> Array:
         """The share of each error that is left if all boxes shrink by `factors` along the axes.
@@ -72,19 +97,27 @@ class Errors(NamedTuple):
         best = left.min(axis=1, keepdims=True)
         both = self.after(np.full(left.shape[1], 0.5))[:, None]
         helps = (
-            (excess[:, None] * best > 1) & (left < np.maximum(0.25, 2 * best)) & (both < best / 2)
+            (excess[:, None] * best > 1)
+            & (both < best / 2)
+            & ((left < _GAINS) | (best > _FALLS_SHORT))
         )
         return (excess > 1)[:, None] & ((left == best) | helps | self.is_blind[:, None])
 
 
-def tails(trunk: Trunk, heads: Tensor) -> Array:
-    """The squared coefficients of the highest polynomials over all fields, `(cells, K)`."""
-    return trunk.series(heads).square().sum(dim=1).cpu().numpy()[:, _is_high(trunk)]
-
-
-def _is_high(trunk: Trunk) -> Mask:
-    """Two degrees, since an even or an odd field has nothing in one of them."""
-    return trunk.powers.sum(axis=1) >= trunk.complete - 1
+def _foci(trunk: Trunk, heads: Tensor) -> Array:
+    """Towards a singular point a series falls slowly, and its terms all have one sign there."""
+    series, degrees = trunk.series(heads).cpu().numpy(), trunk.powers.sum(axis=1)
+    is_high = degrees > trunk.complete - 4
+    is_middle = abs(degrees - trunk.complete / 2 + 0.5) < 2
+    high, middle = (
+        np.linalg.norm(series[..., chosen], axis=(1, 2)) for chosen in (is_high, is_middle)
+    )
+    corners, powers = np.array([*product([-1, 1], repeat=trunk.axes)]), trunk.powers[is_high]
+    at_corners = (corners ** powers[:, None] * np.sqrt(2 * powers[:, None] + 1)).prod(axis=2)
+    squares = ((series[..., is_high] @ at_corners) ** 2).sum(axis=1)
+    above, below = squares @ (corners > 0), squares @ (corners < 0)
+    foci = 1.0 * (above > _LOPSIDED**2 * below) - (below > _LOPSIDED**2 * above)
+    return foci * (high > _SLOW * middle)[:, None]
 
 
 def _worst_cells(mesh: Mesh, errors: Array) -> np.ndarray:

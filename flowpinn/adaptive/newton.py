@@ -1,9 +1,12 @@
 """Gauss-Newton on one mesh."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from flowpinn.patches.collocation import Collocation, Linearisation, Scaling
 
@@ -11,9 +14,11 @@ from flowpinn.patches.collocation import Collocation, Linearisation, Scaling
 # by under 1e-3, and the ridge vanishes as the fit converges (Yamashita and Fukushima, 2001).
 _RIDGE_SQUARED, _LEAST_RIDGE = 1e-13, 1e-14
 _REUSE = 0.3  # a factor serves for as long as each step is under this share of the last
-_SHORTEST = 1e-4  # share of a step, below which the direction is given up
+_LONGEST = 10.0  # sizes of the fields: a step that has failed is cut to this at once
+_SHORTEST = 1e-4  # of a step or of those sizes, below which the direction is given up
 _SETTLED = 0.1  # a step that is this share of the residuals is lost in the error of the cells
 _ROUNDING = 1e-9  # a step that is this small and fails to help is rounding
+_FAINT = 1e-5  # an unknown with less effect than this goes no nearer to its bound
 
 
 class Fit(NamedTuple):
@@ -25,6 +30,14 @@ class Fit(NamedTuple):
     converged: bool
     factorisations: int
     evaluations: int
+    beyond: Tensor | None = None
+
+    @property
+    def fault(self) -> str:
+        """Where a condition is not finite, here or at a step `beyond` that failed, if anywhere."""
+        return self.linear.collocation.first_non_finite(
+            self.vector if self.beyond is None else self.beyond
+        )
 
 
 def gauss_newton(
@@ -34,55 +47,37 @@ def gauss_newton(
     goal: float,
     most_steps: int,
     must_stop: Callable[[], bool],
+    frozen: bool = False,
 ) -> Fit:
     """Iterate until the next step would change the fields by less than `goal` of their sizes.
 
     A step is shortened until the loss falls, or the next step from the same factor is shorter
     (Deuflhard's natural monotonicity test), which no scaling of the rows can mislead. That next
     step is then taken too, and so on while they shrink fast, so a linear problem needs one factor.
+
+    If `frozen`, the unknowns stay as they are.
     """
     evaluations = 0
-
-    def length_of(step: Tensor) -> float:
-        heads, shifts = collocation.split(step / linear.units)
-        return (collocation.volume.mean_square(heads).sum() + shifts @ shifts).sqrt().item()
-
-    def trial(vector: Tensor) -> _Trial:
-        nonlocal evaluations
-        evaluations += 1
-        return judged(vector, linear.residual_at(vector))
-
-    def judged(vector: Tensor, residual: Tensor) -> _Trial:
-        gradient = linear.jacobian.transposed(residual[:, None])
-        step = -factor.solve(gradient)[:, 0]
-        loss, gain, length = (
-            (residual @ residual).item(),
-            -(step @ gradient).item(),
-            length_of(step),
-        )
-        noise = (collocation.volume.shares @ linear.by_cell(residual).square()).sqrt().item()
-        is_small = length <= max(goal, _SETTLED * noise) and gain <= max(goal**2, _SETTLED * loss)
-        return _Trial(vector, residual, step, loss, length, is_small)
-
     for steps in range(1, most_steps + 1):
         linear = Linearisation(collocation, vector, scaling)
         if not linear.residual.isfinite().all():
             return Fit(vector, linear, linear.residual, False, steps - 1, evaluations)
-        ridge = (_RIDGE_SQUARED * linear.residual.norm().item()) ** 0.5
-        factor = linear.factorised(max(ridge, _LEAST_RIDGE))
-        now = first = judged(vector, linear.residual)
+        stepper = _Stepper(linear, vector, goal, frozen)
+        now = first = stepper.at(vector, linear.residual)
         share = 1.0
-        while not (new := trial(now.vector + share * now.step)).improves(now, share):
-            share /= 2 if share > 0.1 else 4
-            if now.is_small or now.length < _ROUNDING or share < _SHORTEST:
-                return Fit(vector, linear, now.residual, share >= _SHORTEST, steps, evaluations)
+        while not (new := stepper.tried(now, share)).improves(now, share):
+            evaluations += 1
+            share = min(share / (2 if share > 0.1 else 4), _LONGEST / max(now.length, _ROUNDING))
+            is_settled = now.is_small or now.length < _ROUNDING
+            if is_settled or not _SHORTEST <= share * max(now.length, 1) < math.inf:
+                return Fit(vector, linear, now.residual, is_settled, steps, evaluations, new.vector)
+        evaluations += 1
         while share == 1 and not new.is_small and new.length < _REUSE * now.length:
-            now, new = new, trial(new.vector + new.step)
-            if not new.improves(now, 1):
-                new = now
+            now, new, evaluations = new, stepper.at(new.vector + new.step), evaluations + 1
+            new = new if new.improves(now, 1) else now
         # With a misfit that stays, only a fresh Jacobian tells where the minimum is.
-        converged = first.is_small if scaling.data else new.is_small or new.length < _ROUNDING / 100
-        vector = new.vector
+        last = first if scaling.data else new
+        vector, converged = new.vector, last.is_small or last.length < _ROUNDING / 100
         if converged or must_stop():
             break
     return Fit(vector, linear, new.residual, converged, steps, evaluations)
@@ -100,3 +95,61 @@ class _Trial(NamedTuple):
 
     def improves(self, before: "_Trial", share: float) -> bool:
         return self.loss < before.loss or self.length < (1 - share / 2) * before.length
+
+
+class _Stepper:
+    """Takes steps from any vector with the factor of the linearisation at one."""
+
+    def __init__(self, linear: Linearisation, vector: Tensor, goal: float, frozen: bool) -> None:
+        self._linear, self._collocation, self._goal = linear, linear.collocation, goal
+        ridge = (_RIDGE_SQUARED * linear.residual.norm().item()) ** 0.5
+        self._factor = linear.factorised(max(ridge, _LEAST_RIDGE))
+        shifts, unknowns = self._collocation.split(vector)[1], self._collocation.unknowns
+        if unknowns is not None:
+            reach = shifts.new_tensor(unknowns.reaches) * (not frozen)
+            reach, effects = reach.nan_to_num(0, torch.inf), linear.jacobian.border.norm(dim=0)
+            is_faint = reach.isfinite() & (effects < _FAINT * linear.residual.norm())
+            self._limits = -reach * ~(is_faint & (shifts < 0)), reach * ~(is_faint & (shifts > 0))
+            picks = torch.eye(len(shifts), dtype=shifts.dtype, device=shifts.device)
+            self._responses = self._factor.solve(pad(picks, (0, 0, len(vector) - len(shifts), 0)))
+
+    def at(self, vector: Tensor, residual: Tensor | None = None) -> _Trial:
+        linear, volume = self._linear, self._collocation.volume
+        residual = linear.residual_at(vector) if residual is None else residual
+        gradient = linear.jacobian.transposed(residual[:, None])
+        step = -self._factor.solve(gradient)[:, 0]
+        if self._collocation.unknowns is not None:
+            step = self._limited(step, self._limits)
+        heads, shifts = self._collocation.split(step / linear.units)
+        squares = volume.mean_square(heads).sum() + shifts @ shifts
+        errors = volume.shares @ linear.by_cell(residual).square()
+        numbers = [residual @ residual, -step @ gradient[:, 0], squares.sqrt(), errors.sqrt()]
+        loss, gain, length, error = torch.stack(numbers).tolist()
+        is_small = length <= max(self._goal, _SETTLED * error)
+        is_small &= gain <= max(self._goal**2, _SETTLED * loss)
+        return _Trial(vector, residual, step, loss, length, is_small)
+
+    def tried(self, start: _Trial, share: float) -> _Trial:
+        """After that share of a step. The fields get to follow the unknowns before it is judged."""
+        trial = self.at(start.vector + share * start.step)
+        if self._collocation.unknowns is None or trial.improves(start, share):
+            return trial
+        still = torch.zeros_like(self._limits[0])
+        return self.at(trial.vector + self._limited(trial.step, (still, still)))
+
+    def _limited(self, step: Tensor, limits: tuple[Tensor, Tensor]) -> Tensor:
+        """The best step among those that hold each unknown that would go too far at its limit."""
+        count = self._responses.shape[1]
+        held, limited = torch.zeros_like(step[-count:], dtype=torch.bool), step
+        targets = step[-count:]
+        while (beyond := ~held & (limited[-count:].clamp(*limits) - limited[-count:] != 0)).any():
+            targets, held = (
+                torch.where(beyond, limited[-count:].clamp(*limits), targets),
+                held | beyond,
+            )
+            responses = self._responses[:, held]
+            forces = torch.linalg.solve_ex(
+                responses[-count:][held], (targets - step[-count:])[held]
+            )[0]
+            limited = step + responses @ forces
+        return limited

@@ -1,8 +1,6 @@
 """Solving on the whole domain at once: fit, mark the cells that are too coarse, and split them."""
 
 import math
-import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,27 +9,22 @@ import torch
 from torch import Tensor
 
 from flowpinn.adaptive.marking import Errors
-from flowpinn.adaptive.misfits import Misfits, bending, data_weights
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
-from flowpinn.adaptive.strategy import OF_SIZE, Strategy
+from flowpinn.adaptive.strategy import OF_SIZE, TIGHTEST, Strategy
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.collocation import Collocation, Scaling
-from flowpinn.patches.judging import LAST_PULL
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.peaks import peaks
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 
-V = os.environ.get("V")
-_STEPS, _STEPS_WITH_DATA = 12, 60  # of Gauss-Newton on one mesh
+_STEPS = 12  # of Gauss-Newton on one mesh
 _BULK = 0.02  # of the largest error: smaller ones may only be its echo, and wait for the next round
-_MOST_EASING = 30.0
+_LEVELS = 2  # more halvings towards a singular point, which gains little from each
 _ON_THE_WAY = 1e-3  # the tolerance while the problem is still eased
 _SHORTEST_STRIDE = 1e-3  # of the way from the first guess, at which that way has come to an end
-_PATIENCE = 4  # rounds in which a misfit must halve, to be the cells' fault and not the data's
 _HOPE = 12  # rounds in which the largest error must halve
-_YIELD = 0.03  # by which the pull of noisy data falls in a round
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,151 +37,124 @@ class Refinement(Strategy):
 
     Attributes:
         ease, stride: the share that `guess` is solved for, and by how much it is to fall next.
-        noises, pull: those that weigh the data.
-        errors, misfits: the largest error and the largest unexplained misfit of each round.
+        errors: the largest error of each round.
         reached: the tolerance that the last round met, which may be less than was asked for.
     """
 
     origin: Piecewise
     ease: float = 1.0
     stride: float = 1.0
-    noises: Mapping[str, float] | None = None
-    pull: float = 1.0
     errors: tuple[float, ...] = ()
-    misfits: tuple[float, ...] = ()
     reached: float = math.inf
 
     def advanced(self, setting: Setting) -> Self:
-        problem, before = setting.layout.problem, setting.budget.seconds_left()
-        mesh, ease = Mesh.of(setting.layout, self.boxes), max(self.ease - self.stride, 0)
-        collocation = Collocation(mesh, setting.trunk, setting.unknowns, setting.scouts.data)
-        vector = collocation.vector(self.guess.on(setting.trunk, mesh.cells), self.shifts)
-        weights = data_weights(problem, self.sizes, self.noises, self.pull)
-        origin = (
-            collocation.vector(self.origin.on(setting.trunk, mesh.cells), self.shifts)
-            if ease
-            else None
+        seconds, ease = setting.budget.seconds_left(), max(self.ease - self.stride, 0)
+        tolerance = _ON_THE_WAY if ease else self.eased_tolerance(setting)
+        collocation, vector = self._collocated(setting)
+        origin = self.origin.on(setting.trunk, collocation.mesh.cells) if ease else None
+        origin = None if origin is None else collocation.vector(origin, self.shifts)
+        fit = setting.fit(
+            collocation, vector, Scaling(self.sizes, {}, origin, ease), tolerance / 10, _STEPS
         )
-        tolerance = _ON_THE_WAY if ease else setting.eased(self.tolerance, _MOST_EASING)
-        scaling, steps = (
-            Scaling(self.sizes, weights, origin, ease),
-            _STEPS_WITH_DATA if weights else _STEPS,
-        )
-        fit = setting.fit(collocation, vector, scaling, tolerance / 10, steps)
-        if V:
-            print(
-                f"  cells {len(mesh.cells)} ease {ease:.3g} res {fit.residual.norm():.1e} conv {fit.converged} f {fit.factorisations} e {fit.evaluations} work {setting.budget.work:.2f}",
-                setting.unknowns and setting.unknowns.at(collocation.split(fit.vector)[1]).tolist(),
-                weights,
-                self.errors[-1:],
-                self.misfits[-1:],
-            )
-        if not (fit.converged or weights or setting.budget.is_late()) and self.ease:
-            return self._retreated()
-        heads, shifts = collocation.split(fit.vector)
-        solved = replace(
-            self,
-            guess=Piecewise(setting.trunk, mesh.cells, heads),
-            shifts=shifts,
-            boxes=mesh.cells.boxes,
-            sizes=setting.sizes_of(fit, self.least_sizes),
-            squares={term: peak.square for term, peak in peaks(fit.linear, fit.residual).items()},
-            ease=ease,
-            stride=2 * self.stride,
-        )
-        findings, bent = None, 0.0
-        if weights:
-            solved, findings = solved._weighed(Misfits.of(fit, solved.sizes))
-            bent = bending(problem, self.sizes, solved.noises or {}, weights)
-        is_settled = not ease and (not weights or solved._has_yielded(setting, weights, tolerance))
-        return solved._split(setting, fit, max(tolerance, bent), findings, is_settled, before)
+        if self.ease and not (fit.converged or setting.budget.is_late()):
+            return self._retreated(fit)
+        state = replace(self._solved(setting, fit), ease=ease, stride=2 * self.stride)
+        errors = setting.errors(fit, state.sizes, tolerance / state._shares(setting))
+        finer = state._split(setting, errors, tolerance, seconds)
+        return finer or state._met(setting, errors, tolerance, is_last=not ease)
 
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
-        least = self.least_sizes.minimum(OF_SIZE * sizes)
-        return replace(
-            self, tolerance=factor * self.reached, least_sizes=least, ended=None, errors=()
+        least, tolerance = (
+            self.least_sizes.minimum(OF_SIZE * sizes),
+            max(factor * self.reached, TIGHTEST),
         )
+        return replace(self, tolerance=tolerance, least_sizes=least, easing=1.0, ended=None)
 
     def fields(self, setting: Setting) -> Piecewise:
         return self.guess
 
-    def _retreated(self) -> Self:
+    def _collocated(self, setting: Setting) -> tuple[Collocation, Tensor]:
+        """The problem on the present boxes, and the guess as its vector."""
+        mesh = Mesh.of(setting.layout, self.boxes)
+        collocation = Collocation(mesh, setting.trunk, setting.unknowns, setting.scouts.data)
+        return collocation, collocation.vector(
+            self.guess.on(setting.trunk, mesh.cells), self.shifts
+        )
+
+    def _solved(self, setting: Setting, fit: Fit) -> Self:
+        collocation = fit.linear.collocation
+        heads, shifts = collocation.split(fit.vector)
+        return replace(
+            self,
+            guess=Piecewise(setting.trunk, collocation.mesh.cells, heads),
+            shifts=shifts,
+            boxes=collocation.mesh.cells.boxes,
+            sizes=setting.sizes_of(fit, self.least_sizes),
+            squares={term: peak.square for term, peak in peaks(fit.linear, fit.residual).items()},
+        )
+
+    def _retreated(self, fit: Fit) -> Self:
         stride = min(self.stride, self.ease) / 3
         if stride > _SHORTEST_STRIDE:
             return replace(self, stride=stride)
-        detail = f"it found none past {1 - self.ease:.0%} of the way from its first guess"
+        detail = f"it got {1 - self.ease:.0%} of the way from its first guess to the problem"
+        detail += fit.fault and f", and then {fit.fault}"
         return replace(self, ended=StopReason.NO_DESCENT, detail=detail)
 
-    def _weighed(self, found: Misfits) -> tuple[Self, Tensor | None]:
-        """Take a misfit for noise if it looks like it, or if finer cells have not lessened it."""
-        misfits = (*self.misfits, found.unexplained)
-        stays = (
-            len(misfits) > _PATIENCE and min(misfits[-_PATIENCE:]) > min(misfits[:-_PATIENCE]) / 2
-        )
-        noises = {t: math.hypot(noise, stays * found.rests[t]) for t, noise in found.noises.items()}
-        pull = max(_YIELD * self.pull, LAST_PULL) if any(noises.values()) else 1.0
-        return replace(
-            self, noises=noises, pull=pull, misfits=misfits
-        ), None if stays else found.findings
+    def _shares(self, setting: Setting) -> Array:
+        """What a unit error in each box adds to the error over the whole domain."""
+        return np.sqrt((2 * self.boxes.halves / setting.layout.widths).prod(axis=1))
 
-    def _has_yielded(
-        self, setting: Setting, weights: Mapping[str, float], tolerance: float
-    ) -> bool:
-        """Whether the data already had about the weights that they are to have in the end."""
-        last = data_weights(setting.layout.problem, self.sizes, self.noises, LAST_PULL)
-        return self.misfits[-1] <= tolerance or (
-            all(0.5 < weights[t] / w < 2 for t, w in last.items())
-            and bool(any((self.noises or {}).values()) or len(self.misfits) > 1)
+    def _met(self, setting: Setting, errors: Errors, tolerance: float, is_last: bool) -> Self:
+        reached = min((errors.local * self._shares(setting)).max().item(), tolerance)
+        return replace(
+            self, errors=(), reached=reached, ended=StopReason.TOLERANCE if is_last else None
         )
 
     def _split(
-        self,
-        setting: Setting,
-        fit: Fit,
-        tolerance: float,
-        findings: Tensor | None,
-        is_settled: bool,
-        before: float,
-    ) -> Self:
-        """Split the boxes with the largest errors, as far as the time and the memory allow."""
-        boxes, layout = self.boxes, setting.layout
-        shares = np.sqrt((2 * boxes.halves / layout.widths).prod(axis=1))
-        errors = Errors.of(fit, self.sizes, findings)
-        if is_settled and (errors.local * shares).max() <= tolerance:
-            errors = Errors.of(
-                fit,
-                self.sizes,
-                setting.scouts.findings(fit.linear.collocation, fit.vector, self.sizes),
-            )
-        parts = errors.local * shares * (boxes.halves > layout.finest).any(axis=1)
-        marks = errors.marks(parts / max(tolerance, _BULK * parts.max())) & (
-            boxes.halves > layout.finest
-        )
-        history = (*self.errors, parts.max().item()) if is_settled else ()
-        state = replace(self, errors=history, reached=min(parts.max().item(), tolerance))
+        self, setting: Setting, errors: Errors, tolerance: float, seconds: float
+    ) -> Self | None:
+        """Split the boxes with the largest errors, as far as the time and the memory allow.
+
+        `seconds` were left before this round. None if no box is too coarse.
+        """
+        boxes, can_split = self.boxes, self.boxes.halves > setting.layout.finest
+        parts = errors.local * self._shares(setting) * can_split.any(axis=1)
+        marks = errors.marks(parts / max(tolerance, _BULK * parts.max())) & can_split
         if not marks.any():
-            return replace(state, ended=StopReason.TOLERANCE if is_settled else None)
-        where = layout.problem.domain.describe(torch.from_numpy(boxes.centres[parts.argmax()]))
-        if len(history) > _HOPE and min(history[-_HOPE:]) > min(history[:-_HOPE]) / 2:
-            return replace(
-                state, ended=StopReason.STALLED, detail=f"its error is largest near {where}"
-            )
-        # The next round and its verdict cost about three times this one, times the growth squared.
-        left = setting.budget.seconds_left()
-        affordable = (
-            len(boxes) * math.sqrt(max(left, 0) / (before - left)) if left < before else math.inf
+            return None
+        state = replace(self, errors=(*self.errors, parts.max().item()))
+        where = setting.layout.problem.domain.describe(
+            torch.from_numpy(boxes.centres[parts.argmax()])
         )
-        marks = _within(marks, parts, min(setting.most_cells, affordable) - len(boxes))
+        detail = f"its error is largest near {where}"
+        if (
+            len(state.errors) > _HOPE
+            and min(state.errors[-_HOPE:]) > min(state.errors[:-_HOPE]) / 2
+        ):
+            return replace(state, ended=StopReason.STALLED, detail=detail)
+        left = setting.budget.seconds_left()  # a round's time grows about as its cells squared
+        growth = (
+            math.sqrt(max(left, 0) / (seconds - left))
+            if left < seconds and setting.budget.hurries
+            else math.inf
+        )
+        marks = _within(
+            marks, errors.foci, parts, min(setting.most_cells, growth * len(boxes)) - len(boxes)
+        )
         if marks.any():
-            return replace(state, boxes=boxes.halved(marks))
-        if affordable < setting.most_cells:
+            return replace(
+                state, boxes=boxes.graded(marks, errors.foci, _LEVELS, setting.layout.finest)
+            )
+        if growth * len(boxes) < setting.most_cells:
             return replace(state, ended=StopReason.SECONDS)
-        return replace(state, ended=StopReason.LIMIT, detail=f"its error is largest near {where}")
+        return replace(state, ended=StopReason.LIMIT, detail=detail)
 
 
-def _within(marks: Mask, priorities: Array, room: float) -> Mask:
+def _within(marks: Mask, foci: Array, priorities: Array, room: float) -> Mask:
     """The most urgent marks that add no more than `room` boxes."""
     order = np.argsort(-priorities)
     fits = np.empty(len(order), dtype=bool)
-    fits[order] = (2 ** marks[order].sum(axis=1) - 1).cumsum() <= room
+    added = 2 ** marks.sum(axis=1) - 1 + _LEVELS * (2 ** (marks & (foci != 0)).sum(axis=1) - 1)
+    fits[order] = added[order].cumsum() <= room
     return marks & fits[:, None]

@@ -6,8 +6,11 @@ import numpy as np
 from torch import Tensor
 
 from flowpinn.adaptive.budget import Budget
+from flowpinn.adaptive.marking import Errors
 from flowpinn.adaptive.newton import Fit, gauss_newton
 from flowpinn.adaptive.seeding import Seeder
+from flowpinn.errors import ProblemError
+from flowpinn.geometry.solids.charts import Array
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.collocation import Collocation, Scaling
 from flowpinn.patches.layout import Layout
@@ -17,15 +20,11 @@ from flowpinn.patches.trunk import Trunk
 # The factor of the verdict takes some 200 bytes for each squared column of a cell, so this is 3 GB.
 _SQUARED_COLUMNS = 1.5e7
 _MOST_CELLS = 6000  # with few columns, the time to set each cell up is the limit
-_CHEAP = 0.2  # work, in which nobody minds waiting for more digits
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The parts of a solve that no step changes, apart from the budget that it spends.
-
-    It `eases` if the user has set no tolerance, so that digits past the seventh are a bonus.
-    """
+    """The parts of a solve that no step changes, apart from the budget that it spends."""
 
     layout: Layout
     trunk: Trunk
@@ -33,7 +32,7 @@ class Setting:
     scouts: Scouts
     seeder: Seeder
     budget: Budget
-    eases: bool
+    needs_exact_data: bool = False
 
     @property
     def most_cells(self) -> int:
@@ -41,19 +40,41 @@ class Setting:
         columns = len(self.layout.problem.fields) * self.trunk.width
         return int(np.clip(_SQUARED_COLUMNS / columns**2, 2, _MOST_CELLS))
 
-    def eased(self, tolerance: float, most: float) -> float:
-        """A tolerance that is up to `most` times looser once the solve is no longer cheap."""
-        factor = np.clip((self.budget.work / _CHEAP) ** 2, 1, most)
-        return tolerance * (float(factor) if self.eases else 1)
-
     def sizes_of(self, fit: Fit, least: Tensor) -> Tensor:
         """The size against which each field's error is measured, which is its spread."""
         collocation = fit.linear.collocation
         return collocation.volume.spread(collocation.split(fit.vector)[0]).fmax(least)
 
     def fit(
-        self, collocation: Collocation, vector: Tensor, scaling: Scaling, goal: float, steps: int
+        self,
+        collocation: Collocation,
+        vector: Tensor,
+        scaling: Scaling,
+        goal: float,
+        steps: int,
+        frozen: bool = False,
     ) -> Fit:
-        fit = gauss_newton(collocation, vector, scaling, goal, steps, self.budget.is_late)
+        fit = gauss_newton(collocation, vector, scaling, goal, steps, self.budget.is_late, frozen)
+        if not (self.budget.work or fit.factorisations):
+            raise ProblemError(
+                f"At the first guess, {fit.fault}. Look for a division by zero, or a log or root of "
+                "a field that may start at or below zero: write torch.sqrt(u.abs()), say."
+            )
         self.budget.charge(fit)
         return fit
+
+    def errors(
+        self,
+        fit: Fit,
+        sizes: Tensor,
+        allowed: Array,
+        findings: Tensor | None = None,
+        bent: float = 0.0,
+    ) -> Errors:
+        """Those of a fit's boxes. If none is over what is `allowed`, the scouts have their say."""
+        errors = Errors.of(fit, sizes, findings, bent)
+        if (errors.local > allowed).any():
+            return errors
+        return Errors.of(
+            fit, sizes, self.scouts.findings(fit.linear.collocation, fit.vector, sizes), bent
+        )

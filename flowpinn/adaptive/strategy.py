@@ -12,6 +12,9 @@ from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 
+_CHEAP = 0.2  # work, in which nobody minds waiting for more digits
+TIGHTEST = 1e-15
+"""The tolerance of a cell below which there is only rounding."""
 OF_SIZE = 1e-3
 """A field that has not varied yet is measured against this share of its expected size."""
 
@@ -25,6 +28,7 @@ class Strategy(ABC):
         boxes: those of the next fit.
         sizes: each field's size as last measured, which is never under its `least_sizes`.
         tolerance: for each cell's share of the error, over those sizes.
+        easing: how many times looser it may become, where its last digits were only a bonus.
         squares: by term, the mean square of the scaled residuals so far.
         ended: why it has no more steps to take, if so, and `detail` says where.
     """
@@ -36,6 +40,7 @@ class Strategy(ABC):
     least_sizes: Tensor
     tolerance: float
     _: KW_ONLY
+    easing: float = 1.0
     squares: Mapping[str, float] = field(default_factory=dict)
     ended: StopReason | None = None
     detail: str = ""
@@ -51,6 +56,14 @@ class Strategy(ABC):
     @abstractmethod
     def fields(self, setting: Setting) -> Piecewise:
         """The solution so far, on cells that cover the domain."""
+
+    def eased_tolerance(self, setting: Setting) -> float:
+        """The tolerance, which is loosened once the solve is no longer cheap."""
+        return self.tolerance * min(max((setting.budget.work / _CHEAP) ** 2, 1), self.easing)
+
+    def restarted(self, setting: Setting) -> Self | None:
+        """Another way to begin, if there is one, for data that this one has failed to explain."""
+        return None
 
     def progress(self, setting: Setting) -> str:
         """A few words for the progress bar."""

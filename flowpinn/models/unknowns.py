@@ -10,6 +10,8 @@ from flowpinn.problem import Problem
 from flowpinn.problem.scales import unknown_scales
 from flowpinn.transfer import to_device
 
+_REACH = 1.5  # in the logarithm of an unknown's distance from its bound
+
 
 class Unknowns(nn.Module):
     """A problem's unknowns as weights that any optimiser can train, within their bounds.
@@ -34,6 +36,14 @@ class Unknowns(nn.Module):
     def at(self, shifts: Tensor) -> Tensor:
         """The values that the weights `shifts` `(unknowns,)` would give. Nothing is changed."""
         return torch.stack([self._value(at, shift) for at, shift in enumerate(shifts)])
+
+    @property
+    def reaches(self) -> list[float]:
+        """How far each weight can move with a slope that is still a fair guide to its value."""
+        nearest = (min(u.guess - u.limits[0], u.limits[1] - u.guess) for u in self._unknowns)
+        return [
+            _REACH * max(1, gap / scale) for gap, scale in zip(nearest, self.scales, strict=True)
+        ]
 
     def shifts_for(self, values: Mapping[str, float]) -> list[float]:
         """The weights that give these values, which is the inverse of `at`."""

@@ -56,6 +56,20 @@ class Boxes:
             boxes, marks = boxes.split(axis, marks[:, axis]), np.r_[marks, marks[marks[:, axis]]]
         return boxes
 
+    def graded(self, marks: Mask, foci: Array, levels: int, finest: Array) -> "Boxes":
+        """Halve by the marks, and that many `levels` more towards each end that `foci` names.
+
+        Those are `(boxes, axes)`: 1 for the upper end, -1 for the lower, and 0 for neither.
+        """
+        boxes, further = self.halved(marks), marks & (foci != 0)
+        chosen = further.any(axis=1)
+        points = (self.centres + (1 - 0.5 ** (levels + 1)) * foci * self.halves)[chosen]
+        for _ in range(levels if chosen.any() else 0):
+            marks = np.zeros(boxes.low.shape, dtype=bool)
+            marks[boxes.find(points)] = further[chosen]
+            boxes = boxes.halved(marks & (boxes.halves > finest))
+        return boxes
+
     def find(self, points: Array) -> Indices:
         """The box of each point, or -1. One beyond the bounds of them all is moved onto those."""
         ranks = [

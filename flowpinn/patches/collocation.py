@@ -10,15 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sample
+from flowpinn.geometry.solids.charts import Array
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.jacobian import Jacobian, Pattern
 from flowpinn.patches.mesh import Mesh
+from flowpinn.patches.probes import PointProbe
 from flowpinn.patches.sites import Site, Sites
 from flowpinn.patches.trunk import Trunk
 from flowpinn.patches.volume import Volume
 from flowpinn.problem import Constraint, Observed, State
+from flowpinn.problem.constraints import equations_in
 from flowpinn.transfer import to_device
 
 # In a cell's own coordinates, an error of unit size is taken to have derivatives of this size to
@@ -27,6 +31,9 @@ _WAVENUMBER = 3.0
 # Some polynomials of high degree are nearly zero on the part of its box that a cut cell fills.
 # This ridge on the highest, falling geometrically with the degree, keeps their heads in bounds.
 _CUT_RIDGE = 1e-6
+# A cell with under this share of the largest's area counts for less, by the root of its area.
+# Otherwise the residual of a singular corner, which no refinement lessens, would bend all the rest.
+_SMALL = 0.03
 
 
 class Earlier(NamedTuple):
@@ -58,6 +65,9 @@ class Collocation:
 
     Its vectors hold the heads `(cells, fields, width)` and then the weights of the `unknowns`.
     The rows go site by site, and within a site point by point and then term by term.
+
+    Attributes:
+        standings: `(cells,)`, how much more a cell's rows count than in its own coordinates.
     """
 
     def __init__(
@@ -72,6 +82,8 @@ class Collocation:
         self.shape = len(mesh.cells), len(mesh.layout.problem.fields), trunk.width
         self.volume, sites = Volume(mesh, trunk), Sites(mesh, trunk)
         self.sites = [*sites.of_conditions(), *sites.scattered(data or {})]
+        self.reach, standings = _scales(mesh)
+        self.standings = to_device(standings, trunk.like)
         self._start: Tensor | None = None
         for site in sites.after(earlier.mesh) if earlier else ():
             assert earlier and site.earlier
@@ -95,6 +107,25 @@ class Collocation:
             if site.earlier is not None and self._start is not None:
                 stack = torch.cat([self._start, stack], dim=1)
             yield State(site.sample, site.constraint.named_derivatives, stack, values)
+
+    def first_non_finite(self, vector: Tensor) -> str:
+        """The first residual that is not finite, with its place and the fields there."""
+        problem, heads = self.mesh.layout.problem, self.split(vector)[0]
+        for site, state in zip(self.sites, self.states(vector, self.sites), strict=True):
+            for term, residual in site.constraint.residuals(state).items():
+                for row in (~residual.isfinite()).nonzero()[:1, 0].tolist():
+                    point, owner = (
+                        site.sample.points[row : row + 1],
+                        site.probe.cells[row : row + 1],
+                    )
+                    probe = PointProbe(
+                        self.trunk, self.mesh.cells, owner, point, DerivativeSet(point.shape[1])
+                    )
+                    fields = zip(problem.fields, probe.stack(heads)[0, 0].tolist(), strict=True)
+                    values = ", ".join(f"{name}={value:.3g}" for name, value in fields)
+                    found = f"{residual[row].item()} at {problem.domain.describe(point[0])}"
+                    return f"the residual of {term!r} is {found}, where {values}"
+        return ""
 
     def pattern(self, terms: Sequence[int]) -> Pattern:
         """That of sites with these numbers of terms, which never change."""
@@ -123,12 +154,17 @@ class Terms(NamedTuple):
     partials: Tensor
 
     @staticmethod
-    def of(site: Site, state: State, sizes: Tensor) -> "Terms":
+    def of(site: Site, state: State, sizes: Tensor, reach: float | None = None) -> "Terms":
         linearised = dict(site.constraint.linearise(state))
         residuals = torch.stack([term.residual for term in linearised.values()], dim=1)
         partials = torch.stack([term.partials for term in linearised.values()]).nan_to_num(0, 0, 0)
         # The smaller of two cells sets the scale, but a slab's past does not.
         units = site.probe.units.unflatten(1, (-1, len(residuals))).amax(dim=1, keepdim=True)
+        if reach is not None:
+            units = to_device(
+                [reach ** -sum(index) for index in state.derivative_set.indices], units
+            )
+            units = units[:, None, None, None]
         orders = [_WAVENUMBER ** sum(index) for index in state.derivative_set.indices]
         typical = to_device(orders, units)[:, None, None, None] * units * sizes
         effects = partials.unflatten(2, (-1, len(residuals))) * typical
@@ -156,11 +192,13 @@ class Linearisation:
         self.collocation, sites = collocation, collocation.sites
         states = list(collocation.states(vector, sites))
         found = [
-            Terms.of(site, state, scaling.sizes) for site, state in zip(sites, states, strict=True)
+            Terms.of(site, state, scaling.sizes, collocation.reach)
+            for site, state in zip(sites, states, strict=True)
         ]
         self.terms = [terms.names for terms in found]
         self.weights = [
-            _weights(site, terms, scaling) for site, terms in zip(sites, found, strict=True)
+            _weights(site, terms, scaling, collocation)
+            for site, terms in zip(sites, found, strict=True)
         ]
         self._forgiven: Tensor | float = 0.0
         if scaling.origin is not None and scaling.ease:
@@ -247,8 +285,33 @@ class Linearisation:
         return torch.cat(parts) - self._forgiven
 
 
-def _weights(site: Site, terms: Terms, scaling: Scaling) -> Tensor:
+def _weights(site: Site, terms: Terms, scaling: Scaling, collocation: Collocation) -> Tensor:
     if isinstance(site.constraint, Observed):
         by_term = to_device([scaling.data[name] for name in terms.names], site.weights)
         return site.weights[:, None] * by_term / len(site.weights) ** 0.5
-    return site.weights[:, None] * terms.scales
+    if collocation.reach is None:
+        cells = to_device(site.probe.cells, terms.scales, torch.long)
+        factors = collocation.standings[cells].view(-1, len(site.weights)).amax(dim=0)
+    else:
+        halves = collocation.mesh.cells.frames.halves[site.probe.cells[: len(site.weights)], 0]
+        factors = to_device(
+            (halves / collocation.reach) ** site.constraint.is_equation, site.weights
+        )
+    return (site.weights * factors)[:, None] * terms.scales
+
+
+def _scales(mesh: Mesh) -> tuple[float | None, Array]:
+    """The length in which all rows are scaled, if any, and how much each cell's rows then count.
+
+    On two axes, a cell's rows are scaled in its own coordinates. On one, all that crosses a small
+    cell must pass through it, and in its own coordinates a flux could leak there for nothing. So
+    every row is scaled as in the largest cell, and an equation counts by its integral.
+    """
+    halves = mesh.cells.frames.halves
+    shares = (halves / mesh.layout.widths).prod(axis=1)
+    shares /= shares.max()
+    if halves.shape[1] > 1:
+        return None, np.sqrt(np.minimum(shares / _SMALL, 1))
+    equations = equations_in(mesh.layout.problem.constraints)
+    order = max((equation.derivative_set.order for equation in equations), default=1)
+    return halves.max().item(), shares ** (1.0 - order)

@@ -8,6 +8,7 @@ The same factor answers random residuals of the size of the true ones. How far t
 fields is their deviation, which is large wherever a condition is missing.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -22,21 +23,24 @@ from flowpinn.patches.collocation import Collocation, Earlier, Linearisation, Sc
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.mesh import Mesh
-from flowpinn.patches.peaks import Peak, merged, peaks
+from flowpinn.patches.peaks import Peak, hidden_sources, merged, peaks
 from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Constraint
 from flowpinn.transfer import to_device
 
 _MORE_DEGREES = 2
+_MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
 _RIDGE = 1e-14  # just above rounding, so that it holds only what nothing else does
-_REACH = 1e3  # the change, over a field's size, that a direction gets if only the ridge holds it
+_REACH = 1e6  # the change, over a field's size, that a direction gets if only the ridge holds it
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
 # Random residuals at once. Noise gets more of them, since its effect is reported to two digits.
 _DRAWS, _NOISY_DRAWS = 4, 64
-# A mode that residuals move this many times their size may be free, and held only by the error
-# with which the cells follow it. It is, if two more degrees loosen it by the second factor.
-_SUSPECT_GAIN, _LOOSENING = 1e3, 8.0
+# A mode that residuals move the first number of times their size may be free, and held only by the
+# error with which the cells follow it. It is, if two more degrees loosen it by the second factor,
+# or if its gain is so large that rounding is all that holds it.
+_SUSPECT_GAIN, _LOOSENING, _FREE_GAIN = 100.0, 2.5, 1e12
+_ITERATIONS = 3  # of inverse iteration, for the loosest mode
 
 
 class Estimate:
@@ -61,6 +65,7 @@ class Estimate:
         data: Mapping[Constraint, Sample],
         scaling: Scaling,
         noises: Mapping[str, float],
+        scales: Mapping[str, float],
         seed: int,
     ) -> None:
         self._fields, self._unknowns, self._data = fields, unknowns, data
@@ -69,6 +74,7 @@ class Estimate:
         self._shifts = like.new_zeros(0) if unknowns is None else unknowns.shifts.detach()
         self._draws = _NOISY_DRAWS if any(noises.values()) else _DRAWS
         self.peaks: dict[str, Peak] = {}
+        self.hidden = defaultdict[str, float](float)
         self.unknown_steps = self.unknown_deviations = self.unknown_scatters = self._shifts
 
         rich = Trunk(fields.trunk.axes, fields.trunk.degree + _MORE_DEGREES, like)
@@ -76,7 +82,7 @@ class Estimate:
         heads = pad(series, (0, rich.width - series.shape[2]))
         corrections, squares, volume = (
             torch.empty_like(heads),
-            like.new_zeros(4, heads.shape[1]),
+            like.new_zeros(5, heads.shape[1]),
             0.0,
         )
         earlier: Earlier | None = None
@@ -84,26 +90,37 @@ class Estimate:
         for chosen, cells in slabs(layout, fields.cells):
             mesh, own = Mesh(layout, cells), to_device(chosen, like, torch.long)
             collocation = Collocation(mesh, rich, unknowns, data, earlier)
-            changes, found = self._examine(collocation, heads[own], changes)
-            if self._has_free_mode(collocation, fields.heads[own], earlier, found[4]):
-                found[1] = found[1].where(found[4] < _SUSPECT_GAIN**2, torch.inf)
+            linear = Linearisation(
+                collocation, collocation.vector(heads[own], self._shifts), scaling
+            )
+            factor = linear.factorised(_RIDGE)
+            changes, found = self._examine(linear, factor, changes)
+            for term, share in hidden_sources(linear, scales).items():
+                self.hidden[term] += share
+            if found[5].max() > _SUSPECT_GAIN**2:
+                gains = self._loosest(linear, factor)
+                if self._is_free(collocation, fields.heads[own], earlier, gains.max().item()):
+                    found[1] = found[1].where(gains < gains.max() / _SUSPECT_GAIN, torch.inf)
             corrections[own], earlier = changes[..., 0], Earlier(mesh, heads[own])
             squares, volume = (
-                squares + collocation.volume.total * found[:4],
+                squares + collocation.volume.total * found[:5],
                 volume + collocation.volume.total,
             )
         self.correction = Piecewise(rich, fields.cells, corrections)
-        self.steps, self.deviations, self.scatters, self.leftovers = (squares / volume).sqrt()
+        steps, self.deviations, self.scatters, self.leftovers, before = (squares / volume).sqrt()
+        # At a singular point, two more degrees leave much of the residuals, and so of the error.
+        left = (self.leftovers / before).nan_to_num(0).clamp(max=_MOST_LEFT)
+        self.steps = steps / (1 - left)
 
     def _examine(
-        self, collocation: Collocation, heads: Tensor, inherited: Tensor | None
+        self, linear: Linearisation, factor: Factor, inherited: Tensor | None
     ) -> tuple[Tensor, Tensor]:
         """The changes of one slab's heads, `(cells, fields, width, 1 + 2 draws)`, and mean squares.
 
-        Those are `(5, fields)`: of the step, the deviation, the scatter, the leftover and the gain.
+        Those are `(6, fields)`: of the step, the deviation, the scatter, the residuals after the
+        step and before it, and the gain.
         """
-        linear = Linearisation(collocation, collocation.vector(heads, self._shifts), self._scaling)
-        factor, residual, draws = linear.factorised(_RIDGE), linear.residual, self._draws
+        collocation, residual, draws = linear.collocation, linear.residual, self._draws
         self.peaks = merged(self.peaks, peaks(linear, residual))
         levels, noise = self._levels(linear)
         signs = self._random(len(residual), draws)
@@ -113,10 +130,10 @@ class Estimate:
         if inherited is not None:
             carried += linear.inherited(inherited)
         pulls = linear.jacobian.transposed(
-            torch.cat([carried, self._unit_residuals(linear)], dim=1)
+            torch.cat([carried, self._random(len(residual), _DRAWS)], dim=1)
         )
-        pulls[:, 1 : 1 + draws] += (
-            _RIDGE**2 * _REACH * self._random(len(pulls), draws) / linear.units[:, None]
+        pulls[:, -_DRAWS:] += (
+            _RIDGE**2 * _REACH * self._random(len(pulls), _DRAWS) / linear.units[:, None]
         )
         answers = -factor.solve(pulls)
         # One more pass, since solving with RᵀR squares the rounding of the step.
@@ -124,38 +141,46 @@ class Estimate:
         left = linear.by_cell(carried[:, 0] + linear.jacobian.times(answers[:, :1])[:, 0])
         self._note_unknowns(linear, factor, answers[:, 0], levels, noise)
 
-        changes = linear.jacobian.split(answers)[0].unflatten(1, heads.shape[1:])
+        changes = linear.jacobian.split(answers)[0].unflatten(1, collocation.shape[1:])
         step, loose, scatter, gain = _mean_squares(collocation, changes).split(
             [1, draws, draws, _DRAWS], 1
         )
-        leftover = collocation.volume.shares @ left.square() * self._scaling.sizes**2
+        errors = torch.stack([left, linear.by_cell(carried[:, 0])]) / collocation.standings
+        squares = self._scaling.sizes**2
         found = [
             step[:, 0],
             loose.mean(1),
             scatter.mean(1),
-            leftover,
-            gain.mean(1) / self._scaling.sizes**2,
+            *(errors.square() @ collocation.volume.shares).outer(squares),
+            gain.mean(1) / squares,
         ]
         return changes[..., : 1 + 2 * draws], torch.stack(found)
 
-    def _has_free_mode(
-        self, rich: Collocation, heads: Tensor, earlier: Earlier | None, gains: Tensor
+    def _loosest(self, linear: Linearisation, factor: Factor) -> Tensor:
+        """How far a unit residual moves each field, over its size, in the mode it moves most."""
+        collocation = linear.collocation
+        masses = collocation.volume.shares[:, None, None] / self._scaling.sizes[:, None] ** 2
+        # A cut cell's polynomials are not orthonormal on it, so only its level counts.
+        counted = ~collocation.mesh.cut[:, None, None] | (np.arange(collocation.shape[2]) == 0)
+        masses = collocation.vector(masses * to_device(counted, masses), 0 * self._shifts)[:, None]
+        mode = self._random(len(masses), 1) * linear.units[:, None]
+        for _ in range(_ITERATIONS):
+            mode = factor.solve(masses * mode / (mode / linear.units[:, None]).norm())
+        sizes = collocation.volume.mean_square(collocation.split(mode[:, 0])[0]).sqrt()
+        return sizes / self._scaling.sizes / linear.jacobian.times(mode).norm().clamp(min=1e-300)
+
+    def _is_free(
+        self, rich: Collocation, heads: Tensor, earlier: Earlier | None, gain: float
     ) -> bool:
-        if not gains.max() > _SUSPECT_GAIN**2:
-            return False
+        if not _SUSPECT_GAIN < gain < _FREE_GAIN:
+            return gain >= _FREE_GAIN
         trunk = self._fields.trunk
         if earlier is not None:
             past = earlier.heads[..., : len(trunk.powers)]
             earlier = Earlier(earlier.mesh, past if trunk.mixing is None else past @ trunk.mixing)
         plain = Collocation(rich.mesh, trunk, self._unknowns, self._data, earlier)
         linear = Linearisation(plain, plain.vector(heads, self._shifts), self._scaling)
-        answers = linear.factorised(_RIDGE).step(self._unit_residuals(linear))
-        changes = linear.jacobian.split(answers)[0].unflatten(1, heads.shape[1:])
-        before = _mean_squares(plain, changes).mean(dim=1) / self._scaling.sizes**2
-        return bool(gains.max() > _LOOSENING**2 * before.max())
-
-    def _unit_residuals(self, linear: Linearisation) -> Tensor:
-        return self._random(len(linear.residual), _DRAWS)
+        return gain > _LOOSENING * self._loosest(linear, linear.factorised(_RIDGE)).max().item()
 
     def _levels(self, linear: Linearisation) -> tuple[Tensor, Tensor]:
         """The size of every row's residual, and that of the data's rows alone."""

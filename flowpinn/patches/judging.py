@@ -13,13 +13,15 @@ from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.collocation import Scaling
 from flowpinn.patches.estimate import Estimate
 from flowpinn.patches.layout import Layout
+from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.model import Patches
 from flowpinn.patches.scouts import Scouts
+from flowpinn.patches.weights import data_weights, level_for
 from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
 from flowpinn.verdict import Reading, Readings, ResidualMonitor, Uncertainty, Verdict, conclude
 
-LAST_PULL = 1e-6
-"""The weighted misfit of noisy data in the end. Their pull on the equations goes as its square."""
+_YIELDING = 3.0
+_OF_NOISE = 0.03  # a step of this share of what the noise leaves is not worth taking
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class _Subject:
 
 
 class Judgement(NamedTuple):
-    """A verdict, the fields' `sizes` that it is relative to, and its `error` apart from noise."""
+    """A verdict, the fields' `sizes` that it is relative to, and the `error` worth lessening."""
 
     verdict: Verdict
     sizes: Tensor
@@ -74,15 +76,29 @@ def judge_patches(
     data = {t: r for t, r in readings.terms.items() if isinstance(r.constraint, Observed)}
     # A misfit may be noise too, in rows too few to show it.
     misfits = {term: (r.noise**2 + (r.relative * r.scale) ** 2) ** 0.5 for term, r in data.items()}
-    weights = {t: data_weight(r.constraint, t, r.scale, misfits[t]) for t, r in data.items()}
+    areas = (2 * model.cells.frames.halves / layout.widths).prod(axis=1) * ~Mesh(
+        layout, model.cells
+    ).cut
+    error = (areas @ model.trunk.tails(model.heads / sizes[:, None]).sum(axis=1)) ** 0.5
+    largest = max((misfits[term] / (r.scale or 1) for term, r in data.items()), default=0)
+    # Less than they had in the fit, so that the step shows how far they have bent the equations.
+    weights = data_weights(problem, sizes, misfits, level_for(error, largest) / _YIELDING)
     estimate = Estimate(
-        layout, model.piecewise, unknowns, scouts.data, Scaling(sizes, weights), misfits, seed
+        layout,
+        model.piecewise,
+        unknowns,
+        scouts.data,
+        Scaling(sizes, weights),
+        misfits,
+        {t: r.scale for t, r in readings.terms.items()},
+        seed,
     )
     terms = dict(readings.terms)
     for term, peak in ((t, p) for t, p in estimate.peaks.items() if t not in data):
         found = terms.setdefault(term, Reading(peak.constraint, 0, 1, peak.where, 0))
-        if not peak.square**0.5 <= found.relative:
-            terms[term] = replace(found, relative=peak.square**0.5, peak=peak.where)
+        relative = max(peak.square**0.5, estimate.hidden[term])
+        if not relative <= found.relative:
+            terms[term] = replace(found, relative=relative, peak=peak.where)
     readings = replace(readings, terms=terms)
 
     rounding = torch.finfo(sizes.dtype).eps / 4 * readings.means.abs()
@@ -102,15 +118,9 @@ def judge_patches(
         )
 
     verdict = conclude(problem, subject, readings, uncertainty, tolerance)
-    return Judgement(verdict, sizes, steps.max().item())
-
-
-def data_weight(
-    observed: Constraint, term: str, scale: float, noise: float, pull: float = LAST_PULL
-) -> float:
-    """The weight at which a term's noise counts as `pull`, but at most 1 over its `scale`."""
-    assert isinstance(observed, Observed)
-    return observed.series[term].weight ** 0.5 / max(noise / pull, scale or 1)
+    return Judgement(
+        verdict, sizes, (steps - _OF_NOISE * estimate.scatters / sizes).clamp(min=0).max().item()
+    )
 
 
 def _ranges(problem: Problem, subject: _Subject, readings: Readings) -> list[float]:

@@ -12,6 +12,7 @@ from flowpinn.geometry.surfaces import Arc, Flat
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.continuity import Joints
 from flowpinn.problem import Problem
+from flowpinn.problem.pins import Pinned
 from flowpinn.problem.windows import obstacle_to_marching
 
 # Shares of an axis. A shape tells its inside from its outside to 1e-10, so a step across a wall is
@@ -41,6 +42,9 @@ class Layout:
         surfaces = [s for wall in domain.walls.values() for s in wall]
         surfaces += [s for level in self.levels for s in level.surfaces]
         self.flats = [s for s in surfaces if isinstance(s, Flat)] + list(problem.seams.flats)
+        pins = (c for c in problem.constraints if isinstance(c, Pinned) and len(c.place) == 1)
+        for axis, position in (place for pin in pins for place in pin.place.items()):
+            self.flats.append(Flat.across(problem.axes.index(axis), position, low, high))
         self.arcs = [s for s in surfaces if isinstance(s, Arc)]
         self.gaps = _GAP * self.widths
         rounding = _ROUNDINGS * np.spacing(np.maximum(abs(low), abs(high)))

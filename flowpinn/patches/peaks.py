@@ -4,10 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from flowpinn.patches.collocation import Linearisation
 from flowpinn.problem import Constraint
+from flowpinn.transfer import to_device
+
+_THIN = 1e-3  # of an axis: a verdict's own points may all miss a thinner cell
 
 
 class Peak(NamedTuple):
@@ -26,7 +30,9 @@ class Peak(NamedTuple):
 def peaks(linear: Linearisation, residual: Tensor) -> dict[str, Peak]:
     """By term. All that joins the cells counts as one."""
     collocation, owners = linear.collocation, linear.jacobian.pattern.owners[0]
-    shares = collocation.volume.shares[owners] * collocation.volume.total
+    shares = (collocation.volume.shares * collocation.volume.total / collocation.standings**2)[
+        owners
+    ]
     squares, found = (residual.square() * shares).nan_to_num(math.inf), dict[str, Peak]()
     for site, names, span in zip(collocation.sites, linear.terms, linear.spans, strict=True):
         by_term = squares[span].view(-1, len(names))
@@ -48,3 +54,35 @@ def merged(first: Mapping[str, Peak], second: Mapping[str, Peak]) -> dict[str, P
         higher = max(first[term], second[term], key=lambda peak: peak.largest)
         both[term] = higher._replace(square=first[term].square + second[term].square)
     return both
+
+
+def hidden_sources(linear: Linearisation, scales: Mapping[str, float]) -> dict[str, float]:
+    """By equation, the integral of its residual over thin cells, in units of its scale.
+
+    In a thin cell's own coordinates, a sheet of sources costs next to nothing. So a shock, or a
+    condition too many, can hide there. A singular point holds such a source rightly, and is told
+    apart by counting no cell for more than its length.
+    """
+    collocation, found = linear.collocation, dict[str, float]()
+    widths = 2 * collocation.mesh.cells.frames.halves / collocation.mesh.layout.widths
+    if widths.shape[1] == 1 or widths.min() > _THIN:
+        return found
+    areas = to_device(widths.prod(axis=1, keepdims=True), linear.residual)
+    lengths = to_device((widths.max(axis=1) * (widths.min(axis=1) <= _THIN))[:, None], areas)
+    for site, names, weights, span in zip(
+        collocation.sites, linear.terms, linear.weights, linear.spans, strict=True
+    ):
+        if site.constraint.is_equation:
+            residuals = (linear.residual[span].view_as(weights) / weights).nan_to_num(0).abs()
+            means = areas.new_zeros(len(areas), len(names))
+            means.index_add_(
+                0,
+                to_device(site.probe.cells, areas, torch.long),
+                residuals * site.weights[:, None] ** 2,
+            )
+            shares = (
+                means * areas / to_device([scales[name] for name in names], areas)
+            ).nan_to_num(0)
+            for name, share in zip(names, shares.minimum(lengths).sum(dim=0).tolist(), strict=True):
+                found[name] = found.get(name, 0) + share
+    return found

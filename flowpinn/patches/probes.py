@@ -105,18 +105,19 @@ class Piecewise(NamedTuple):
     cells: Cells
     heads: Tensor
 
-    def on(self, trunk: Trunk, cells: Cells) -> Tensor:
+    def on(self, trunk: Trunk, cells: Cells, sources: Indices | None = None) -> Tensor:
         """The heads that carry these fields over to other cells, exactly where those were split.
 
-        Beyond its frame a cell keeps the value at its edge, as a first guess at a later time should.
+        Each takes them from wherever its points lie, or from the one of its own `sources`. Beyond
+        its frame a cell keeps the value at its edge, as a first guess at a later time should.
         """
-        everywhere = np.arange(len(cells))
-        points = nodes_of(trunk, cells, everywhere)
-        zones = np.tile(cells.zones, len(trunk.nodes[1])) if self.cells.zones.any() else None
-        owners, frames = self.cells.locate(points, zones), self.cells.frames
-        points = to_device(points.clip(frames.low[owners], frames.high[owners]), self.heads)
-        values = PointProbe(self.trunk, self.cells, owners, points, DerivativeSet(trunk.axes))
-        return projected(trunk, to_device(values.stack(self.heads)[0], trunk.like))
+        points, count = nodes_of(trunk, cells, np.arange(len(cells))), len(trunk.nodes[1])
+        zones = np.tile(cells.zones, count) if self.cells.zones.any() else None
+        owners = self.cells.locate(points, zones) if sources is None else np.tile(sources, count)
+        frames = self.cells.frames[owners]
+        within = to_device(points.clip(frames.low, frames.high), self.heads)
+        probe = PointProbe(self.trunk, self.cells, owners, within, DerivativeSet(trunk.axes))
+        return projected(trunk, to_device(probe.stack(self.heads)[0], trunk.like))
 
 
 def projected(trunk: Trunk, values: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from flowpinn.transfer import to_device
 from flowpinn.verdict.readings import scoring_points
 
 _BOUNDARY_POINTS = 1024
+_LINE_POINTS, _FEW_FIELDS = 8192, 4  # on one axis, so many take a few milliseconds
 
 
 class Scouts:
@@ -25,11 +26,15 @@ class Scouts:
 
     def __init__(self, problem: Problem, seed: int) -> None:
         sampler, count = Sampler(random_stream(Stream.VERDICT, seed)), scoring_points(problem)
+        if len(problem.axes) == 1 and len(problem.fields) <= _FEW_FIELDS:
+            count = _LINE_POINTS
         self.samples: Mapping[Constraint, Sample] = {
             c: c.sample(count if c.is_equation else min(count, _BOUNDARY_POINTS), sampler)
             for c in problem.constraints
         }
-        self.data = {c: sample for c, sample in self.samples.items() if c in problem.observed}
+        self.data: Mapping[Constraint, Sample] = {
+            c: sample for c, sample in self.samples.items() if c in problem.observed
+        }
         self._searching = {
             c: sample
             for c, sample in self.samples.items()

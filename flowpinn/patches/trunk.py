@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import MultiIndex
 from flowpinn.geometry import Stream, random_stream
-from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.models import Flow
 from flowpinn.transfer import to_device
 
@@ -90,6 +90,15 @@ class Trunk:
     def series(self, heads: Tensor) -> Tensor:
         """Heads `(…, width)` as coefficients of the polynomials."""
         return heads if self.mixing is None else heads @ self.mixing.T
+
+    @cached_property
+    def is_high(self) -> Mask:
+        """The last two degrees of polynomials, since an even or an odd field lacks one of them."""
+        return self.powers.sum(axis=1) >= self.complete - 1
+
+    def tails(self, heads: Tensor) -> Array:
+        """The squares of their coefficients in `(cells, fields, width)`, summed over the fields."""
+        return self.series(heads).square().sum(dim=1).cpu().numpy()[:, self.is_high]
 
     def _factor(self, axis: int, order: int) -> Tensor:
         """From the monic polynomials of one coordinate to that factor of every product."""

@@ -1,11 +1,11 @@
-"""Boundaries that need a condition and have none."""
+"""What the conditions leave open: a boundary, a start, or a whole field."""
 
 from collections import Counter
 from dataclasses import replace
 
 import torch
 
-from flowpinn.geometry import BOUNDARY, Sampler, Stream, random_stream
+from flowpinn.geometry import BOUNDARY, END, START, TIME, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint, equations_in
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.trial import trial_state
@@ -13,17 +13,42 @@ from flowpinn.problem.trial import trial_state
 _POINTS = 32
 
 
-@torch.no_grad()
+def data_stand_in(problem: Problem) -> bool:
+    """Whether data are all that determines some function: a field, a start or a boundary."""
+    fields = len(problem.fields)
+    if not problem.observed:
+        return False
+    equations = equations_in(problem.constraints)
+    if sum(len(c.residuals(trial_state(c, fields, _POINTS))) for c in equations) < fields:
+        return True
+    return first_known_time(problem) is not None or _bare_piece(problem) is not None
+
+
+def first_known_time(problem: Problem) -> float | None:
+    """When the fields are first seen, if nothing gives their start and they vary in space."""
+    regions = {piece for constraint in problem.constraints for piece in constraint.region}
+    if TIME not in problem.axes or not problem.domain.space_axes or START in regions:
+        return None
+    time = problem.axes.index(TIME)
+    times = [observed.observations.points[:, time].min().item() for observed in problem.observed]
+    return min(times + [problem.domain.bounds[TIME][1]] * (END in regions), default=None)
+
+
 def bare_boundary(problem: Problem) -> str | None:
     """A piece without a condition, across which an equation is of second order or more.
 
     Data may stand in for a condition, and so may a surplus elsewhere, as in a shooting problem.
     """
+    return None if problem.observed else _bare_piece(problem)
+
+
+@torch.no_grad()
+def _bare_piece(problem: Problem) -> str | None:
     domain, fields = problem.domain, len(problem.fields)
     walls = domain.boundaries.get(BOUNDARY, ())
     covered = {piece for constraint in problem.constraints for piece in constraint.region}
     bare = [piece for piece in walls if piece not in covered]
-    if not bare or problem.observed or len(problem.axes) == 1:
+    if not bare or len(problem.axes) == 1:
         return None
     equations = equations_in(problem.constraints)
     counts: Counter[str] = Counter()

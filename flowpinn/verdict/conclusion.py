@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from flowpinn.problem import Observed, Problem
-from flowpinn.problem.coverage import bare_boundary
-from flowpinn.verdict.forgetting import first_known_time, forgotten_share
+from flowpinn.problem.coverage import bare_boundary, first_known_time
+from flowpinn.verdict.forgetting import forgotten_share
 from flowpinn.verdict.noise import FEWEST
 from flowpinn.verdict.outcome import Reason, Verdict
 from flowpinn.verdict.readings import TOLERANCE, Readings

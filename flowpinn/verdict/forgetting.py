@@ -12,22 +12,12 @@ import numpy as np
 import torch
 from scipy.linalg import eigvals
 
-from flowpinn.geometry import END, START, TIME, Sample, Stream
+from flowpinn.geometry import TIME, Sample, Stream
 from flowpinn.problem import Problem
 from flowpinn.verdict.subject import Subject
 
 _POINTS = 64
 _HALF_WAVES = (4, 16, 64)  # across an axis; a finer pattern is beyond what a model could follow
-
-
-def first_known_time(problem: Problem) -> float | None:
-    """When the fields are first seen, if nothing gives their start and they vary in space."""
-    regions = {piece for constraint in problem.constraints for piece in constraint.region}
-    if TIME not in problem.axes or not problem.domain.space_axes or START in regions:
-        return None
-    time = problem.axes.index(TIME)
-    times = [observed.observations.points[:, time].min().item() for observed in problem.observed]
-    return min(times + [problem.domain.bounds[TIME][1]] * (END in regions), default=None)
 
 
 def forgotten_share(problem: Problem, subject: Subject, seen: float, precision: float) -> float:

@@ -1,0 +1,137 @@
+"""Refinement for a problem with data, and perhaps with unknowns.
+
+The equations are only as good as the guesses in them, so at first the data lead. The fields meet
+them while the unknowns stay frozen, and then the unknowns meet the fields. From there on the data
+count for ever less, in step with the error of the cells, until the equations hold as if exact.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from flowpinn.adaptive.marking import Errors
+from flowpinn.adaptive.newton import Fit
+from flowpinn.adaptive.refining import Refinement
+from flowpinn.adaptive.setting import Setting
+from flowpinn.patches.collocation import Scaling
+from flowpinn.patches.weights import data_weights, level_for, term_scales
+from flowpinn.problem import Observed
+from flowpinn.problem.coverage import data_stand_in
+from flowpinn.solution import StopReason
+from flowpinn.transfer import to_device
+from flowpinn.verdict.readings import noise_in
+
+_STEPS = 40  # of Gauss-Newton on one mesh, since a guess may be decades off
+_LEADING, _FOLLOWING = 10.0, 1e-2  # the first level of data that lead, and of data that do not
+_YIELD = 0.1  # the most that the level falls in one round
+_FROZEN, _MOST_FROZEN = 3e-2, 32  # the tolerance while the unknowns wait, and the most boxes for it
+_SETTLED = 2.0  # a level within this factor of the one that is due may stay
+_SPREAD = 100.0  # by which the equations may amplify the kinks, in their residuals
+_OF_NOISE = 1e-6  # no cell need be finer than this share of the misfit
+_EXACT = 1e-7  # a smaller misfit is no noise to speak of
+_PATIENCE = 3  # rounds in which a misfit must halve, to be the cells' fault and not the data's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inversion(Refinement):
+    """The state of a solve with data.
+
+    Attributes:
+        level: the weight of the data, over their scales.
+        misfits: by term, the size of the last misfit, or of the stated noise if that is larger.
+        largest: the largest relative misfit of each round.
+    """
+
+    level: float = _LEADING
+    misfits: Mapping[str, float] = field(default_factory=dict)
+    largest: tuple[float, ...] = ()
+    is_restarted: bool = False
+
+    def advanced(self, setting: Setting) -> Self:
+        problem, seconds = setting.layout.problem, setting.budget.seconds_left()
+        weights = data_weights(problem, self.sizes, self.misfits, self.level)
+        collocation, vector = self._collocated(setting)
+        scaling, tolerance = Scaling(self.sizes, weights), self.eased_tolerance(setting)
+        if not self.largest and setting.unknowns is not None:
+            fit = setting.fit(collocation, vector, scaling, tolerance, 1, frozen=True)
+            state, vector = self._solved(setting, fit), fit.vector
+            # The residual of a singular corner, while it is large, would drive a diffusivity to 0.
+            errors = Errors.of(fit, self.sizes, None, 0)
+            finer = state._split(setting, errors, _FROZEN, seconds)
+            if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN:
+                return finer
+        fit = setting.fit(collocation, vector, scaling, tolerance / 10, _STEPS)
+        found = _Misfits.of(fit, self.sizes)
+        largest = (*self.largest, found.largest)
+        state = replace(self._solved(setting, fit), misfits=found.deviations, largest=largest)
+        # Data that lead are met better than they should be, so the first misfit is no measure.
+        stays = len(largest) > _PATIENCE + 1 and found.largest > max(
+            largest[-_PATIENCE - 1] / 2, _EXACT
+        )
+        if stays and setting.needs_exact_data:
+            return replace(state, ended=StopReason.STALLED, detail="the data are not exact")
+
+        # The data's pull leaves kinks in the fields, which no cell should follow. But where the
+        # equations leave the fields open, only the data can show that the cells are too coarse.
+        pull, shares = found.largest * self.level, state._shares(setting)
+        tolerance = max(tolerance, pull * min(self.level, 1), _OF_NOISE * found.largest)
+        findings = found.findings if data_stand_in(problem) and not stays else None
+        errors = setting.errors(
+            fit, self.sizes, tolerance / shares, findings, pull * min(1, _SPREAD * self.level)
+        )
+        finer = state._split(setting, errors, tolerance, seconds)
+        wanted = level_for(float(np.linalg.norm(errors.local * shares)), found.largest)
+        is_settled = self.level < _SETTLED * wanted or found.largest <= self.tolerance
+        state = finer or state._met(setting, errors, tolerance, is_settled)
+        return replace(state, level=max(wanted, _YIELD * self.level))
+
+    def restarted(self, setting: Setting) -> Self | None:
+        """From the first guesses again, with the equations in the lead instead of the data.
+
+        Data that lead find the frequency of a wave. But they can also draw a field into a shape
+        that no unknown explains, where equations that hold throughout would have led downhill.
+        """
+        if setting.unknowns is None or self.is_restarted or setting.needs_exact_data:
+            return None
+        boxes = setting.seeder.first(setting.trunk.complete, setting.most_cells // 4)
+        fresh = replace(self, guess=self.origin, shifts=torch.zeros_like(self.shifts), boxes=boxes)
+        fresh = replace(fresh, level=_FOLLOWING, misfits={}, largest=())
+        return replace(fresh, errors=(), ended=None, detail="", is_restarted=True)
+
+
+class _Misfits(NamedTuple):
+    """The misfits of a fit to its data.
+
+    Attributes:
+        deviations: by term, the size of the misfit, or of the stated noise if that is larger.
+        largest: the largest of those over its term's scale.
+        findings: `(cells,)`, each cell's misfit in those units, as far as it is unlike noise.
+    """
+
+    deviations: dict[str, float]
+    largest: float
+    findings: Tensor
+
+    @staticmethod
+    def of(fit: Fit, sizes: Tensor) -> "_Misfits":
+        collocation = fit.linear.collocation
+        scales = term_scales(collocation.mesh.layout.problem, sizes)
+        sites = [site for site in collocation.sites if isinstance(site.constraint, Observed)]
+        deviations, findings = {}, sizes.new_zeros(collocation.shape[0])
+        for site, state in zip(sites, collocation.states(fit.vector, sites), strict=True):
+            observed, owners = site.constraint, to_device(site.probe.cells, findings, torch.long)
+            assert isinstance(observed, Observed)
+            counts = owners.bincount(minlength=len(findings)).clamp(min=1)
+            for term, misfits in observed.residuals(state).items():
+                noise, rest = noise_in(observed, term, site.sample, misfits, scales[term])
+                deviations[term] = math.hypot(noise, rest)
+                unlike_noise = misfits / scales[term] * (rest and rest / deviations[term])
+                squares = torch.zeros_like(findings).index_add_(0, owners, unlike_noise.square())
+                findings = findings.maximum(squares / counts)
+        largest = max(deviations[term] / scales[term] for term in deviations)
+        return _Misfits(deviations, largest, findings.sqrt())

@@ -1,0 +1,53 @@
+"""How much the data count beside the equations.
+
+Noise must not bend the equations, so data should count for little. But the cells leave an error τ,
+and if that outweighs the data, the unknowns are fitted to it. At a weight w, a misfit m bends the
+equations by w² m, and the unknowns are off by about τ² / w². So w follows √(τ / m): exact data count
+in full, and under noise both faults vanish as the cells are refined.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from flowpinn.problem import Problem
+
+_MARGIN = 0.3  # keeps the bending under the cells' error, so that refinement does not chase it
+_LEAST_LEVEL = 1e-6  # at a lower one, the data would be lost in rounding
+_MOST_TRUST = 1e3  # by which a clean series may outweigh a noisy one
+
+
+def level_for(error: float, misfit: float) -> float:
+    """The weight w of data over their scale, for this relative error of the cells and misfit."""
+    return max(_MARGIN * (error / misfit) ** 0.5, _LEAST_LEVEL) if misfit > error else _MARGIN
+
+
+def data_weights(
+    problem: Problem, sizes: Tensor, misfits: Mapping[str, float], level: float
+) -> dict[str, float]:
+    """Each term's weight in the user's units. The noisiest gets the `level`, and the others more.
+
+    A term's weight is inverse to its misfit, as in a maximum likelihood, and 0 stands for unknown.
+    """
+    scales = term_scales(problem, sizes)
+    shares = {term: misfits.get(term, 0) / scale for term, scale in scales.items()}
+    largest = max(shares.values(), default=0)
+    trusts = {
+        t: largest / max(s, largest / _MOST_TRUST) if largest else 1 for t, s in shares.items()
+    }
+    return {
+        term: series.weight**0.5 * min(level * trusts[term], max(level, 1)) / scales[term]
+        for observed in problem.observed
+        for term, series in observed.series.items()
+    }
+
+
+def term_scales(problem: Problem, sizes: Tensor) -> dict[str, float]:
+    """What each observed quantity would be off by, if its field were off by its size."""
+    rates, by_field, scales = 1 / problem.domain.half_widths, sizes.tolist(), {}
+    for observed in problem.observed:
+        for term, (symbol, _, _) in observed.series.items():
+            gain = (rates ** torch.tensor(symbol.indices)).prod(dim=1).sum().item()
+            scales[term] = gain * by_field[symbol.field]
+    return scales
