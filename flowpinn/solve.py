@@ -149,7 +149,7 @@ def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -
     if named:
         raise ValueError(
             f"Patches have a solver of their own, in float64, which takes no {named[0]}. Leave "
-            "that out, or train a flow such as fp.ResPINN(problem), with start=solution if you like."
+            "that out, or train a flow such as fp.ResPINN(problem), which can take start=solution."
         )
     if (model.axes, model.fields) != (problem.axes, tuple(problem.fields)):
         raise ValueError(

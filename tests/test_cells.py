@@ -13,8 +13,9 @@ from torch import cos, exp, sin
 import flowpinn as fp
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.patches.boxes import Boxes
-from flowpinn.patches.collocation import Collocation, Linearisation, Scaling
+from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.layout import Layout
+from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh, Points
 from flowpinn.patches.trunk import Trunk, gauss_rule, trunk_with
 

@@ -8,10 +8,11 @@ from support import PI, relative
 import flowpinn as fp
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.models.unknowns import Unknowns
-from flowpinn.patches.collocation import Collocation, Linearisation, Scaling
+from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.jacobian import Jacobian, Pattern
 from flowpinn.patches.layout import Layout
+from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.scouts import Scouts
 from flowpinn.patches.trunk import Trunk

@@ -1,5 +1,7 @@
 """Any model's fields as patches, from which a solve can start."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -48,7 +50,8 @@ def _covers(setting: Setting, boxes: Boxes, seeds: Boxes) -> bool:
     ):
         return False
     meshes = (Mesh.of(layout, each) for each in (setting.seeder.conforming(boxes), seeds))
-    return bool(np.isclose(*(Volume(mesh, setting.trunk).total for mesh in meshes), rtol=1e-6))
+    theirs, ours = (Volume(mesh, setting.trunk).total for mesh in meshes)
+    return math.isclose(theirs, ours, rel_tol=1e-6)
 
 
 def _fitted(setting: Setting, model: nn.Module, mesh: Mesh) -> Tensor:

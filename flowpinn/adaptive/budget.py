@@ -1,15 +1,25 @@
 """The limits of an adaptive solve: the user's time, and a bounded amount of work."""
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from flowpinn.adaptive.newton import Fit
 from flowpinn.communicator import Communicator
+from flowpinn.solution import StopReason
 
 # Work is counted, not timed, so that a solve gives the same result on any machine. These rates
 # make its unit about a second on a laptop.
 _FLOPS, _ENTRIES, _CALL = 6e10, 3e8, 3e-4
 _MOST_WORK = 40.0
 _FITTING = 0.6  # of the user's time; the rest is for the verdict
+
+
+class Left(NamedTuple):
+    """What a budget has left."""
+
+    seconds: float
+    work: float
 
 
 @dataclass
@@ -40,6 +50,21 @@ class Budget:
     def seconds_left(self) -> float:
         return self._seconds - (self.communicator.now() - self.began)
 
+    def left(self) -> Left:
+        """Time counts only where it hurries, since a checkpoint must get further in any time."""
+        return Left(self.seconds_left() if self.hurries else math.inf, _MOST_WORK - self.work)
+
+    def room(self, before: Left) -> tuple[float, StopReason]:
+        """How many times the cells of the round since `before` the next can have, and the limit.
+
+        The cost of a round grows about as its cells squared, where the factor outweighs the rest.
+        """
+        seconds, work = (
+            math.sqrt(max(now, 0) / (then - now)) if now < then else math.inf
+            for now, then in zip(self.left(), before, strict=True)
+        )
+        return (seconds, StopReason.SECONDS) if seconds < work else (work, StopReason.LIMIT)
+
     def is_late(self) -> bool:
         return self.seconds_left() <= 0
 
@@ -49,7 +74,7 @@ class Budget:
 
     def pressure(self) -> float:
         """The share that is used, of the work or of a time that must do for the whole."""
-        timed = self.hurries and self._seconds < float("inf")
+        timed = self.hurries and self._seconds < math.inf
         late = 1 - self.seconds_left() / max(self._seconds, 1e-9) if timed else 0
         return max(self.work / _MOST_WORK, late)
 

@@ -19,7 +19,6 @@ from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.cells import Cells
-from flowpinn.patches.estimate import slabs
 from flowpinn.patches.model import cells_from_data, cells_to_data
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import History, StopReason
@@ -110,7 +109,7 @@ class Checkpoint:
                 )
             case {"slabs": joined}:
                 whole = self._decoded(joined)
-                parts = slabs(layout, whole.cells)
+                parts = whole.cells.slabs(layout.time)
                 return tuple(
                     Piecewise(trunk, cells, whole.heads[own.tolist()]) for own, cells in parts
                 )

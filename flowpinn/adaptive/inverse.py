@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,7 +17,7 @@ from flowpinn.adaptive.marking import Errors
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
-from flowpinn.patches.collocation import Scaling
+from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.weights import data_weights, level_for, term_scales
 from flowpinn.problem import Observed
 from flowpinn.problem.coverage import data_stand_in
@@ -53,7 +52,7 @@ class Inversion(Refinement):
     is_restarted: bool = False
 
     def advanced(self, setting: Setting) -> Self:
-        problem, seconds = setting.layout.problem, setting.budget.seconds_left()
+        problem, before = setting.layout.problem, setting.budget.left()
         weights = data_weights(problem, self.sizes, self.misfits, self.level)
         collocation, vector = self._collocated(setting)
         scaling, tolerance = Scaling(self.sizes, weights), self.eased_tolerance(setting)
@@ -62,7 +61,7 @@ class Inversion(Refinement):
             state, vector = self._solved(setting, fit), fit.vector
             # The residual of a singular corner, while it is large, would drive a diffusivity to 0.
             errors = Errors.of(fit, self.sizes, None, 0)
-            finer = state._split(setting, errors, _FROZEN, seconds)
+            finer = state._split(setting, errors, _FROZEN, before)
             if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN:
                 return finer
         fit = setting.fit(collocation, vector, scaling, tolerance / 10, _STEPS)
@@ -79,13 +78,17 @@ class Inversion(Refinement):
         # The data's pull leaves kinks in the fields, which no cell should follow. But where the
         # equations leave the fields open, only the data can show that the cells are too coarse.
         pull, shares = found.largest * self.level, state._shares(setting)
-        tolerance = max(tolerance, pull * min(self.level, 1), _OF_NOISE * found.largest)
+        kinks, least = pull * min(self.level, 1), max(tolerance, _OF_NOISE * found.largest)
+        tolerance = max(least, kinks)
         findings = found.findings if data_stand_in(problem) and not stays else None
         errors = setting.errors(
             fit, self.sizes, tolerance / shares, findings, pull * min(1, _SPREAD * self.level)
         )
-        finer = state._split(setting, errors, tolerance, seconds)
-        wanted = level_for(float(np.linalg.norm(errors.local * shares)), found.largest)
+        finer = state._split(setting, errors, tolerance, before)
+        mesh = collocation.mesh
+        wanted = level_for(mesh, errors.local[mesh.cells.box], found.largest)
+        if finer is None and kinks > least:
+            wanted = min(wanted, self.level / (2 * _SETTLED))
         is_settled = self.level < _SETTLED * wanted or found.largest <= self.tolerance
         state = finer or state._met(setting, errors, tolerance, is_settled)
         return replace(state, level=max(wanted, _YIELD * self.level))

@@ -17,7 +17,8 @@ from flowpinn.adaptive.strategy import OF_SIZE, Strategy
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
-from flowpinn.patches.collocation import Collocation, Earlier, Scaling
+from flowpinn.patches.collocation import Collocation, Slab
+from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.peaks import peaks
 from flowpinn.patches.probes import Piecewise
@@ -68,7 +69,9 @@ class March(Strategy):
         mesh, tolerance = Mesh.of(layout, self.boxes), self._tolerance(setting)
         last = self.slabs[-1] if self.slabs else None
         collocation = Collocation(
-            mesh, setting.trunk, earlier=last and Earlier(Mesh(layout, last.cells), last.heads)
+            mesh,
+            setting.trunk,
+            earlier=last and Slab(Mesh(layout, last.cells), last.trunk, last.heads),
         )
         heads = self.guess.on(setting.trunk, mesh.cells)
         fit = setting.fit(collocation, heads.flatten(), Scaling(self.sizes), tolerance / 10, _STEPS)
@@ -137,7 +140,7 @@ class March(Strategy):
         boxes, time = self.boxes, _time(setting)
         place = boxes.centres[boxes.halves.prod(axis=1).argmin()].copy()  # where the trouble is
         place[time] = boxes.low[0, time]
-        if self.ended is StopReason.STALLED:
+        if self.ended or setting.budget.is_spent:
             return setting.layout.problem.domain.describe(torch.from_numpy(place))
         return f"t={place[time]:g}"
 

@@ -17,7 +17,7 @@ _OWN = 10.0
 # And residuals that leave no tail come from conditions that conflict, which no cell can mend.
 _LEAST_OF_TAIL, _MOST_OF_TAIL = 0.05, 100.0
 _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would improve on
-# A second axis is split if halving it leaves under the first share, or the best leaves over the next.
+# A second axis is split if that leaves under the first share, or the best leaves over the second.
 _GAINS, _FALLS_SHORT = 0.25, 0.01
 # A cell is singular at one end if its high polynomials have over the first share of the middle
 # ones, and add up to the second times as much at that end as at the other.

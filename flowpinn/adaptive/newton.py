@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
-from flowpinn.patches.collocation import Collocation, Linearisation, Scaling
+from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.linearisation import Linearisation, Scaling
 
 # The ridge's square follows the residual. Rounding in Jᵀr then moves a direction that nothing holds
 # by under 1e-3, and the ridge vanishes as the fit converges (Yamashita and Fukushima, 2001).
@@ -110,8 +110,7 @@ class _Stepper:
             reach, effects = reach.nan_to_num(0, torch.inf), linear.jacobian.border.norm(dim=0)
             is_faint = reach.isfinite() & (effects < _FAINT * linear.residual.norm())
             self._limits = -reach * ~(is_faint & (shifts < 0)), reach * ~(is_faint & (shifts > 0))
-            picks = torch.eye(len(shifts), dtype=shifts.dtype, device=shifts.device)
-            self._responses = self._factor.solve(pad(picks, (0, 0, len(vector) - len(shifts), 0)))
+            self._responses = self._factor.responses()
 
     def at(self, vector: Tensor, residual: Tensor | None = None) -> _Trial:
         linear, volume = self._linear, self._collocation.volume

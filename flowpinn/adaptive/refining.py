@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.adaptive.budget import Left
 from flowpinn.adaptive.marking import Errors
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, TIGHTEST, Strategy
 from flowpinn.geometry.solids.charts import Array, Mask
-from flowpinn.patches.collocation import Collocation, Scaling
+from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.peaks import peaks
 from flowpinn.patches.probes import Piecewise
@@ -48,7 +50,7 @@ class Refinement(Strategy):
     reached: float = math.inf
 
     def advanced(self, setting: Setting) -> Self:
-        seconds, ease = setting.budget.seconds_left(), max(self.ease - self.stride, 0)
+        before, ease = setting.budget.left(), max(self.ease - self.stride, 0)
         tolerance = _ON_THE_WAY if ease else self.eased_tolerance(setting)
         collocation, vector = self._collocated(setting)
         origin = self.origin.on(setting.trunk, collocation.mesh.cells) if ease else None
@@ -60,7 +62,7 @@ class Refinement(Strategy):
             return self._retreated(fit)
         state = replace(self._solved(setting, fit), ease=ease, stride=2 * self.stride)
         errors = setting.errors(fit, state.sizes, tolerance / state._shares(setting))
-        finer = state._split(setting, errors, tolerance, seconds)
+        finer = state._split(setting, errors, tolerance, before)
         return finer or state._met(setting, errors, tolerance, is_last=not ease)
 
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
@@ -112,11 +114,11 @@ class Refinement(Strategy):
         )
 
     def _split(
-        self, setting: Setting, errors: Errors, tolerance: float, seconds: float
+        self, setting: Setting, errors: Errors, tolerance: float, before: Left
     ) -> Self | None:
         """Split the boxes with the largest errors, as far as the time and the memory allow.
 
-        `seconds` were left before this round. None if no box is too coarse.
+        `before` is what the budget had left before this round. None if no box is too coarse.
         """
         boxes, can_split = self.boxes, self.boxes.halves > setting.layout.finest
         parts = errors.local * self._shares(setting) * can_split.any(axis=1)
@@ -133,12 +135,7 @@ class Refinement(Strategy):
             and min(state.errors[-_HOPE:]) > min(state.errors[:-_HOPE]) / 2
         ):
             return replace(state, ended=StopReason.STALLED, detail=detail)
-        left = setting.budget.seconds_left()  # a round's time grows about as its cells squared
-        growth = (
-            math.sqrt(max(left, 0) / (seconds - left))
-            if left < seconds and setting.budget.hurries
-            else math.inf
-        )
+        growth, limit = setting.budget.room(before)
         marks = _within(
             marks, errors.foci, parts, min(setting.most_cells, growth * len(boxes)) - len(boxes)
         )
@@ -146,9 +143,8 @@ class Refinement(Strategy):
             return replace(
                 state, boxes=boxes.graded(marks, errors.foci, _LEVELS, setting.layout.finest)
             )
-        if growth * len(boxes) < setting.most_cells:
-            return replace(state, ended=StopReason.SECONDS)
-        return replace(state, ended=StopReason.LIMIT, detail=detail)
+        reason = limit if growth * len(boxes) < setting.most_cells else StopReason.LIMIT
+        return replace(state, ended=reason, detail=detail if reason is StopReason.LIMIT else "")
 
 
 def _within(marks: Mask, foci: Array, priorities: Array, room: float) -> Mask:

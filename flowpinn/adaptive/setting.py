@@ -12,8 +12,9 @@ from flowpinn.adaptive.seeding import Seeder
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.models.unknowns import Unknowns
-from flowpinn.patches.collocation import Collocation, Scaling
+from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.layout import Layout
+from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.scouts import Scouts
 from flowpinn.patches.trunk import Trunk
 
@@ -57,8 +58,8 @@ class Setting:
         fit = gauss_newton(collocation, vector, scaling, goal, steps, self.budget.is_late, frozen)
         if not (self.budget.work or fit.factorisations):
             raise ProblemError(
-                f"At the first guess, {fit.fault}. Look for a division by zero, or a log or root of "
-                "a field that may start at or below zero: write torch.sqrt(u.abs()), say."
+                f"At the first guess, {fit.fault}. Look for a division by zero, or a log or root "
+                "of a field that may start at or below zero: write torch.sqrt(u.abs()), say."
             )
         self.budget.charge(fit)
         return fit

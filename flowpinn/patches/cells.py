@@ -1,6 +1,6 @@
 """The parts of a domain that each have a head of their own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,6 +47,20 @@ class Cells:
         kept = chosen[self.box]
         box = (chosen.cumsum() - 1)[self.box[kept]]
         return Cells(self.boxes[chosen], box, self.zones[kept], self.anchors[kept])
+
+    def slabs(self, time: int | None) -> Iterator[tuple[Indices, "Cells"]]:
+        """Those of each span along `time` that no box reaches out of, in order, and their numbers.
+
+        Without that axis they are all one slab.
+        """
+        numbers = np.zeros(len(self.boxes), dtype=np.int64)
+        if time is not None:
+            starts, ends = self.boxes.low[:, time], self.boxes.high[:, time]
+            order = starts.argsort(kind="stable")
+            is_new = starts[order][1:] >= np.maximum.accumulate(ends[order])[:-1]
+            numbers[order] = np.r_[0, is_new.cumsum()]
+        for slab in range(numbers.max() + 1):
+            yield np.flatnonzero(numbers[self.box] == slab), self.within(numbers == slab)
 
     @cached_property
     def frames(self) -> Boxes:

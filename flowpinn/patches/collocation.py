@@ -1,63 +1,39 @@
 """All conditions on a mesh as one least-squares problem in its heads and the unknowns."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sample
-from flowpinn.geometry.solids.charts import Array
 from flowpinn.models.unknowns import Unknowns
-from flowpinn.patches.factor import Factor
-from flowpinn.patches.jacobian import Jacobian, Pattern
+from flowpinn.patches.jacobian import Pattern
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import PointProbe
 from flowpinn.patches.sites import Site, Sites
 from flowpinn.patches.trunk import Trunk
 from flowpinn.patches.volume import Volume
-from flowpinn.problem import Constraint, Observed, State
-from flowpinn.problem.constraints import equations_in
+from flowpinn.problem import Constraint, State
 from flowpinn.transfer import to_device
 
-# In a cell's own coordinates, an error of unit size is taken to have derivatives of this size to
-# the power of their order. Each row is divided by the residual that such an error would cause.
-_WAVENUMBER = 3.0
-# Some polynomials of high degree are nearly zero on the part of its box that a cut cell fills.
-# This ridge on the highest, falling geometrically with the degree, keeps their heads in bounds.
-_CUT_RIDGE = 1e-6
-# A cell with under this share of the largest's area counts for less, by the root of its area.
-# Otherwise the residual of a singular corner, which no refinement lessens, would bend all the rest.
-_SMALL = 0.03
 
-
-class Earlier(NamedTuple):
-    """The slab before, which is already solved."""
+class Slab(NamedTuple):
+    """A slab that is already solved."""
 
     mesh: Mesh
+    trunk: Trunk
     heads: Tensor
 
-
-@dataclass(frozen=True)
-class Scaling:
-    """The units of a least-squares problem.
-
-    Attributes:
-        sizes: `(fields,)`, the size against which an error in each field is measured.
-        data: by term, the weight of a misfit in the user's units, over all its rows together.
-        origin, ease: a vector, and the share of its residuals that is forgiven. With an `ease` of
-            1 it is the solution, and lowering that leads from it to the solution of the problem.
-    """
-
-    sizes: Tensor
-    data: Mapping[str, float] = field(default_factory=dict)
-    origin: Tensor | None = None
-    ease: float = 0.0
+    def widened(self, trunk: Trunk) -> "Slab":
+        """The same fields in its own trunk, or in one of more polynomials."""
+        if trunk is self.trunk:
+            return self
+        series = self.trunk.series(self.heads)
+        return Slab(self.mesh, trunk, pad(series, (0, trunk.width - series.shape[2])))
 
 
 class Collocation:
@@ -76,17 +52,17 @@ class Collocation:
         trunk: Trunk,
         unknowns: Unknowns | None = None,
         data: Mapping[Constraint, Sample] | None = None,
-        earlier: Earlier | None = None,
+        earlier: Slab | None = None,
     ) -> None:
         self.mesh, self.trunk, self.unknowns = mesh, trunk, unknowns
         self.shape = len(mesh.cells), len(mesh.layout.problem.fields), trunk.width
         self.volume, sites = Volume(mesh, trunk), Sites(mesh, trunk)
         self.sites = [*sites.of_conditions(), *sites.scattered(data or {})]
-        self.reach, standings = _scales(mesh)
-        self.standings = to_device(standings, trunk.like)
+        self.standings = to_device(mesh.scales.standings, trunk.like)
         self._start: Tensor | None = None
         for site in sites.after(earlier.mesh) if earlier else ():
-            assert earlier and site.earlier
+            assert earlier is not None
+            assert site.earlier is not None
             self.sites.append(site)
             self._start = site.earlier.stack(earlier.heads)
         self._pattern: Pattern | None = None
@@ -138,180 +114,3 @@ class Collocation:
             border = 0 if self.unknowns is None else len(self.unknowns.names)
             self._pattern = Pattern(first, second, cells, fields * width, border, self.trunk.like)
         return self._pattern
-
-
-class Terms(NamedTuple):
-    """A site's terms about one state.
-
-    Attributes:
-        residuals, sizes: `(rows, terms)`, each residual and what an error of unit size would cause.
-        partials: `(terms, streams, points, fields)`, by the state's stack.
-    """
-
-    names: list[str]
-    residuals: Tensor
-    sizes: Tensor
-    partials: Tensor
-
-    @staticmethod
-    def of(site: Site, state: State, sizes: Tensor, reach: float | None = None) -> "Terms":
-        linearised = dict(site.constraint.linearise(state))
-        residuals = torch.stack([term.residual for term in linearised.values()], dim=1)
-        partials = torch.stack([term.partials for term in linearised.values()]).nan_to_num(0, 0, 0)
-        # The smaller of two cells sets the scale, but a slab's past does not.
-        units = site.probe.units.unflatten(1, (-1, len(residuals))).amax(dim=1, keepdim=True)
-        if reach is not None:
-            units = to_device(
-                [reach ** -sum(index) for index in state.derivative_set.indices], units
-            )
-            units = units[:, None, None, None]
-        orders = [_WAVENUMBER ** sum(index) for index in state.derivative_set.indices]
-        typical = to_device(orders, units)[:, None, None, None] * units * sizes
-        effects = partials.unflatten(2, (-1, len(residuals))) * typical
-        return Terms(
-            list(linearised), residuals, effects.square().sum(dim=(1, 2, 4)).sqrt().T, partials
-        )
-
-    @property
-    def scales(self) -> Tensor:
-        """1 / sizes. A row on which no field acts is left out."""
-        return self.sizes.reciprocal().nan_to_num(0, 0, 0)
-
-
-class Linearisation:
-    """The residuals of a collocation and their Jacobian at a vector, with the rows' weights fixed.
-
-    Attributes:
-        residual: `(rows,)`, weighted.
-        terms: each site's names, and `weights` their weights `(points, terms)`.
-        spans: each site's rows.
-        units: the size of a unit change in each entry of a vector.
-    """
-
-    def __init__(self, collocation: Collocation, vector: Tensor, scaling: Scaling) -> None:
-        self.collocation, sites = collocation, collocation.sites
-        states = list(collocation.states(vector, sites))
-        found = [
-            Terms.of(site, state, scaling.sizes, collocation.reach)
-            for site, state in zip(sites, states, strict=True)
-        ]
-        self.terms = [terms.names for terms in found]
-        self.weights = [
-            _weights(site, terms, scaling, collocation)
-            for site, terms in zip(sites, found, strict=True)
-        ]
-        self._forgiven: Tensor | float = 0.0
-        if scaling.origin is not None and scaling.ease:
-            self._forgiven = scaling.ease * self.residual_at(scaling.origin)
-        self.residual = self._weighted([terms.residuals for terms in found])
-        ends = accumulate((weights.numel() for weights in self.weights), initial=0)
-        self.spans = [slice(*pair) for pair in pairwise(ends)]
-        heads, shifts = collocation.split(vector)
-        self.units = collocation.vector(
-            scaling.sizes[:, None].expand_as(heads), torch.ones_like(shifts)
-        )
-
-        self.jacobian = Jacobian(collocation.pattern([*map(len, self.terms)]), vector)
-        self._by_past: Tensor | None = None
-        for site, state, terms, weights, span in zip(
-            sites, states, found, self.weights, self.spans, strict=True
-        ):
-            sides = (
-                terms.partials.unflatten(2, (-1, len(weights))) * weights.T[:, None, None, :, None]
-            )
-            if site.earlier is not None:
-                self._by_past, sides = site.earlier.rows(sides[:, :, 0]), sides[:, :, 1:]
-            slots = self.jacobian.pattern.slots[: sides.shape[2], span]
-            self.jacobian.entries[slots.flatten()] = site.probe.rows(sides.flatten(2, 3)).view(
-                slots.numel(), -1
-            )
-            if site.constraint.has_unknowns and collocation.unknowns is not None:
-                slopes = torch.stack([*site.constraint.unknown_slopes(state).values()], dim=1)
-                slopes = slopes.nan_to_num(0, 0, 0) * collocation.unknowns.slopes(shifts)
-                self.jacobian.border[span] = (weights[..., None] * slopes).flatten(0, 1)
-
-    def residual_at(self, vector: Tensor) -> Tensor:
-        sites = self.collocation.sites
-        pairs = zip(sites, self.collocation.states(vector, sites), strict=True)
-        return self._weighted(
-            [torch.stack([*s.constraint.residuals(at).values()], dim=1) for s, at in pairs]
-        )
-
-    def inherited(self, changes: Tensor) -> Tensor:
-        """What changes `(cells, fields, width, K)` of the slab before add to the residuals."""
-        added, last = (
-            changes.new_zeros(len(self.residual), changes.shape[3]),
-            self.collocation.sites[-1],
-        )
-        if self._by_past is not None and last.earlier is not None:
-            owners = to_device(last.earlier.cells, changes, torch.long)
-            added[self.spans[-1]] = (
-                self._by_past.flatten(2) @ changes.flatten(1, 2)[owners]
-            ).flatten(0, 1)
-        return added
-
-    def factorised(self, ridge: float) -> Factor:
-        """With this ridge on a unit change of every head and unknown."""
-        trunk, (_, fields, width) = self.collocation.trunk, self.collocation.shape
-        ridges = torch.full_like(self.units, ridge)
-        if self.collocation.mesh.cut.any():
-            degrees = np.minimum(trunk.powers[:width].sum(axis=1) / trunk.complete, 1)
-            graded = np.maximum(
-                _CUT_RIDGE ** (2 - degrees) * self.collocation.mesh.cut[:, None, None], ridge
-            )
-            self.collocation.split(ridges)[0].copy_(
-                to_device(graded, ridges).expand(-1, fields, -1)
-            )
-        return Factor(self.jacobian, ridges / self.units)
-
-    @cached_property
-    def is_data(self) -> Tensor:
-        """Whether each row is an observation."""
-        flags = torch.zeros_like(self.residual, dtype=torch.bool)
-        for site, span in zip(self.collocation.sites, self.spans, strict=True):
-            flags[span] = isinstance(site.constraint, Observed)
-        return flags
-
-    def by_cell(self, residual: Tensor) -> Tensor:
-        """The norm of each cell's rows, without the data. Two cells share the rows that join them."""
-        halves = (residual * ~self.is_data).square() / 2
-        totals = residual.new_zeros(self.collocation.shape[0])
-        for owners in self.jacobian.pattern.owners:
-            totals.index_add_(0, owners, halves)
-        return totals.sqrt()
-
-    def _weighted(self, residuals: Sequence[Tensor]) -> Tensor:
-        parts = [(r * w).flatten() for r, w in zip(residuals, self.weights, strict=True)]
-        return torch.cat(parts) - self._forgiven
-
-
-def _weights(site: Site, terms: Terms, scaling: Scaling, collocation: Collocation) -> Tensor:
-    if isinstance(site.constraint, Observed):
-        by_term = to_device([scaling.data[name] for name in terms.names], site.weights)
-        return site.weights[:, None] * by_term / len(site.weights) ** 0.5
-    if collocation.reach is None:
-        cells = to_device(site.probe.cells, terms.scales, torch.long)
-        factors = collocation.standings[cells].view(-1, len(site.weights)).amax(dim=0)
-    else:
-        halves = collocation.mesh.cells.frames.halves[site.probe.cells[: len(site.weights)], 0]
-        factors = to_device(
-            (halves / collocation.reach) ** site.constraint.is_equation, site.weights
-        )
-    return (site.weights * factors)[:, None] * terms.scales
-
-
-def _scales(mesh: Mesh) -> tuple[float | None, Array]:
-    """The length in which all rows are scaled, if any, and how much each cell's rows then count.
-
-    On two axes, a cell's rows are scaled in its own coordinates. On one, all that crosses a small
-    cell must pass through it, and in its own coordinates a flux could leak there for nothing. So
-    every row is scaled as in the largest cell, and an equation counts by its integral.
-    """
-    halves = mesh.cells.frames.halves
-    shares = (halves / mesh.layout.widths).prod(axis=1)
-    shares /= shares.max()
-    if halves.shape[1] > 1:
-        return None, np.sqrt(np.minimum(shares / _SMALL, 1))
-    equations = equations_in(mesh.layout.problem.constraints)
-    order = max((equation.derivative_set.order for equation in equations), default=1)
-    return halves.max().item(), shares ** (1.0 - order)

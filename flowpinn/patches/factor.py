@@ -17,6 +17,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
+from torch.nn.functional import pad
 
 from flowpinn.patches.dissection import Front
 from flowpinn.patches.jacobian import Batch, Jacobian, padded
@@ -71,6 +72,11 @@ class Factor:
     def step(self, residuals: Tensor) -> Tensor:
         """The δ that minimises ‖r + J δ‖² + ‖ridge · δ‖², for each column r of `(rows, K)`."""
         return -self.solve(self._jacobian.transposed(residuals))
+
+    def responses(self) -> Tensor:
+        """The columns of (RᵀR)⁻¹ that belong to the unknowns."""
+        picks = torch.ones_like(self._border_ridge).diag()
+        return self.solve(pad(picks, (0, 0, self._ridge.numel(), 0)))
 
     def _factorise(self, squared: bool) -> bool:
         """What is left of each part is R₂₂, or R₂₂ᵀR₂₂ if `squared`. False if digits were lost."""

@@ -1,26 +1,36 @@
 """The verdict on patches: the same tests as for a flow, on evidence from every cell."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sample, Sampler, Stream
 from flowpinn.models.unknowns import Unknowns
-from flowpinn.patches.collocation import Scaling
-from flowpinn.patches.estimate import Estimate
+from flowpinn.patches.estimate import Estimate, Evidence
 from flowpinn.patches.layout import Layout
+from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.model import Patches
 from flowpinn.patches.scouts import Scouts
 from flowpinn.patches.weights import data_weights, level_for
 from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
-from flowpinn.verdict import Reading, Readings, ResidualMonitor, Uncertainty, Verdict, conclude
+from flowpinn.verdict import (
+    TOLERANCE,
+    Reading,
+    Readings,
+    ResidualMonitor,
+    Uncertainty,
+    Verdict,
+    conclude,
+)
 
-_YIELDING = 3.0
+_YIELDING = 3.0  # by which the data count for less in the estimate; more would bias the unknowns
 _OF_NOISE = 0.03  # a step of this share of what the noise leaves is not worth taking
 
 
@@ -73,54 +83,63 @@ def judge_patches(
     problem, subject = layout.problem, _Subject(model, unknowns, scouts)
     readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed).read()
     sizes = readings.magnitudes.where(readings.magnitudes > 0, 1)
-    data = {t: r for t, r in readings.terms.items() if isinstance(r.constraint, Observed)}
-    # A misfit may be noise too, in rows too few to show it.
-    misfits = {term: (r.noise**2 + (r.relative * r.scale) ** 2) ** 0.5 for term, r in data.items()}
-    areas = (2 * model.cells.frames.halves / layout.widths).prod(axis=1) * ~Mesh(
-        layout, model.cells
-    ).cut
-    error = (areas @ model.trunk.tails(model.heads / sizes[:, None]).sum(axis=1)) ** 0.5
-    largest = max((misfits[term] / (r.scale or 1) for term, r in data.items()), default=0)
-    # Less than they had in the fit, so that the step shows how far they have bent the equations.
-    weights = data_weights(problem, sizes, misfits, level_for(error, largest) / _YIELDING)
-    estimate = Estimate(
-        layout,
-        model.piecewise,
-        unknowns,
-        scouts.data,
-        Scaling(sizes, weights),
-        misfits,
-        {t: r.scale for t, r in readings.terms.items()},
-        seed,
-    )
-    terms = dict(readings.terms)
-    for term, peak in ((t, p) for t, p in estimate.peaks.items() if t not in data):
-        found = terms.setdefault(term, Reading(peak.constraint, 0, 1, peak.where, 0))
-        relative = max(peak.square**0.5, estimate.hidden[term])
-        if not relative <= found.relative:
-            terms[term] = replace(found, relative=relative, peak=peak.where)
-    readings = replace(readings, terms=terms)
+    if not (readings.largest <= TOLERANCE or problem.unknowns):
+        return Judgement(conclude(problem, subject, readings, _unasked, tolerance), sizes, math.inf)
 
+    estimate = Estimate(_evidence(layout, subject, readings, sizes), seed)
+    readings = replace(readings, terms=_with_cells(readings.terms, estimate))
     rounding = torch.finfo(sizes.dtype).eps / 4 * readings.means.abs()
-    steps = estimate.steps.maximum(estimate.leftovers).hypot(rounding) / sizes
-
-    def uncertainty() -> Uncertainty:
-        return Uncertainty(
-            deviations=(estimate.deviations / sizes).tolist(),
-            steps=steps.tolist(),
-            scatters=(estimate.scatters / sizes).tolist(),
-            unknown_deviations=estimate.unknown_deviations.tolist(),
-            unknown_steps=estimate.unknown_steps.tolist(),
-            unknown_scatters=estimate.unknown_scatters.tolist(),
-            unknown_ranges=_ranges(problem, subject, readings),
-            unknown_values=[] if unknowns is None else unknowns().tolist(),
-            unknown_slopes=[] if unknowns is None else unknowns.slopes().tolist(),
-        )
-
-    verdict = conclude(problem, subject, readings, uncertainty, tolerance)
-    return Judgement(
-        verdict, sizes, (steps - _OF_NOISE * estimate.scatters / sizes).clamp(min=0).max().item()
+    steps, scatters = estimate.steps.hypot(rounding) / sizes, estimate.scatters / sizes
+    uncertainty = Uncertainty(
+        deviations=(estimate.deviations / sizes).tolist(),
+        steps=steps.tolist(),
+        scatters=scatters.tolist(),
+        unknown_deviations=estimate.unknown_deviations.tolist(),
+        unknown_steps=estimate.unknown_steps.tolist(),
+        unknown_scatters=estimate.unknown_scatters.tolist(),
+        unknown_ranges=_ranges(problem, subject, readings),
+        unknown_values=[] if unknowns is None else unknowns().tolist(),
+        unknown_slopes=[] if unknowns is None else unknowns.slopes().tolist(),
     )
+    verdict = conclude(problem, subject, readings, lambda: uncertainty, tolerance)
+    return Judgement(verdict, sizes, (steps - _OF_NOISE * scatters).clamp(min=0).max().item())
+
+
+def _unasked() -> Uncertainty:
+    raise AssertionError("Large residuals need no estimate, unless there are unknowns.")
+
+
+def _evidence(layout: Layout, subject: _Subject, readings: Readings, sizes: Tensor) -> Evidence:
+    model, terms = subject.module, readings.terms
+    data = {term: r for term, r in terms.items() if isinstance(r.constraint, Observed)}
+    # A misfit may be noise too, in rows too few to show it.
+    misfits = {term: math.hypot(r.noise, r.relative * r.scale) for term, r in data.items()}
+    weights = {}
+    if data:
+        mesh, largest = (
+            Mesh(layout, model.cells),
+            max(misfits[t] / (r.scale or 1) for t, r in data.items()),
+        )
+        tails = np.sqrt(model.trunk.tails(model.heads / sizes[:, None]).sum(axis=1)) * ~mesh.cut
+        # Less than in the fit, so that the step shows how far the data have bent the equations.
+        weights = data_weights(
+            layout.problem, sizes, misfits, level_for(mesh, tails, largest) / _YIELDING
+        )
+    scaling, scales = Scaling(sizes, weights), {term: r.scale for term, r in terms.items()}
+    return Evidence(
+        layout, model.piecewise, subject.unknowns, subject.scouts.data, scaling, misfits, scales
+    )
+
+
+def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, Reading]:
+    """Each term's reading on the scouts, or on the cells' Gauss points where that is worse."""
+    worse = dict(terms)
+    for term, peak in estimate.peaks.items():
+        found = worse.setdefault(term, Reading(peak.constraint, 0, 1, peak.where, 0))
+        relative = max(peak.square**0.5, estimate.hidden[term])
+        if not (relative <= found.relative or isinstance(peak.constraint, Observed)):
+            worse[term] = replace(found, relative=relative, peak=peak.where)
+    return worse
 
 
 def _ranges(problem: Problem, subject: _Subject, readings: Readings) -> list[float]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from flowpinn.patches.collocation import Linearisation
+from flowpinn.patches.linearisation import Linearisation
 from flowpinn.problem import Constraint
 from flowpinn.transfer import to_device
 

@@ -18,7 +18,7 @@ from flowpinn.transfer import to_device
 class Probe(ABC):
     """Reads heads `(cells, fields, width)` at N points, of which each lies in one of `cells`.
 
-    `units` `(streams, N, 1)` is what turns a derivative by a cell's own coordinates into the user's.
+    `units` `(streams, N, 1)` turns a derivative by a cell's own coordinates into the user's.
     """
 
     cells: Indices

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import Sample, Sampler, Stream, random_stream
-from flowpinn.patches.collocation import Collocation, Terms
+from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.linearisation import Terms
 from flowpinn.patches.sites import Sites
 from flowpinn.problem import Constraint, Problem
 from flowpinn.problem.constraints import Continuity

@@ -2,25 +2,31 @@
 
 Noise must not bend the equations, so data should count for little. But the cells leave an error τ,
 and if that outweighs the data, the unknowns are fitted to it. At a weight w, a misfit m bends the
-equations by w² m, and the unknowns are off by about τ² / w². So w follows √(τ / m): exact data count
-in full, and under noise both faults vanish as the cells are refined.
+equations by w² m, and the unknowns are off by about τ² / w². So w follows √(τ / m): exact data
+count in full, and under noise both faults vanish as the cells are refined.
 """
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.geometry.solids.charts import Array
+from flowpinn.patches.mesh import Mesh
 from flowpinn.problem import Problem
 
 _MARGIN = 0.3  # keeps the bending under the cells' error, so that refinement does not chase it
+_OVER_ERROR, _MOST_LEVEL = 20.0, 3.0  # while the cells are rough, so that the bias stays small
 _LEAST_LEVEL = 1e-6  # at a lower one, the data would be lost in rounding
 _MOST_TRUST = 1e3  # by which a clean series may outweigh a noisy one
 
 
-def level_for(error: float, misfit: float) -> float:
-    """The weight w of data over their scale, for this relative error of the cells and misfit."""
-    return max(_MARGIN * (error / misfit) ** 0.5, _LEAST_LEVEL) if misfit > error else _MARGIN
+def level_for(mesh: Mesh, errors: Array, misfit: float) -> float:
+    """The weight w of data over their scale, for these relative errors of the cells and misfit."""
+    error = float(np.linalg.norm(errors * np.minimum(mesh.scales.standings, 1)))
+    level = _MARGIN * min(error / misfit, 1) ** 0.5 if misfit else _MARGIN
+    return min(max(level, _OVER_ERROR * error, _LEAST_LEVEL), _MOST_LEVEL)
 
 
 def data_weights(
