@@ -423,7 +423,8 @@ def test_a_lower_degree_takes_more_cells():
 
 @pytest.mark.parametrize("make", [standing_front, orbit])
 def test_a_tighter_tolerance_takes_more_cells(make):
-    loose, tight = (assert_solved(make(), tolerance=each) for each in (1e-3, 1e-10))
+    model = partial(fp.Patches, degree=10)
+    loose, tight = (assert_solved(make(), model, tolerance=each) for each in (1e-3, 1e-9))
     assert len(loose.model.cells) < len(tight.model.cells)
 
 

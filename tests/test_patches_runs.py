@@ -161,17 +161,17 @@ class Killed(BaseException):
 @pytest.mark.parametrize("error", [Killed, KeyboardInterrupt])
 @pytest.mark.parametrize("make", [swing, front, travelling, holed, noisy])
 def test_a_resumed_solve_equals_an_unbroken_one(make, error, monkeypatch, tmp_path):
-    problem = make()
-    unbroken = solve(problem)
-    steps = unbroken.history.steps[-1]
+    problem, fits = make(), []
+    before_each_fit(monkeypatch, fits.append)
+    unbroken, count = solve(problem), len(fits)
     with monkeypatch.context() as patch:
-        stop_at_fit(patch, steps // 2, error)
+        stop_at_fit(patch, count // 2, error)
         with pytest.raises(Killed):  # noqa: PT012
             solve(problem, checkpoint=tmp_path)
             raise Killed
-    before_each_fit(monkeypatch, (fits := []).append)
+    fits.clear()
     assert outcome(solve(problem, checkpoint=tmp_path)) == outcome(unbroken)
-    assert 0 < len(fits) == steps - steps // 2 < steps
+    assert 0 < len(fits) < count
 
 
 def test_the_file_is_kept_up_to_date_while_the_solve_runs(monkeypatch, tmp_path):

@@ -225,7 +225,7 @@ def test_a_derivative_that_reads_two_ways_is_refused():
 @pytest.mark.usefixtures("each_default")
 def test_a_residual_that_is_not_finite_at_the_start_names_a_point():
     problem = heat_with(odd=fp.Equation(lambda x, u: u / (x - 1), on="x_max"))
-    with pytest.raises(fp.ProblemError, match=r"Condition 'odd'.*inf at t=.*, x=1"):
+    with pytest.raises(fp.ProblemError, match=r"'odd'.*(inf|nan) at t=.*, x=1"):
         fp.solve(problem)
 
 

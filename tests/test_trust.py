@@ -214,14 +214,14 @@ def late_transient(noise):
 @pytest.mark.parametrize(
     ("make", "reason"), [(late_heat, "FORGOTTEN_START"), (late_transient, "NOISE")]
 )
-def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(
-    make, reason, each_default
-):
+@pytest.mark.usefixtures("each_default")
+def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(make, reason):
     solution = fp.solve(make(0.01))
     assert true_error(solution) > 0.1
     assert not solution.converged
     assert solution.verdict.reason is fp.Reason[reason]
-    assert solution.history.remedies == ["less weight on noisy data"] * (each_default == "flow")
+    on_flow = not isinstance(solution.model, fp.Patches)
+    assert solution.history.remedies == ["less weight on noisy data"] * on_flow
 
 
 def test_an_older_file_that_vouched_for_a_forgotten_start_opens_as_not_converged(tmp_path):
