@@ -1,6 +1,5 @@
 """Which cells are too coarse, and along which axes."""
 
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ from flowpinn.adaptive.newton import Fit
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.trunk import Trunk
+from flowpinn.transfer import to_device
 
 # A residual that is over this many times a cell's highest polynomials comes partly from elsewhere.
 _OWN = 10.0
@@ -19,9 +19,8 @@ _LEAST_OF_TAIL, _MOST_OF_TAIL = 0.05, 100.0
 _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would improve on
 # A second axis is split if that leaves under the first share, or the best leaves over the second.
 _GAINS, _FALLS_SHORT = 0.25, 0.01
-# A cell is singular at one end if its high polynomials have over the first share of the middle
-# ones, and add up to the second times as much at that end as at the other.
-_SLOW, _LOPSIDED = 0.02, 4.0
+_LOPSIDED = 0.65  # of the way from a cell's centre to its side, where a singular point shows
+_SLOW = 0.02  # of its middle polynomials, that a singular cell keeps in its highest
 _NOTICED = 30.0  # scouts that find this many times a cell's residual have found something new
 
 
@@ -33,6 +32,7 @@ class Errors(NamedTuple):
         spectrum: `(boxes, K)`, the shares of its square in the K highest polynomials.
         powers: `(K, axes)`, their degrees. Shrinking a box by s along an axis shrinks each by sᵖ.
         is_blind: `(boxes,)`, where the spectrum says nothing, so that every axis is suspect.
+        is_singular: `(boxes,)`, where the series falls so slowly that its end tells little.
         foci: `(boxes, axes)`, 1 or -1 if its error comes from a singular point at that end, or 0.
     """
 
@@ -40,6 +40,7 @@ class Errors(NamedTuple):
     spectrum: Array
     powers: Array
     is_blind: Mask
+    is_singular: Mask
     foci: Array
 
     @staticmethod
@@ -53,7 +54,7 @@ class Errors(NamedTuple):
         heads = heads / sizes[:, None]
         squares = trunk.tails(heads)
         residuals, tail = (
-            (fit.linear.by_cell(fit.residual) / collocation.standings).cpu().numpy(),
+            (fit.linear.by_cell(fit.residual) / fit.linear.weighing.standings).cpu().numpy(),
             np.sqrt(squares.sum(1)),
         )
         local = np.where(
@@ -74,6 +75,7 @@ class Errors(NamedTuple):
             spectrum,
             trunk.powers[trunk.is_high],
             is_blind[worst],
+            (~mesh.cut & (tail > _SLOW * _middles(trunk, heads)))[worst],
             (_foci(trunk, heads) * ~mesh.cut[:, None])[worst],
         )
 
@@ -101,23 +103,25 @@ class Errors(NamedTuple):
             & (both < best / 2)
             & ((left < _GAINS) | (best > _FALLS_SHORT))
         )
-        return (excess > 1)[:, None] & ((left == best) | helps | self.is_blind[:, None])
+        return (excess > 1)[:, None] & (
+            (left == best) | helps | self.is_blind[:, None] | (self.foci != 0)
+        )
+
+
+def _middles(trunk: Trunk, heads: Tensor) -> Array:
+    degrees = trunk.powers[: trunk.width].sum(axis=1)
+    is_middle = to_device(abs(degrees - trunk.complete / 2 + 0.5) <= 0.5, heads)
+    return (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()
 
 
 def _foci(trunk: Trunk, heads: Tensor) -> Array:
-    """Towards a singular point a series falls slowly, and its terms all have one sign there."""
-    series, degrees = trunk.series(heads).cpu().numpy(), trunk.powers.sum(axis=1)
-    is_high = degrees > trunk.complete - 4
-    is_middle = abs(degrees - trunk.complete / 2 + 0.5) < 2
-    high, middle = (
-        np.linalg.norm(series[..., chosen], axis=(1, 2)) for chosen in (is_high, is_middle)
-    )
-    corners, powers = np.array([*product([-1, 1], repeat=trunk.axes)]), trunk.powers[is_high]
-    at_corners = (corners ** powers[:, None] * np.sqrt(2 * powers[:, None] + 1)).prod(axis=2)
-    squares = ((series[..., is_high] @ at_corners) ** 2).sum(axis=1)
-    above, below = squares @ (corners > 0), squares @ (corners < 0)
-    foci = 1.0 * (above > _LOPSIDED**2 * below) - (below > _LOPSIDED**2 * above)
-    return foci * (high > _SLOW * middle)[:, None]
+    """The upper half of a series is spread over a smooth cell, and gathers at a singular point."""
+    is_upper = to_device(trunk.powers[: trunk.width].sum(axis=1) >= trunk.complete / 2, heads)
+    values = (heads * is_upper) @ trunk.at_nodes(((0,) * trunk.axes,))[:, 0].T
+    nodes, weights = trunk.nodes
+    squares = values.square().sum(dim=1).cpu().numpy() * weights
+    centroids = squares @ nodes / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+    return np.sign(centroids) * (abs(centroids) > _LOPSIDED)
 
 
 def _worst_cells(mesh: Mesh, errors: Array) -> np.ndarray:

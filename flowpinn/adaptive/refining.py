@@ -23,6 +23,7 @@ from flowpinn.solution import StopReason
 
 _STEPS = 12  # of Gauss-Newton on one mesh
 _BULK = 0.02  # of the largest error: smaller ones may only be its echo, and wait for the next round
+_ECHO = 30.0  # times its share, that a singular cell's error is heard over the whole field
 _LEVELS = 2  # more halvings towards a singular point, which gains little from each
 _ON_THE_WAY = 1e-3  # the tolerance while the problem is still eased
 _SHORTEST_STRIDE = 1e-3  # of the way from the first guess, at which that way has come to an end
@@ -40,6 +41,8 @@ class Refinement(Strategy):
     Attributes:
         ease, stride: the share that `guess` is solved for, and by how much it is to fall next.
         errors: the largest error of each round.
+        suspicion: how many times the errors of singular cells count. How far those reach depends
+            on the kind of point, so it is learnt from the verdict, if there are such suspects.
         reached: the tolerance that the last round met, which may be less than was asked for.
     """
 
@@ -48,6 +51,8 @@ class Refinement(Strategy):
     stride: float = 1.0
     errors: tuple[float, ...] = ()
     reached: float = math.inf
+    suspicion: float = 1.0
+    has_suspects: bool = False
 
     def advanced(self, setting: Setting) -> Self:
         before, ease = setting.budget.left(), max(self.ease - self.stride, 0)
@@ -70,6 +75,9 @@ class Refinement(Strategy):
             self.least_sizes.minimum(OF_SIZE * sizes),
             max(factor * self.reached, TIGHTEST),
         )
+        if self.has_suspects and self.suspicion == 1:
+            tolerance = self.eased_tolerance(setting)
+            return replace(self, suspicion=1 / factor, tolerance=tolerance, easing=1.0, ended=None)
         return replace(self, tolerance=tolerance, least_sizes=least, easing=1.0, ended=None)
 
     def fields(self, setting: Setting) -> Piecewise:
@@ -108,9 +116,15 @@ class Refinement(Strategy):
         return np.sqrt((2 * self.boxes.halves / setting.layout.widths).prod(axis=1))
 
     def _met(self, setting: Setting, errors: Errors, tolerance: float, is_last: bool) -> Self:
-        reached = min((errors.local * self._shares(setting)).max().item(), tolerance)
+        parts = errors.local * self._shares(setting)
+        suspects = bool((parts[errors.is_singular] > _BULK * tolerance).any())
+        reached = min(parts.max().item(), tolerance)
         return replace(
-            self, errors=(), reached=reached, ended=StopReason.TOLERANCE if is_last else None
+            self,
+            errors=(),
+            reached=reached,
+            has_suspects=suspects,
+            ended=StopReason.TOLERANCE if is_last else None,
         )
 
     def _split(
@@ -122,7 +136,13 @@ class Refinement(Strategy):
         """
         boxes, can_split = self.boxes, self.boxes.halves > setting.layout.finest
         parts = errors.local * self._shares(setting) * can_split.any(axis=1)
-        marks = errors.marks(parts / max(tolerance, _BULK * parts.max())) & can_split
+        parts = parts * np.where(errors.is_singular, self.suspicion, 1)
+        # A singular point spoils the whole field, by far more than its share.
+        echoes = (parts > tolerance) * parts * np.where(errors.is_singular, _ECHO, 1)
+        marks = (
+            errors.marks(np.minimum(parts / tolerance, echoes / (_BULK * echoes.max() or 1)))
+            & can_split
+        )
         if not marks.any():
             return None
         state = replace(self, errors=(*self.errors, parts.max().item()))

@@ -18,7 +18,6 @@ from flowpinn.patches.sites import Site, Sites
 from flowpinn.patches.trunk import Trunk
 from flowpinn.patches.volume import Volume
 from flowpinn.problem import Constraint, State
-from flowpinn.transfer import to_device
 
 
 class Slab(NamedTuple):
@@ -41,9 +40,6 @@ class Collocation:
 
     Its vectors hold the heads `(cells, fields, width)` and then the weights of the `unknowns`.
     The rows go site by site, and within a site point by point and then term by term.
-
-    Attributes:
-        standings: `(cells,)`, how much more a cell's rows count than in its own coordinates.
     """
 
     def __init__(
@@ -58,7 +54,6 @@ class Collocation:
         self.shape = len(mesh.cells), len(mesh.layout.problem.fields), trunk.width
         self.volume, sites = Volume(mesh, trunk), Sites(mesh, trunk)
         self.sites = [*sites.of_conditions(), *sites.scattered(data or {})]
-        self.standings = to_device(mesh.scales.standings, trunk.like)
         self._start: Tensor | None = None
         for site in sites.after(earlier.mesh) if earlier else ():
             assert earlier is not None

@@ -21,7 +21,7 @@ from flowpinn.geometry import Sample, Stream, random_stream
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.collocation import Collocation, Slab
 from flowpinn.patches.factor import Factor
-from flowpinn.patches.freedom import RIDGE, SUSPECT_GAIN, free_fields
+from flowpinn.patches.freedom import RIDGE, free_fields, sound_factor
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
@@ -33,7 +33,7 @@ from flowpinn.transfer import to_device
 
 _MORE_DEGREES = 2
 _MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
-_REACH = 1e6  # the change, over a field's size, that a direction gets if only the ridge holds it
+_REACH = 1e6  # the change, over its scale, that an unknown gets if only the ridge holds it
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
 # Random residuals at once. Noise gets more of them, since its effect is reported to two digits.
 _DRAWS, _NOISY_DRAWS = 4, 256
@@ -94,12 +94,10 @@ class Estimate:
         for chosen, own in cells.slabs(layout.time if layout.marches else None):
             slab = Slab(Mesh(layout, own), trunk, heads[chosen.tolist()])
             linear = self._linearised(slab, earlier, rich)
-            factor = linear.factorised(RIDGE)
-            changes, squares, gain = self._examined(linear, factor, changes)
-            if gain > SUSPECT_GAIN:
-                plain = partial(self._linearised, slab, earlier, trunk)
-                is_free = free_fields(linear, factor, plain, self._rng)
-                squares = squares._replace(deviations=squares.deviations.where(~is_free, torch.inf))
+            factor, gains = sound_factor(linear, self._rng)
+            changes, squares = self._examined(linear, factor, changes)
+            is_free = free_fields(gains, partial(self._linearised, slab, earlier, trunk), self._rng)
+            squares = squares._replace(deviations=squares.deviations.where(~is_free, torch.inf))
             share, earlier = linear.collocation.volume.total, slab
             totals.append(share * torch.stack(squares))
             volume += share
@@ -120,8 +118,8 @@ class Estimate:
 
     def _examined(
         self, linear: Linearisation, factor: Factor, inherited: Tensor | None
-    ) -> tuple[Tensor, _Squares, float]:
-        """One slab's changes to hand on, their mean squares, and the gain of unit residuals.
+    ) -> tuple[Tensor, _Squares]:
+        """One slab's changes to hand on, and their mean squares.
 
         The changes are `(cells, fields, width, 1 + draws)`: the step, and the random answers.
         """
@@ -138,10 +136,7 @@ class Estimate:
         carried = torch.cat([residual[:, None], levels[:, None] * signs], dim=1)
         if inherited is not None:
             carried += linear.inherited(inherited)
-        pulls = linear.jacobian.transposed(torch.cat([carried, signs, self._noisy(noise)], dim=1))
-        unheld = RIDGE**2 * _REACH * self._random(len(pulls), _DRAWS) / linear.units[:, None]
-        pulls[:, 1 + _DRAWS : 1 + 2 * _DRAWS] += unheld
-        answers = -factor.solve(pulls)
+        answers = factor.step(torch.cat([carried, self._noisy(noise)], dim=1))
         # One more pass, since solving with RᵀR squares the rounding of the step.
         answers[:, :1] += factor.step(carried[:, :1] + linear.jacobian.times(answers[:, :1]))
         left = carried[:, 0] + linear.jacobian.times(answers[:, :1])[:, 0]
@@ -149,13 +144,13 @@ class Estimate:
 
         changes = linear.jacobian.split(answers)[0].unflatten(1, collocation.shape[1:])
         squares = collocation.volume.mean_square(changes.mT.flatten(1, 2)).view(len(sizes), -1)
-        step, loose, unit, scatter = squares.tensor_split([1, 1 + _DRAWS, 1 + 2 * _DRAWS], dim=1)
+        step, loose, scatter = squares.tensor_split([1, 1 + _DRAWS], dim=1)
         errors = torch.stack([linear.by_cell(carried[:, 0]), linear.by_cell(left)])
         before, after = (
-            (errors / collocation.standings).square() @ collocation.volume.shares
+            (errors / linear.weighing.standings).square() @ collocation.volume.shares
         ).outer(sizes**2)
         found = _Squares(step[:, 0], loose.mean(dim=1), scatter.sum(dim=1), before, after)
-        return changes[..., : 1 + _DRAWS], found, (unit.mean(dim=1).sqrt() / sizes).max().item()
+        return changes[..., : 1 + _DRAWS], found
 
     def _levels(self, linear: Linearisation) -> tuple[Tensor, Tensor]:
         """The size of each row's residual: for the conditions, and for the data."""
@@ -163,7 +158,7 @@ class Estimate:
         for names, weights, span in zip(linear.terms, linear.weights, linear.spans, strict=True):
             deviations = to_device([self._evidence.noises.get(name, 0) for name in names], noise)
             noise[span] = (weights * deviations).flatten()
-        counts = torch.zeros_like(linear.collocation.standings).index_add_(
+        counts = torch.zeros_like(linear.weighing.standings).index_add_(
             0, owners, (~linear.is_data).to(noise)
         )
         by_cell = linear.by_cell(linear.residual) / counts.clamp(min=1).sqrt()

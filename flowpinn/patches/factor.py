@@ -38,11 +38,13 @@ class _Step(NamedTuple):
 class Factor:
     """R with RᵀR = JᵀJ + diag(ridge)², for a positive `ridge` `(columns,)`."""
 
-    def __init__(self, jacobian: Jacobian, ridge: Tensor) -> None:
+    def __init__(self, jacobian: Jacobian, ridge: Tensor, orthogonal: bool = False) -> None:
         self._jacobian = jacobian
         self._ridge, self._border_ridge = (part[..., 0] for part in jacobian.split(ridge[:, None]))
-        self.is_orthogonal = not self._factorise(squared=True) and self._factorise(squared=False)
-        """Whether it took Householder's method."""
+        self.is_orthogonal = orthogonal or not self._factorise(squared=True)
+        """Whether it took Householder's method throughout, as it does if asked."""
+        if self.is_orthogonal:
+            self._factorise(squared=False)
 
     def solve(self, vectors: Tensor) -> Tensor:
         """(RᵀR)⁻¹ g for each column g of `(columns, K)`."""

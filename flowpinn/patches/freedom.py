@@ -16,32 +16,38 @@ from flowpinn.transfer import to_device
 
 RIDGE = 1e-14
 """Just above rounding, so that it holds only what nothing else does."""
-SUSPECT_GAIN = 100.0
-"""A mode that residuals move by less than this many times their size is not worth examining."""
 
+# A gain is how many times its size a residual moves a mode. Past the first, the mode is worth
+# examining. Past the second, Cholesky's method may have lost it, and its pivots need not show that.
+# At the third, rounding is all that holds it.
+_SUSPECT_GAIN, _DOUBTFUL_GAIN, _FREE_GAIN = 100.0, 1e5, 1e12
 _LOOSENING = 2.5  # by two more degrees, which leave a mode that is truly held as it was
-_FREE_GAIN = 1e12  # at which rounding is all that holds a mode
 _ITERATIONS = 3  # of inverse iteration, for the loosest mode
 
 
+def sound_factor(linear: Linearisation, rng: np.random.Generator) -> tuple[Factor, Tensor]:
+    """A factor that holds even the loosest mode, and how far a unit residual moves each field."""
+    factor = linear.factorised(RIDGE)
+    gains = _gains(linear, factor, rng)
+    if not gains.max() < _DOUBTFUL_GAIN and not factor.is_orthogonal:
+        factor = linear.factorised(RIDGE, orthogonal=True)
+        gains = _gains(linear, factor, rng)
+    return factor, gains
+
+
 def free_fields(
-    rich: Linearisation,
-    factor: Factor,
-    plain: Callable[[], Linearisation],
-    rng: np.random.Generator,
+    gains: Tensor, plain: Callable[[], Linearisation], rng: np.random.Generator
 ) -> Tensor:
-    """Whether each field has a part in a free mode. `plain` gives the same with fewer degrees."""
-    gains = _loosest(rich, factor, rng)
+    """Whether each field is in a free mode, given the same problem in `plain` fewer degrees."""
     gain = gains.max().item()
     is_free = gain >= _FREE_GAIN
-    if SUSPECT_GAIN < gain < _FREE_GAIN:
-        fewer = plain()
-        is_free = gain > _LOOSENING * _loosest(fewer, fewer.factorised(RIDGE), rng).max().item()
-    return (gains > gain / SUSPECT_GAIN) & is_free
+    if _SUSPECT_GAIN < gain < _FREE_GAIN:
+        is_free = gain > _LOOSENING * sound_factor(plain(), rng)[1].max().item()
+    return (gains > gain / _SUSPECT_GAIN) & is_free
 
 
-def _loosest(linear: Linearisation, factor: Factor, rng: np.random.Generator) -> Tensor:
-    """How far a unit residual moves each field, over its size, in the mode that it moves most."""
+def _gains(linear: Linearisation, factor: Factor, rng: np.random.Generator) -> Tensor:
+    """Each field's part in the loosest mode, over its size and over that mode's residual."""
     collocation, units = linear.collocation, linear.units[:, None]
     sizes, shifts = collocation.split(linear.units)
     # A cut cell's polynomials are not orthonormal on it, so only its level counts.
@@ -51,5 +57,8 @@ def _loosest(linear: Linearisation, factor: Factor, rng: np.random.Generator) ->
     mode = to_device(rng.normal(size=units.shape), units) * units
     for _ in range(_ITERATIONS):
         mode = factor.solve(masses * mode / (mode / units).norm())
-    moves = collocation.volume.mean_square(collocation.split((mode / units)[:, 0])[0]).sqrt()
-    return moves / linear.jacobian.times(mode).norm().clamp(min=1e-300)
+        moves = collocation.volume.mean_square(collocation.split((mode / units)[:, 0])[0]).sqrt()
+        gains = moves / linear.jacobian.times(mode).norm().clamp(min=1e-300)
+        if gains.max() < _SUSPECT_GAIN / 10:  # a looser mode would already have taken over
+            break
+    return gains

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,13 +12,11 @@ from torch import Tensor
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.jacobian import Jacobian
+from flowpinn.patches.scaling import Terms, Weighing
 from flowpinn.patches.sites import Site
-from flowpinn.problem import Observed, State
+from flowpinn.problem import Observed
 from flowpinn.transfer import to_device
 
-# In a cell's own coordinates, an error of unit size is taken to have derivatives of this size to
-# the power of their order. Each row is divided by the residual that such an error would cause.
-_WAVENUMBER = 3.0
 # Some polynomials of high degree are nearly zero on the part of its box that a cut cell fills.
 # This ridge on the highest, falling geometrically with the degree, keeps their heads in bounds.
 _CUT_RIDGE = 1e-6
@@ -42,44 +39,6 @@ class Scaling:
     ease: float = 0.0
 
 
-class Terms(NamedTuple):
-    """A site's terms about one state.
-
-    Attributes:
-        residuals, sizes: `(rows, terms)`, each residual and what an error of unit size would cause.
-        partials: `(terms, streams, points, fields)`, by the state's stack.
-    """
-
-    names: list[str]
-    residuals: Tensor
-    sizes: Tensor
-    partials: Tensor
-
-    @staticmethod
-    def of(site: Site, state: State, sizes: Tensor, reach: float | None = None) -> "Terms":
-        linearised = dict(site.constraint.linearise(state))
-        residuals = torch.stack([term.residual for term in linearised.values()], dim=1)
-        partials = torch.stack([term.partials for term in linearised.values()]).nan_to_num(0, 0, 0)
-        # The smaller of two cells sets the scale, but a slab's past does not.
-        units = site.probe.units.unflatten(1, (-1, len(residuals))).amax(dim=1, keepdim=True)
-        if reach is not None:
-            units = to_device(
-                [reach ** -sum(index) for index in state.derivative_set.indices], units
-            )
-            units = units[:, None, None, None]
-        orders = [_WAVENUMBER ** sum(index) for index in state.derivative_set.indices]
-        typical = to_device(orders, units)[:, None, None, None] * units * sizes
-        effects = partials.unflatten(2, (-1, len(residuals))) * typical
-        return Terms(
-            list(linearised), residuals, effects.square().sum(dim=(1, 2, 4)).sqrt().T, partials
-        )
-
-    @property
-    def scales(self) -> Tensor:
-        """1 / sizes. A row on which no field acts is left out."""
-        return self.sizes.reciprocal().nan_to_num(0, 0, 0)
-
-
 class Linearisation:
     """The residuals of a collocation and their Jacobian at a vector, with the rows' weights fixed.
 
@@ -94,13 +53,17 @@ class Linearisation:
         self.collocation, sites = collocation, collocation.sites
         states = list(collocation.states(vector, sites))
         found = [
-            Terms.of(site, state, scaling.sizes, collocation.mesh.scales.reach)
-            for site, state in zip(sites, states, strict=True)
+            Terms.of(site, state, scaling.sizes) for site, state in zip(sites, states, strict=True)
         ]
         self.terms = [terms.names for terms in found]
+        pairs = list(zip(sites, found, strict=True))
+        equations = [(site, terms) for site, terms in pairs if site.constraint.is_equation]
+        self.weighing = Weighing(collocation.mesh, equations, vector)
         self.weights = [
-            _weights(site, terms, scaling, collocation)
-            for site, terms in zip(sites, found, strict=True)
+            _of_data(site, terms, scaling)
+            if isinstance(site.constraint, Observed)
+            else self.weighing(site, terms)
+            for site, terms in pairs
         ]
         self._forgiven: Tensor | float = 0.0
         if scaling.origin is not None and scaling.ease:
@@ -152,7 +115,7 @@ class Linearisation:
             ).flatten(0, 1)
         return added
 
-    def factorised(self, ridge: float) -> Factor:
+    def factorised(self, ridge: float, orthogonal: bool = False) -> Factor:
         """With this ridge on a unit change of every head and unknown."""
         trunk, (_, fields, width) = self.collocation.trunk, self.collocation.shape
         ridges = torch.full_like(self.units, ridge)
@@ -164,7 +127,7 @@ class Linearisation:
             self.collocation.split(ridges)[0].copy_(
                 to_device(graded, ridges).expand(-1, fields, -1)
             )
-        return Factor(self.jacobian, ridges / self.units)
+        return Factor(self.jacobian, ridges / self.units, orthogonal)
 
     @cached_property
     def is_data(self) -> Tensor:
@@ -187,16 +150,6 @@ class Linearisation:
         return torch.cat(parts) - self._forgiven
 
 
-def _weights(site: Site, terms: Terms, scaling: Scaling, collocation: Collocation) -> Tensor:
-    if isinstance(site.constraint, Observed):
-        by_term = to_device([scaling.data[name] for name in terms.names], site.weights)
-        return site.weights[:, None] * by_term / len(site.weights) ** 0.5
-    if collocation.mesh.scales.reach is None:
-        cells = to_device(site.probe.cells, terms.scales, torch.long)
-        factors = collocation.standings[cells].view(-1, len(site.weights)).amax(dim=0)
-    else:
-        halves = collocation.mesh.cells.frames.halves[site.probe.cells[: len(site.weights)], 0]
-        factors = to_device(
-            (halves / collocation.mesh.scales.reach) ** site.constraint.is_equation, site.weights
-        )
-    return (site.weights * factors)[:, None] * terms.scales
+def _of_data(site: Site, terms: Terms, scaling: Scaling) -> Tensor:
+    by_term = to_device([scaling.data[name] for name in terms.names], site.weights)
+    return site.weights[:, None] * by_term / len(site.weights) ** 0.5

@@ -15,32 +15,12 @@ from flowpinn.geometry.surfaces import Arc, Flat, Surface
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.layout import Layout, sides
-from flowpinn.problem.constraints import equations_in
 
 Rule: TypeAlias = tuple[Array, Array]
 """Points on [0, 1] and their weights."""
 
 _MIDPOINT: Rule = np.array([0.5]), np.array([1.0])
 _SLIVER = 1e-6  # of a box's width: a thinner piece is left to its neighbours
-# A cell with under this share of the largest's area counts for less, by the root of its area.
-# Otherwise the residual of a singular corner, which no refinement lessens, would bend all the rest.
-_SMALL = 0.03
-
-
-class Scales(NamedTuple):
-    """How a mesh's rows are scaled.
-
-    On two axes, a cell's rows are scaled in its own coordinates. On one, all that crosses a small
-    cell must pass through it, and in its own coordinates a flux could leak there for nothing. So
-    every row is scaled as in the largest cell, and an equation counts by its integral.
-
-    Attributes:
-        reach: the half width of that largest cell, or None on two axes.
-        standings: `(cells,)`, how much more each cell's rows count than in its own coordinates.
-    """
-
-    reach: float | None
-    standings: Array
 
 
 class Points(NamedTuple):
@@ -99,14 +79,9 @@ class Mesh:
         return self.cut_boxes[self.cells.box]
 
     @cached_property
-    def scales(self) -> Scales:
-        halves = self.cells.frames.halves
-        shares = halves.prod(axis=1) / halves.prod(axis=1).max()
-        if halves.shape[1] > 1:
-            return Scales(None, np.sqrt(np.minimum(shares / _SMALL, 1)))
-        equations = equations_in(self.layout.problem.constraints)
-        order = max((equation.derivative_set.order for equation in equations), default=1)
-        return Scales(halves.max().item(), shares ** (1.0 - order))
+    def is_graded(self) -> bool:
+        """Whether its cells differ in size."""
+        return bool(np.ptp(self.cells.boxes.halves, axis=0).any())
 
     def locate(self, points: Array) -> Indices:
         """The cell of each point of the domain."""

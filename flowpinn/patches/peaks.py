@@ -30,7 +30,7 @@ class Peak(NamedTuple):
 def peaks(linear: Linearisation, residual: Tensor) -> dict[str, Peak]:
     """By term. All that joins the cells counts as one."""
     collocation, owners = linear.collocation, linear.jacobian.pattern.owners[0]
-    shares = (collocation.volume.shares * collocation.volume.total / collocation.standings**2)[
+    shares = (collocation.volume.shares * collocation.volume.total / linear.weighing.standings**2)[
         owners
     ]
     squares, found = (residual.square() * shares).nan_to_num(math.inf), dict[str, Peak]()

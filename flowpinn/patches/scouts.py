@@ -7,7 +7,7 @@ from torch import Tensor
 
 from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.patches.collocation import Collocation
-from flowpinn.patches.linearisation import Terms
+from flowpinn.patches.scaling import Terms
 from flowpinn.patches.sites import Sites
 from flowpinn.problem import Constraint, Problem
 from flowpinn.problem.constraints import Continuity
@@ -47,12 +47,12 @@ class Scouts:
         """For each cell, the root mean square of the scaled residuals of its worst constraint."""
         worst = vector.new_zeros(collocation.shape[0])
         sites = list(Sites(collocation.mesh, collocation.trunk).scattered(self._searching))
+        halves = to_device(collocation.mesh.cells.frames.halves, vector)
         for site, state in zip(sites, collocation.states(vector, sites), strict=True):
-            terms, owners = (
-                Terms.of(site, state, sizes),
-                to_device(site.probe.cells, worst, torch.long),
+            terms = Terms.of(site, state, sizes)
+            squares = (terms.residuals * terms.scales(halves)).nan_to_num(1).square().sum(dim=1)
+            sums = torch.zeros_like(worst).index_add_(0, terms.owners[0], squares)
+            worst = worst.maximum(
+                sums / terms.owners[0].bincount(minlength=len(worst)).clamp(min=1)
             )
-            squares = (terms.residuals * terms.scales).nan_to_num(1).square().sum(dim=1)
-            means = torch.zeros_like(worst).index_add_(0, owners, squares)
-            worst = worst.maximum(means / owners.bincount(minlength=len(worst)).clamp(min=1))
         return worst.sqrt()

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.patches.mesh import Mesh
+from flowpinn.patches.scaling import smallness
 from flowpinn.problem import Problem
 
 _MARGIN = 0.3  # keeps the bending under the cells' error, so that refinement does not chase it
@@ -24,7 +25,9 @@ _MOST_TRUST = 1e3  # by which a clean series may outweigh a noisy one
 
 def level_for(mesh: Mesh, errors: Array, misfit: float) -> float:
     """The weight w of data over their scale, for these relative errors of the cells and misfit."""
-    error = float(np.linalg.norm(errors * np.minimum(mesh.scales.standings, 1)))
+    error = float(
+        np.linalg.norm(errors * smallness(torch.from_numpy(mesh.cells.frames.halves)).numpy())
+    )
     level = _MARGIN * min(error / misfit, 1) ** 0.5 if misfit else _MARGIN
     return min(max(level, _OVER_ERROR * error, _LEAST_LEVEL), _MOST_LEVEL)
 
