@@ -4,15 +4,20 @@ import dataclasses
 import json
 
 import pytest
-from support import Formula
+import torch
+from support import Formula, points_in
 
 import flowpinn as fp
 import own
 import pages
 import patches
 import solver
+from flowpinn.derivatives import nested_derivatives
+from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.problem import State
 
 COMPUTED = ["reactor_280", "reactor_305", "clad_rod", "diode"]
+UNSEEN_COMPUTED = ["rod_withdrawal", "scrubber_film", "heart_fibre", "fermenter"]
 RESTATED = own.BROUGHT | own.NIST
 
 
@@ -32,6 +37,49 @@ def test_a_computed_reference_can_be_scored_against(name):
     points = problem.domain.fixed_points(64, fp.geometry.Stream.SCORING)
     values = problem.reference_values(points)
     assert all(values[field].isfinite().all() for field in problem.fields)
+
+
+def differentiated(problem, points, derivative_set):
+    return nested_derivatives(Formula(problem.reference), points, derivative_set).detach()
+
+
+def differenced(problem, points, derivative_set):
+    """By five-point stencils, for a reference that SciPy computes."""
+    stencils = {1: (2e-6, [1, -8, 0, 8, -1]), 2: (1e-4, [-1, 16, -30, 16, -1])}
+
+    def derivative(index):
+        if not any(index):
+            return torch.stack([*problem.reference_values(points).values()], dim=1)
+        share, weights = stencils[order := sum(index)]
+        step = share * problem.domain.half_widths * (torch.tensor(index) == order)
+        around = torch.cat([points + at * step for at in range(-2, 3)])
+        values = torch.stack([*problem.reference_values(around).values()], dim=1).chunk(5)
+        return sum(w * v for w, v in zip(weights, values, strict=True)) / (12 * step.sum() ** order)
+
+    return torch.stack([derivative(index) for index in derivative_set.indices])
+
+
+@pytest.mark.parametrize("name", own.UNSEEN)
+def test_an_unseen_reference_meets_its_own_conditions(name):
+    """Without `fp.solve`, which only the benchmark may call on these problems."""
+    made = own.UNSEEN[name]()
+    problem, truth = made if isinstance(made, tuple) else (made, {})
+    unknowns = torch.tensor([truth[each] for each in problem.unknowns], dtype=torch.float64)
+    stack_at, limit = (differenced, 1e-6) if name in UNSEEN_COMPUTED else (differentiated, 1e-9)
+    for constraint in problem.constraints:
+        sample = constraint.sample(128, Sampler(random_stream(Stream.PROBE)))
+        needed = constraint.derivative_set
+        stack = stack_at(problem, sample.points, needed)
+        inside = stack_at(problem, points_in(problem, 32), needed)
+        sizes = torch.cat([stack, inside], dim=1).abs().amax(dim=1, keepdim=True)
+        terms = constraint.linearise(State(sample, needed, stack, unknowns))
+        for term, (residual, partials) in terms.items():
+            size = (partials.abs() * sizes).sum(dim=(0, 2)).max()
+            assert residual.abs().max() < limit * size, term
+        if constraint in problem.interfaces:  # which take continuity for granted
+            below, above = Formula(problem.reference)(sample.points).chunk(2)
+            spread = Formula(problem.reference)(points_in(problem, 32)).std()
+            assert (above - below).abs().max() < 1e-7 * spread
 
 
 def test_no_two_problems_share_a_name():
