@@ -67,6 +67,11 @@ ACCURACY = {
     "kdv": 3.2e-10,
     # The distance to a collocation with a tenth of the tolerance.
     "diode": 7e-12,
+    # The distance to a second computation.
+    "heart_fibre": 2.4e-10,
+    "scrubber_film": 1.1e-10,
+    "rod_withdrawal": 9.8e-11,
+    "fermenter": 5.4e-12,
 }
 
 

@@ -26,7 +26,7 @@ class _Aim(NamedTuple):
 
 
 # In time the errors of all slabs add up, and the equations may amplify them.
-_STEADY, _MARCHING = _Aim(1e-9, 20, 0.3), _Aim(1e-10, 5, 0.05)
+_STEADY, _MARCHING = _Aim(1e-9, 10, 0.3), _Aim(1e-10, 5, 0.05)
 _LOOSEST = 1e-5  # with larger errors, the highest derivatives are too rough to pass the verdict
 
 

@@ -12,6 +12,7 @@ from flowpinn.solution import StopReason
 # make its unit about a second on a laptop.
 _FLOPS, _ENTRIES, _CALL = 6e10, 3e8, 3e-4
 _MOST_WORK = 40.0
+_VERDICT = 3.0  # the time that a verdict takes, over that of the last round
 _FITTING = 0.6  # of the user's time; the rest is for the verdict
 
 
@@ -59,9 +60,13 @@ class Budget:
 
         The cost of a round grows about as its cells squared, where the factor outweighs the rest.
         """
+        left = self.left()
+        # The verdict on the next round must fit in the user's time as well.
+        with_verdict = (left.seconds + (1 / _FITTING - 1) * self._seconds) / (1 + _VERDICT)
+        spent = (then - now for then, now in zip(before, left, strict=True))
         seconds, work = (
-            math.sqrt(max(now, 0) / (then - now)) if now < then else math.inf
-            for now, then in zip(self.left(), before, strict=True)
+            math.sqrt(max(room, 0) / cost) if cost > 0 else math.inf
+            for room, cost in zip([min(left.seconds, with_verdict), left.work], spent, strict=True)
         )
         return (seconds, StopReason.SECONDS) if seconds < work else (work, StopReason.LIMIT)
 

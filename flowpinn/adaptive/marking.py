@@ -19,7 +19,7 @@ _LEAST_OF_TAIL, _MOST_OF_TAIL = 0.05, 100.0
 _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would improve on
 # A second axis is split if that leaves under the first share, or the best leaves over the second.
 _GAINS, _FALLS_SHORT = 0.25, 0.01
-_LOPSIDED = 0.65  # of the way from a cell's centre to its side, where a singular point shows
+_LOPSIDED = 0.75  # of the way from a cell's centre to its side, where a singular point shows
 _SLOW = 0.02  # of its middle polynomials, that a singular cell keeps in its highest
 _NOTICED = 30.0  # scouts that find this many times a cell's residual have found something new
 
@@ -70,14 +70,11 @@ class Errors(NamedTuple):
         local = local * (local > _ROUNDING * heads[..., 0].abs().amax(dim=1).cpu().numpy())
         worst = _worst_cells(mesh, local)
         spectrum = squares[worst] / np.maximum(tail[worst, None] ** 2, 1e-300)
-        return Errors(
-            local[worst],
-            spectrum,
-            trunk.powers[trunk.is_high],
-            is_blind[worst],
-            (~mesh.cut & (tail > _SLOW * _middles(trunk, heads)))[worst],
-            (_foci(trunk, heads) * ~mesh.cut[:, None])[worst],
-        )
+        is_singular = ~mesh.cut & (tail > _SLOW * _middles(trunk, heads))
+        centroids = _centroids(fit) if is_singular.any() else np.zeros_like(mesh.cells.anchors)
+        foci = np.sign(centroids) * (abs(centroids) > _LOPSIDED) * is_singular[:, None]
+        by_box = (each[worst] for each in (is_blind, is_singular, foci))
+        return Errors(local[worst], spectrum, trunk.powers[trunk.is_high], *by_box)
 
     def after(self, factors: Array) -> Array:
         """The share of each error that is left if all boxes shrink by `factors` along the axes.
@@ -114,14 +111,21 @@ def _middles(trunk: Trunk, heads: Tensor) -> Array:
     return (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()
 
 
-def _foci(trunk: Trunk, heads: Tensor) -> Array:
-    """The upper half of a series is spread over a smooth cell, and gathers at a singular point."""
-    is_upper = to_device(trunk.powers[: trunk.width].sum(axis=1) >= trunk.complete / 2, heads)
-    values = (heads * is_upper) @ trunk.at_nodes(((0,) * trunk.axes,))[:, 0].T
-    nodes, weights = trunk.nodes
-    squares = values.square().sum(dim=1).cpu().numpy() * weights
-    centroids = squares @ nodes / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-    return np.sign(centroids) * (abs(centroids) > _LOPSIDED)
+def _centroids(fit: Fit) -> Array:
+    """Where each cell's squared residuals lie on average, in its own coordinates."""
+    linear, frames = fit.linear, fit.linear.collocation.mesh.cells.frames
+    moments = np.zeros((len(frames), 1 + frames.low.shape[1]))
+    squares = (fit.residual * ~linear.is_data).square()
+    for site, weights, span in zip(
+        linear.collocation.sites, linear.weights, linear.spans, strict=True
+    ):
+        owners, by_point = site.probe.cells, squares[span].view_as(weights).sum(dim=1).cpu().numpy()
+        points = site.sample.points[-len(owners) :].cpu().numpy()
+        local = (points - frames.centres[owners]) / frames.halves[owners]
+        by_point = np.resize(by_point, len(owners))  # for both sides of a face
+        for moment, factor in zip(moments.T, [1, *local.T], strict=True):
+            moment += np.bincount(owners, by_point * factor, len(frames))
+    return moments[:, 1:] / np.maximum(moments[:, :1], 1e-300)
 
 
 def _worst_cells(mesh: Mesh, errors: Array) -> np.ndarray:

@@ -23,7 +23,7 @@ from flowpinn.solution import StopReason
 
 _STEPS = 12  # of Gauss-Newton on one mesh
 _BULK = 0.02  # of the largest error: smaller ones may only be its echo, and wait for the next round
-_ECHO = 30.0  # times its share, that a singular cell's error is heard over the whole field
+_SINGULAR_BULK = 0.25  # the same for a singular point, whose echo fills the whole field
 _LEVELS = 2  # more halvings towards a singular point, which gains little from each
 _ON_THE_WAY = 1e-3  # the tolerance while the problem is still eased
 _SHORTEST_STRIDE = 1e-3  # of the way from the first guess, at which that way has come to an end
@@ -137,12 +137,8 @@ class Refinement(Strategy):
         boxes, can_split = self.boxes, self.boxes.halves > setting.layout.finest
         parts = errors.local * self._shares(setting) * can_split.any(axis=1)
         parts = parts * np.where(errors.is_singular, self.suspicion, 1)
-        # A singular point spoils the whole field, by far more than its share.
-        echoes = (parts > tolerance) * parts * np.where(errors.is_singular, _ECHO, 1)
-        marks = (
-            errors.marks(np.minimum(parts / tolerance, echoes / (_BULK * echoes.max() or 1)))
-            & can_split
-        )
+        bulk = _SINGULAR_BULK if errors.is_singular[parts.argmax()] else _BULK
+        marks = errors.marks(parts / max(tolerance, bulk * parts.max())) & can_split
         if not marks.any():
             return None
         state = replace(self, errors=(*self.errors, parts.max().item()))

@@ -20,7 +20,7 @@ RIDGE = 1e-14
 # A gain is how many times its size a residual moves a mode. Past the first, the mode is worth
 # examining. Past the second, Cholesky's method may have lost it, and its pivots need not show that.
 # At the third, rounding is all that holds it.
-_SUSPECT_GAIN, _DOUBTFUL_GAIN, _FREE_GAIN = 100.0, 1e5, 1e12
+_SUSPECT_GAIN, _DOUBTFUL_GAIN, _FREE_GAIN = 100.0, 1e6, 1e12
 _LOOSENING = 2.5  # by two more degrees, which leave a mode that is truly held as it was
 _ITERATIONS = 3  # of inverse iteration, for the loosest mode
 
