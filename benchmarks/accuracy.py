@@ -1,7 +1,7 @@
-"""Measure every accuracy target, and write the results into docs/benchmarks.md.
+"""Measure the accuracy of flows, and write the results into docs/benchmarks.md.
 
     python benchmarks/accuracy.py              run the cases that have no recorded result
-    python benchmarks/accuracy.py heat wave    run these cases again
+    python benchmarks/accuracy.py mlp-heat     run these cases again
 
 Each run is a process of its own, so its time and memory include start-up. Run nothing else beside.
 """

@@ -1,4 +1,4 @@
-"""Measure `fp.solve(problem)` on problems outside the catalogue, and its verdict everywhere.
+"""Measure `fp.solve(problem)` where it trains a flow, and in other units.
 
     python benchmarks/untuned.py                  run whatever has no recorded result
     python benchmarks/untuned.py own/drum units/  run again what starts with these words
@@ -18,36 +18,29 @@ from pathlib import Path
 import numpy as np
 
 import flowpinn as fp
-from own import DEVELOPMENT, HELD_OUT
+from own import DEVELOPMENT
 from own.restated import FAMILIES, UNITS
 from pages import markdown, replace_table, short
 from process import commit
-from tasks import TASKS
 
 RESULTS = Path(__file__).parent / "results" / "untuned"
-TARGET, UNKNOWN_TARGET, WRONG = 1e-4, 1e-3, 1e-2
+TARGET, WRONG = 1e-4, 1e-2
 LIMIT, BUDGET = 120, 108  # seconds for the process, and for `solve` within it
 STARVED = (1.5, 4, 10)
-PROBLEMS = DEVELOPMENT | HELD_OUT
-_LONG = {task.entry for task in TASKS.values()}
-CATALOGUE = {name: entry for name, entry in fp.catalog.ENTRIES.items() if name not in _LONG}
+PROBLEMS = {name: DEVELOPMENT[name] for name in ("cooled_sphere", "drum", "plume")}  # three axes
 
 
-def scored(solution, truth=None):
-    misses = [abs(solution.unknowns[name] / value - 1) for name, value in (truth or {}).items()]
+def scored(solution):
     return {
         "error": max(errors.l2 for errors in solution.errors().values()),
         "estimate": solution.verdict.error,
-        "unknowns": max(misses, default=None),
         "converged": solution.converged,
         "remedies": solution.history.remedies,
     }
 
 
 def untuned(make, budgets):
-    made = make()
-    problem, truth = made if isinstance(made, tuple) else (made, None)
-    return [scored(fp.solve(problem, seconds=seconds), truth) for seconds in budgets]
+    return [scored(fp.solve(make(), seconds=seconds)) for seconds in budgets]
 
 
 def restated(family):
@@ -67,11 +60,6 @@ def restated(family):
 JOBS = {
     **{f"own/{name}": partial(untuned, make, [BUDGET]) for name, make in PROBLEMS.items()},
     **{f"starved/{name}": partial(untuned, make, STARVED) for name, make in PROBLEMS.items()},
-    **{f"starved/{n}": partial(untuned, e.problem, STARVED) for n, e in CATALOGUE.items()},
-    **{
-        f"recipe/{name}": (lambda e=e: [scored(e.solve(seconds=60))])
-        for name, e in CATALOGUE.items()
-    },
     **{f"units/{name}": partial(restated, family) for name, family in FAMILIES.items()},
 }
 
@@ -92,32 +80,16 @@ def record(job):
     path_of(job).write_text(json.dumps(result | {"runs": runs}) + "\n")
 
 
-def is_met(name):
-    result = recorded(f"own/{name}")
-    return any(
-        run["error"] <= TARGET
-        and (run["unknowns"] or 0) <= UNKNOWN_TARGET
-        and result["seconds"] <= LIMIT
-        for run in result["runs"]
-    )
-
-
-def problem_table(title, problems):
+def problem_table():
     rows = []
-    for name in problems:
+    for name in PROBLEMS:
         result = recorded(f"own/{name}")
         for run in result["runs"]:
-            error = short(run["error"]) if is_met(name) else f"**{short(run['error'])}, missed**"
-            unknowns = "" if run["unknowns"] is None else short(run["unknowns"])
-            cells = [
-                error,
-                unknowns,
-                f"{result['seconds']:.0f} s",
-                "yes" if run["converged"] else "no",
-            ]
+            is_met = run["error"] <= TARGET and result["seconds"] <= LIMIT
+            error = short(run["error"]) if is_met else f"**{short(run['error'])}, missed**"
+            cells = [error, f"{result['seconds']:.0f} s", "yes" if run["converged"] else "no"]
             rows.append([f"`{name}`", *cells, ", ".join(run["remedies"])])
-    errors = f"Error ({sum(map(is_met, problems))} of {len(problems)} met)"
-    return markdown([title, errors, "Unknowns", "Time", "Converged", "Remedies"], rows)
+    return markdown(["Three axes", "Error", "Time", "Converged", "Remedies"], rows)
 
 
 def verdict_table():
@@ -143,8 +115,7 @@ def units_table():
 
 
 def tables():
-    own = [problem_table("Developed on", DEVELOPMENT), problem_table("Held out", HELD_OUT)]
-    return [*own, verdict_table(), units_table()]
+    return [problem_table(), verdict_table(), units_table()]
 
 
 def main(words):

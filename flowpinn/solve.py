@@ -1,10 +1,9 @@
 """The one verb, which checks its arguments, hands them to a solver, and warns of a bad result."""
 
-import copy
 import math
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from flowpinn.adaptive import adapt
+from flowpinn.adaptive import Options, adapt
 from flowpinn.arguments import positive_number, whole_number
 from flowpinn.communicator import Communicator
 from flowpinn.errors import ConvergenceWarning
@@ -24,7 +23,7 @@ from flowpinn.problem import Problem, check_jumps
 from flowpinn.problem.coverage import data_stand_in
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.windows import window_edges
-from flowpinn.solution import History, Solution, StopReason
+from flowpinn.solution import History, Solution
 from flowpinn.solution.journal import holds_flows
 from flowpinn.solution.start import check_start, with_guesses_of
 from flowpinn.training import GaussNewton, Stage, best_saved_state, train
@@ -33,7 +32,6 @@ from flowpinn.training.given_weights import Weights
 
 # Rounding in float64 hides a smaller error, and the estimate of a larger one cannot be trusted.
 _TIGHTEST, _LOOSEST = 1e-13, 0.1
-_ROUGH = 1e-3  # the tolerance of a problem that only leads to another
 _MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a few seconds
 
 
@@ -56,17 +54,18 @@ def solve(
     group: "torch.distributed.ProcessGroup | None" = None,
     progress: bool = True,
 ) -> Solution:
-    """Train a model on a problem and return its best state, as judged on held-out points.
+    """Solve a problem, and judge the solution on points that were not fitted.
 
     Args:
         model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
-            Or a function that builds one from a problem. By default, a small `ResPINN`.
-        stages: what to run, in order. By default, Gauss-Newton, with remedies if it stalls.
+            Or a function that builds one from a problem. By default, `Patches` on one or two axes,
+            and a small `ResPINN` on more, or with `stages`, `windows`, `weights` or float32.
+        stages: what a network runs, in order. By default, Gauss-Newton, with remedies if it stalls.
         tolerance: the relative error to aim at, from 1e-13 to 0.1. The solution is then converged
             only if its estimated error is under it. Stages that you pass run as they are written.
         start: a solution of this or a neighbouring problem to begin from. It is never changed.
         seed: decides the points, and the default model's weights.
-        seconds: a budget of wall time for all stages together.
+        seconds: a budget of wall time for the whole solve.
         windows: solve in this many spans of time, or cut at these times, each with a model of its
             own and all the stages.
         through: easier problems, such as lower Reynolds numbers, that the model learns first.
@@ -75,7 +74,7 @@ def solve(
             default, the terms are balanced.
         device, dtype: where to move the model. By default it stays as it is.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
-        group: processes that all make this same call, and share the work of each step.
+        group: processes that all make this same call, and share each step of a network.
         progress: show a progress bar on a terminal or in a notebook.
 
     Raises:
@@ -104,35 +103,26 @@ def solve(
         problem = with_guesses_of(start, problem)
     if edges is None and callable(model) and not isinstance(model, nn.Module):
         model = model(problem)
-    run: dict[str, Any] = {"seed": seed, "started": started, "deadline": deadline}
+    run: dict[str, Any] = {"tolerance": tolerance, "seed": seed, "checkpoint": checkpoint}
+    run |= {"started": started, "deadline": deadline}
     run |= {"communicator": communicator, "progress": progress}
-    for_flows: dict[str, object] = {"stages": stages, "windows": edges, "weights": weights}
-    patches = _patches(
-        problem, model, for_flows | {"dtype": None if dtype == torch.float64 else dtype}
-    )
+    for_flows: dict[str, Any] = {"stages": stages, "windows": edges, "weights": weights}
+    for_flows["dtype"] = None if dtype == torch.float64 else dtype
+    on_flow = partial(train, problem, model, stages, start=start, edges=edges, through=through)
+    on_flow = partial(on_flow, weights=weights, device=device, dtype=dtype, **run)
     # Noise in data that stand in for a condition calls for a smooth model, which a small flow is.
-    on_trial = model is None and patches is not None and data_stand_in(problem)
-    solution = None
-    if patches is not None and not (on_trial and checkpoint is not None):
-        first = start.model if start else patches if len(patches.cells) > 1 else None
-        adapted = partial(adapt, **run, needs_exact_data=on_trial)
+    # Patches are tried first, unless a checkpoint needs to know which of the two it is to hold.
+    is_trial = model is None and data_stand_in(problem)
+    patches = None if is_trial and checkpoint is not None else _patches(problem, model, for_flows)
+    if patches is None:
+        solution = on_flow()
+    else:
         patches.to(device, torch.float64)
-        solution = _on_patches(problem, patches, first, through, adapted, tolerance, checkpoint)
-    if solution is None or (on_trial and not (solution.converged or solution.history.cut_short)):
-        solution = train(
-            problem,
-            model,
-            stages,
-            tolerance=tolerance,
-            start=start,
-            edges=edges,
-            through=through,
-            weights=weights,
-            device=device,
-            dtype=dtype,
-            checkpoint=checkpoint,
-            **run,
-        )
+        beginning = _beginning(problem, patches, start, checkpoint)
+        options = Options(**run, needs_exact_data=is_trial)
+        solution = adapt(problem, patches, *beginning, through, options)
+        if is_trial and not (solution.converged or solution.history.cut_short):
+            solution = _better(solution, on_flow())
     if communicator.rank == 0 and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -159,37 +149,30 @@ def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -
     return model
 
 
-def _on_patches(
-    problem: Problem,
-    model: Patches,
-    start: nn.Module | None,
-    through: Sequence[Problem],
-    adapted: Callable[..., Solution],
-    tolerance: float | None,
-    checkpoint: str | PathLike[str] | None,
-) -> Solution:
-    """Solve each easier problem roughly and then the problem, each from the one before."""
-    guesses, histories = problem.vocabulary.guesses, []
+def _beginning(
+    problem: Problem, model: Patches, start: Solution | None, checkpoint: str | PathLike[str] | None
+) -> tuple[nn.Module | None, Mapping[str, float]]:
+    """The fields and the unknowns from which patches begin."""
     if checkpoint is not None and holds_flows(checkpoint):
-        start, guesses = best_saved_state(checkpoint, problem) or (start, guesses)
-    for number, easier in enumerate(through, start=1):
-        rough = adapted(
-            easier,
-            copy.deepcopy(model),
-            start,
-            easier.vocabulary.guesses,
-            tolerance=_ROUGH,
-            checkpoint=None,
-        )
-        start = rough.model
-        histories.append(rough.history.marked(remedy=f"easier problem {number}"))
-        if rough.history.stop_reason is StopReason.INTERRUPTED:
-            adapted = partial(adapted, deadline=-math.inf)
-            break
-    solution = adapted(problem, model, start, guesses, tolerance=tolerance, checkpoint=checkpoint)
-    if histories:
-        solution.history = History.joined([*histories, solution.history])
-    return solution
+        return best_saved_state(checkpoint, problem) or (None, problem.vocabulary.guesses)
+    if start is not None:
+        return start.model, problem.vocabulary.guesses
+    is_constant = len(model.cells) == 1 and not model.heads[..., 1:].any()
+    return None if is_constant else model, problem.vocabulary.guesses
+
+
+def _better(patches: Solution, flow: Solution) -> Solution:
+    """The flow, unless it has not converged and has the worse estimate. It has both histories."""
+    errors = [
+        math.inf if each.verdict.error is None else each.verdict.error for each in (patches, flow)
+    ]
+    best = flow if flow.converged or errors[1] <= errors[0] else patches
+    histories = (
+        each.history if each is best else each.history.marked(kept=False)
+        for each in (patches, flow)
+    )
+    best.history = History.joined(list(histories))
+    return best
 
 
 def _followed(model: object, stages: object) -> list[nn.Parameter]:

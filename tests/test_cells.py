@@ -30,7 +30,8 @@ def random_tree(axes, seed, holes=0.0):
     while len(boxes) < 60:
         axis, chosen = rng.integers(axes), rng.random(len(boxes)) < 0.4
         shifts = rng.choice([0, 0, -0.5, 0.9], chosen.sum()) * boxes.halves[chosen, axis]
-        boxes = boxes.split(axis, chosen, boxes.centres[chosen, axis] + shifts)
+        cut = boxes[chosen].split(np.full(chosen.sum(), axis), boxes.centres[chosen, axis] + shifts)
+        boxes = Boxes.joined([boxes[~chosen], cut])
     return boxes[rng.permutation(len(boxes))[int(holes * len(boxes)) :]]
 
 
@@ -97,7 +98,7 @@ def test_the_features_are_orthonormal_and_their_derivatives_equal_autograd(flow)
 
 def evenly_split(problem, times):
     layout = Layout(problem)
-    boxes = Seeder(layout).conforming(layout.whole)
+    boxes = Seeder(layout, 1000).conforming(layout.whole)
     for _ in range(times):
         boxes = boxes.halved(np.ones_like(boxes.low, dtype=bool))
     return Mesh.of(layout, boxes)

@@ -14,7 +14,7 @@ from flowpinn.patches.jacobian import Jacobian, Pattern
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
-from flowpinn.patches.scouts import Scouts
+from flowpinn.patches.samples import Samples
 from flowpinn.patches.trunk import Trunk
 
 LIKE = torch.empty(0, dtype=torch.float64)
@@ -134,9 +134,9 @@ def test_the_jacobian_of_a_nonlinear_system_with_unknowns_equals_finite_differen
     domain = fp.Box(x=(0, 1), y=(0, 1)) - fp.Ball(x=0.7, y=0.45, radius=0.15, name="hole")
     problem = fp.Problem(domain, ["u", "v"], conditions, unknowns=unknowns)
     layout, rng = Layout(problem), np.random.default_rng(0)
-    boxes = Seeder(layout).conforming(layout.whole.halved(np.ones((1, 2), dtype=bool)))
+    boxes = Seeder(layout, 1000).conforming(layout.whole.halved(np.ones((1, 2), dtype=bool)))
     mesh = Mesh.of(layout, boxes.halved(rng.random((len(boxes), 2)) < 0.5))
-    collocation = Collocation(mesh, Trunk(2, 4, LIKE), Unknowns(problem), Scouts(problem, 0).data)
+    collocation = Collocation(mesh, Trunk(2, 4, LIKE), Unknowns(problem), Samples(problem, 0).data)
     vector = 0.1 * normal(rng, np.prod(collocation.shape) + 3)
     linear = Linearisation(collocation, vector, Scaling(LIKE.new_ones(2), {"seen": 1.0}))
     assert relative(linear.residual_at(vector), linear.residual) < 1e-14

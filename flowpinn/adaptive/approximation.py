@@ -31,9 +31,7 @@ def approximated(setting: Setting, model: nn.Module, boxes: Boxes) -> Piecewise:
         mesh = Mesh.of(layout, boxes)
         heads, boxes = _fitted(setting, model, mesh), mesh.cells.boxes
         sizes = Volume(mesh, trunk).spread(heads).clamp(min=1e-300)
-        is_rough = (
-            np.sqrt(trunk.tails(heads / sizes[:, None]).sum(axis=1)) > _TOLERANCE
-        ) & ~mesh.cut
+        is_rough = (trunk.tail(heads, sizes) > _TOLERANCE) & ~mesh.cut
         marks = np.bincount(mesh.cells.box, is_rough) > 0
         if not marks.any() or len(boxes) + 3 * marks.sum() > min(_MOST_BOXES, setting.most_cells):
             return Piecewise(trunk, mesh.cells, heads)

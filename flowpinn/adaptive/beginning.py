@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from torch import nn
 
 from flowpinn.adaptive.approximation import approximated
@@ -12,21 +13,24 @@ from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, Strategy
-from flowpinn.patches.cells import Cells
 from flowpinn.patches.probes import Piecewise
+from flowpinn.problem.constraints import equations_in
+from flowpinn.problem.given import flat_state
 from flowpinn.transfer import to_device
 
 
 class _Aim(NamedTuple):
-    """A cell's tolerance and its easing if the user names none, and its share of the user's."""
+    """A cell's tolerance and its slack if the user names none, and its share of the user's."""
 
     tolerance: float
-    easing: float
+    slack: float
     share: float
 
 
 # In time the errors of all slabs add up, and the equations may amplify them.
 _STEADY, _MARCHING = _Aim(1e-9, 10, 0.3), _Aim(1e-10, 5, 0.05)
+_TILT, _BEND = 0.3, 0.05  # of a field's size, so that its slope is nowhere zero
+_PROBES = 32
 _LOOSEST = 1e-5  # with larger errors, the highest derivatives are too rough to pass the verdict
 
 
@@ -35,28 +39,46 @@ def first_state(
 ) -> Strategy:
     """From the fields of `start`, or else from fields that are constant at their stated values."""
     layout, trunk, problem = setting.layout, setting.trunk, setting.layout.problem
-    boxes = setting.seeder.conforming(layout.whole) if layout.marches and start else layout.whole
-    if not layout.marches:
-        boxes = setting.seeder.first(trunk.complete, setting.most_cells // 4)
+    seeder = setting.seeder
+    boxes = (
+        seeder.conforming(layout.whole) if layout.marches and start is not None else layout.whole
+    )
+    boxes = boxes if layout.marches else seeder.first(trunk.complete)
     if start is None:
-        heads, first = (
-            trunk.like.new_zeros(1, len(problem.fields), trunk.width),
-            np.zeros(1, np.int64),
-        )
-        heads[..., 0] = to_device(problem.scales.offsets, heads)
-        origin = Piecewise(trunk, Cells(layout.whole, first, first, layout.whole.centres), heads)
+        origin = _first_guess(setting)
     else:
         origin = approximated(setting, start, boxes)
         boxes = origin.cells.boxes
     sizes = to_device(problem.scales.sizes, trunk.like)
     shifts = to_device(setting.unknowns.shifts_for(guesses) if setting.unknowns else [], sizes)
     aim = _MARCHING if layout.marches else _STEADY
-    local, easing = (
-        (aim.tolerance, aim.easing)
+    local, slack = (
+        (aim.tolerance, aim.slack)
         if tolerance is None
         else (min(aim.share * tolerance, _LOOSEST), 1)
     )
     common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
     if layout.marches:
-        return March(*common, easing=easing, origin=origin).begun(setting)
-    return (Inversion if problem.observed else Refinement)(*common, easing=easing, origin=origin)
+        return March(*common, slack=slack, origin=origin).begun(setting)
+    return (Inversion if problem.observed else Refinement)(*common, slack=slack, origin=origin)
+
+
+def _first_guess(setting: Setting) -> Piecewise:
+    """Constant fields, or gently curved ones if an equation says nothing of a constant.
+
+    A p-Laplacian has no slope by any derivative there, and a division by u_x is not finite.
+    """
+    problem, trunk = setting.layout.problem, setting.trunk
+    guess = Piecewise.constant(trunk, setting.layout.whole, problem.scales.offsets)
+    for equation in equations_in(problem.constraints):
+        sample = setting.samples.by_constraint[equation][:_PROBES]
+        state = flat_state(sample, equation.derivative_set, problem.scales.offsets)
+        terms = equation.linearise(state).values()
+        if not all(residual.isfinite().all() and partials.any() for residual, partials in terms):
+            powers = trunk.powers[: trunk.width]
+            shape = _TILT * (powers.sum(axis=1) == 1) + _BEND * (
+                powers == 2 * np.eye(trunk.axes)[:, None]
+            ).all(axis=2).any(axis=0)
+            added = problem.scales.sizes[:, None] * torch.from_numpy(shape)
+            return guess._replace(heads=guess.heads + to_device(added, guess.heads))
+    return guess

@@ -11,9 +11,9 @@ from flowpinn.solution import StopReason
 # Work is counted, not timed, so that a solve gives the same result on any machine. These rates
 # make its unit about a second on a laptop.
 _FLOPS, _ENTRIES, _CALL = 6e10, 3e8, 3e-4
-_MOST_WORK = 40.0
-_VERDICT = 3.0  # the time that a verdict takes, over that of the last round
+_MOST_WORK = 40.0  # with the verdicts, that ends a hopeless solve within a few minutes
 _FITTING = 0.6  # of the user's time; the rest is for the verdict
+_VERDICT = 3.0  # the time that a verdict takes, over that of the last round
 
 
 class Left(NamedTuple):
@@ -28,15 +28,16 @@ class Budget:
     """What a solve has spent since it `began`, by the communicator's clock.
 
     Attributes:
-        hurries: whether a rough solution of the whole is better than a good one of a part, as it
-            is unless a checkpoint will go on from that part.
+        must_finish: whether a rough solution of the whole is better than a good one of a part, as
+            it is unless a checkpoint will go on from that part.
+        work: since the first call, or since the last one that a limit ended.
         evaluations: passes through the conditions.
     """
 
     communicator: Communicator
     began: float
     deadline: float
-    hurries: bool
+    must_finish: bool
     work: float = 0.0
     evaluations: int = 0
 
@@ -45,15 +46,25 @@ class Budget:
         flops = 6 * pattern.size * pattern.width**2
         flops += sum((len(front.inner) + len(front.outer)) ** 3 for front in pattern.fronts)
         passes = pattern.size * pattern.width / _ENTRIES + calls / 2
-        self.work += fit.factorisations * (flops / _FLOPS + 2 * calls) + fit.evaluations * passes
+        self.work += (
+            max(fit.factorisations, 1) * (flops / _FLOPS + 2 * calls) + fit.evaluations * passes
+        )
         self.evaluations += fit.factorisations + fit.evaluations
+        self.communicator.check_agreement("the cells or the steps", self.work)
 
-    def seconds_left(self) -> float:
-        return self._seconds - (self.communicator.now() - self.began)
+    def exhausted(self) -> StopReason | None:
+        if self._seconds_left() <= 0:
+            return StopReason.SECONDS
+        return StopReason.LIMIT if self.work >= self._most_work else None
+
+    def cuts_fit_short(self) -> bool:
+        """Never with a checkpoint, which could not go on from the middle of a fit."""
+        return self.must_finish and self._seconds_left() <= 0
 
     def left(self) -> Left:
-        """Time counts only where it hurries, since a checkpoint must get further in any time."""
-        return Left(self.seconds_left() if self.hurries else math.inf, _MOST_WORK - self.work)
+        """Time counts only if it must finish, since a checkpoint must get further in any time."""
+        seconds = self._seconds_left() if self.must_finish else math.inf
+        return Left(seconds, self._most_work - self.work)
 
     def room(self, before: Left) -> tuple[float, StopReason]:
         """How many times the cells of the round since `before` the next can have, and the limit.
@@ -70,19 +81,20 @@ class Budget:
         )
         return (seconds, StopReason.SECONDS) if seconds < work else (work, StopReason.LIMIT)
 
-    def is_late(self) -> bool:
-        return self.seconds_left() <= 0
-
-    @property
-    def is_spent(self) -> bool:
-        return self.work >= _MOST_WORK
-
     def pressure(self) -> float:
         """The share that is used, of the work or of a time that must do for the whole."""
-        timed = self.hurries and self._seconds < math.inf
-        late = 1 - self.seconds_left() / max(self._seconds, 1e-9) if timed else 0
-        return max(self.work / _MOST_WORK, late)
+        is_timed = self.must_finish and self._seconds < math.inf
+        late = 1 - self._seconds_left() / max(self._seconds, 1e-9) if is_timed else 0
+        return max(self.work / self._most_work, late)
 
     @property
     def _seconds(self) -> float:
         return _FITTING * (self.deadline - self.began)
+
+    @property
+    def _most_work(self) -> float:
+        """A user who gives more time than that gets the work that it holds."""
+        return max(_MOST_WORK, self._seconds) if self._seconds < math.inf else _MOST_WORK
+
+    def _seconds_left(self) -> float:
+        return self._seconds - (self.communicator.now() - self.began)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import fields
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,6 @@ from flowpinn.adaptive.strategy import Strategy
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.boxes import Boxes
-from flowpinn.patches.cells import Cells
 from flowpinn.patches.model import cells_from_data, cells_to_data
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import History, StopReason
@@ -33,6 +32,14 @@ _KINDS: Mapping[str, type[Strategy]] = {
     "refinement": Refinement,
     "inversion": Inversion,
 }
+
+
+class Saved(NamedTuple):
+    """All that a solve goes on from. `earlier` is the best of its finished passes; see `Passes`."""
+
+    state: Strategy
+    history: History
+    earlier: tuple[Piecewise, Tensor, int] | None
 
 
 class Checkpoint:
@@ -57,7 +64,7 @@ class Checkpoint:
         self._fingerprint = fingerprint(problem, Network(model), problem.vocabulary.guesses)
         self._due = 0.0 if setting.budget.communicator.rank == 0 else math.inf
 
-    def read(self) -> tuple[Strategy, History] | None:
+    def read(self) -> Saved | None:
         """What was saved, unless the file is new or is a flow's. The budget gets its work."""
         if not self.path.exists():
             return None
@@ -71,23 +78,29 @@ class Checkpoint:
             if (there := description["settings"][name]) != here:
                 raise mismatch(self.path, f"it had {name}={there}, not {here}")
         saved = unpacked(description[PATCHES], tensors)
-        setting.budget.work = saved["work"]
         if setting.unknowns is not None:
             setting.unknowns.scales = saved["unknown scales"]
         values = {name: self._decoded(value) for name, value in saved["state"].items()}
-        kind = _KINDS[saved["kind"]]
-        return kind(**values), History.from_data(*saved["history"])
+        state, history = _KINDS[saved["kind"]](**values), History.from_data(*saved["history"])
+        # A call after one that its limit ended gets as much again. Only a new solve has done none.
+        was_spent = bool(history.stages) and history.stop_reason is StopReason.LIMIT
+        setting.budget.work = math.ulp(0) if was_spent else saved["work"]
+        return Saved(
+            state, history, saved["earlier"] and tuple(map(self._decoded, saved["earlier"]))
+        )
 
-    def keep(self, state: Strategy, history: History) -> None:
+    def keep(self, saved: Saved) -> None:
         """Write if that is due."""
         if time.perf_counter() >= self._due:
-            self.write(state, history)
+            self.write(saved)
 
-    def write(self, state: Strategy, history: History) -> None:
+    def write(self, whole: Saved) -> None:
         if self._due == math.inf:
             return
         began, tensors, unknowns = time.perf_counter(), dict[str, Tensor](), self._setting.unknowns
+        state, history, earlier = whole
         saved = {
+            "earlier": earlier and tuple(map(_encoded, earlier)),
             "state": {each.name: _encoded(getattr(state, each.name)) for each in fields(state)},
             "kind": next(name for name, kind in _KINDS.items() if type(state) is kind),
             "history": history.to_data(),
@@ -126,12 +139,8 @@ def _encoded(value: Any) -> Any:
     match value:
         case Piecewise(_, cells, heads):
             return {"fields": cells_to_data(cells) | {"heads": heads}}
-        case (Piecewise(trunk), *_):
-            cells, heads = (
-                Cells.joined([p.cells for p in value]),
-                torch.cat([p.heads for p in value]),
-            )
-            return {"slabs": _encoded(Piecewise(trunk, cells, heads))}
+        case (Piecewise(), *_):
+            return {"slabs": _encoded(Piecewise.joined(value))}
         case Boxes(low, high):
             return {"boxes": (torch.from_numpy(low), torch.from_numpy(high))}
         case StopReason():

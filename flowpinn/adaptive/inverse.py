@@ -13,7 +13,8 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
-from flowpinn.adaptive.marking import Errors
+from flowpinn.adaptive.budget import Left
+from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
@@ -52,46 +53,66 @@ class Inversion(Refinement):
     is_restarted: bool = False
 
     def advanced(self, setting: Setting) -> Self:
-        problem, before = setting.layout.problem, setting.budget.left()
-        weights = data_weights(problem, self.sizes, self.misfits, self.level)
-        collocation, vector = self._collocated(setting)
-        scaling, tolerance = Scaling(self.sizes, weights), self.eased_tolerance(setting)
+        before, tolerance = setting.budget.left(), self.slackened(setting)
+        weights = data_weights(setting.layout.problem, self.sizes, self.misfits, self.level)
+        (collocation, vector), scaling = self._collocated(setting), Scaling(self.sizes, weights)
         if not self.largest and setting.unknowns is not None:
             fit = setting.fit(collocation, vector, scaling, tolerance, 1, frozen=True)
-            state, vector = self._solved(setting, fit), fit.vector
-            # The residual of a singular corner, while it is large, would drive a diffusivity to 0.
-            errors = Errors.of(fit, self.sizes, None, 0)
-            finer = state._split(setting, errors, _FROZEN, before)
-            if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN:
+            if finer := self._while_frozen(setting, fit, before):
                 return finer
-        fit = setting.fit(collocation, vector, scaling, tolerance / 10, _STEPS)
+            vector = fit.vector
+        fit = setting.fit(collocation, vector, scaling, tolerance, _STEPS)
+        if not fit.residual.isfinite().all():
+            return replace(self, ended=StopReason.DIVERGED, detail=fit.fault)
         found = _Misfits.of(fit, self.sizes)
         largest = (*self.largest, found.largest)
         state = replace(self._solved(setting, fit), misfits=found.deviations, largest=largest)
-        # Data that lead are met better than they should be, so the first misfit is no measure.
-        stays = len(largest) > _PATIENCE + 1 and found.largest > max(
-            largest[-_PATIENCE - 1] / 2, _EXACT
-        )
-        if stays and setting.needs_exact_data:
+        if state._misfit_stays and setting.needs_exact_data:
             return replace(state, ended=StopReason.STALLED, detail="the data are not exact")
+        return state._planned(setting, fit, found, tolerance, before)
 
-        # The data's pull leaves kinks in the fields, which no cell should follow. But where the
-        # equations leave the fields open, only the data can show that the cells are too coarse.
-        pull, shares = found.largest * self.level, state._shares(setting)
+    def _while_frozen(self, setting: Setting, fit: Fit, before: Left) -> Self | None:
+        """Finer cells, if the unknowns should wait for them.
+
+        The residual of a singular corner, while it is large, would drive a diffusivity to zero.
+        """
+        indicators = Indicators.of(fit, self.sizes, None, 0)
+        finer = self._solved(setting, fit)._split(setting, indicators, _FROZEN, before)
+        return finer if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN else None
+
+    @property
+    def _misfit_stays(self) -> bool:
+        # Data that lead are met better than they should be, so the first misfit is no measure.
+        largest = self.largest[1:]
+        return len(largest) > _PATIENCE and largest[-1] > max(largest[-_PATIENCE - 1] / 2, _EXACT)
+
+    def _planned(
+        self, setting: Setting, fit: Fit, found: "_Misfits", tolerance: float, before: Left
+    ) -> Self:
+        """The cells and the level for the next fit.
+
+        At a level w, a misfit m pulls with w m, and leaves kinks of about w² m in the fields. No
+        cell should follow those, so the level must fall before the cells are refined past them.
+        """
+        pull, mesh = self.level * found.largest, fit.linear.collocation.mesh
         kinks, least = pull * min(self.level, 1), max(tolerance, _OF_NOISE * found.largest)
         tolerance = max(least, kinks)
-        findings = found.findings if data_stand_in(problem) and not stays else None
-        errors = setting.errors(
-            fit, self.sizes, tolerance / shares, findings, pull * min(1, _SPREAD * self.level)
+        # Where the equations leave the fields open, only the data can show that cells are coarse.
+        is_open = data_stand_in(setting.layout.problem) and not self._misfit_stays
+        indicators = setting.indicators(
+            fit,
+            self.sizes,
+            tolerance / self._shares(setting),
+            found.findings if is_open else None,
+            pull * min(1, _SPREAD * self.level),
         )
-        finer = state._split(setting, errors, tolerance, before)
-        mesh = collocation.mesh
-        wanted = level_for(mesh, errors.local[mesh.cells.box], found.largest)
+        finer = self._split(setting, indicators, tolerance, before)
+        due = level_for(mesh, indicators.errors[mesh.cells.box], found.largest)
         if finer is None and kinks > least:
-            wanted = min(wanted, self.level / (2 * _SETTLED))
-        is_settled = self.level < _SETTLED * wanted or found.largest <= self.tolerance
-        state = finer or state._met(setting, errors, tolerance, is_settled)
-        return replace(state, level=max(wanted, _YIELD * self.level))
+            due = min(due, self.level / (2 * _SETTLED))
+        is_settled = self.level < _SETTLED * due or found.largest <= self.tolerance
+        state = finer or self._met(setting, indicators, tolerance, is_settled)
+        return replace(state, level=max(due, _YIELD * self.level))
 
     def restarted(self, setting: Setting) -> Self | None:
         """From the first guesses again, with the equations in the lead instead of the data.
@@ -101,7 +122,7 @@ class Inversion(Refinement):
         """
         if setting.unknowns is None or self.is_restarted or setting.needs_exact_data:
             return None
-        boxes = setting.seeder.first(setting.trunk.complete, setting.most_cells // 4)
+        boxes = setting.seeder.first(setting.trunk.complete)
         fresh = replace(self, guess=self.origin, shifts=torch.zeros_like(self.shifts), boxes=boxes)
         fresh = replace(fresh, level=_FOLLOWING, misfits={}, largest=())
         return replace(fresh, errors=(), ended=None, detail="", is_restarted=True)

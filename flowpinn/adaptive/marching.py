@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.adaptive.marking import Errors
+from flowpinn.adaptive.marking import Indicators
+from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, Strategy
 from flowpinn.geometry.solids.charts import Array, Mask
@@ -31,8 +32,14 @@ _FIRST = 0.25  # of the whole span
 _PLANNED, _REJECTED, _MERGED = 0.4, 4.0, 0.1
 _LENGTHS = 2.0 ** np.arange(2, -4.1, -0.125)  # that the next slab may have, over this one's
 # Between these shares of its budget, a march loosens its tolerance to this one, so as to finish.
-_PRESSED, _DESPERATE, _LOOSEST = 0.25, 0.85, 1e-4
-_CRAWLING, _MOST_CRAWLS = 1e-9, 200  # so many fits in a row, on so short a share of the span
+_FIRST_LOOSENED, _ALL_LOOSENED, _LOOSEST = 0.25, 0.85, 1e-4
+_TINY, _MOST_TINY_FITS = 1e-9, 200  # so many fits in a row on so small a share of the span stall it
+_SLAB_SHARE = 0.25  # of the cells that a factor can hold, since there are many slabs to solve
+_OVER_FLOOR = 1.5  # a shorter slab is not worth it for an error this near what no length removes
+_EVENED, _STRETCH = (
+    4,
+    0.05,
+)  # so few slabs before a stop share the time, a little stretched if need be
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,14 +49,14 @@ class March(Strategy):
     Attributes:
         origin: the first guess, which also stands for the times that are not reached.
         slabs: those that are accepted.
-        retreats: how many times the present one has been shortened.
-        crawls: how many fits in a row have been on next to no time.
+        rejections: how many times the present one has been too long.
+        tiny_fits: how many fits in a row have been on next to no time.
     """
 
     origin: Piecewise
     slabs: tuple[Piecewise, ...] = ()
-    retreats: int = 0
-    crawls: int = 0
+    rejections: int = 0
+    tiny_fits: int = 0
 
     def begun(self, setting: Setting) -> Self:
         """The same at the start of time."""
@@ -58,78 +65,37 @@ class March(Strategy):
         return replace(self, guess=self.origin, boxes=boxes, slabs=(), squares={}, ended=None)
 
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
-        least = OF_SIZE * sizes.minimum(self.sizes)
-        least = least.minimum(OF_SIZE * setting.layout.problem.scales.sizes.to(sizes))
-        return replace(
-            self, tolerance=factor * self.eased_tolerance(setting), least_sizes=least, easing=1.0
-        ).begun(setting)
+        guessed = setting.layout.problem.scales.sizes.to(sizes)
+        least = OF_SIZE * sizes.minimum(self.sizes).minimum(guessed)
+        tolerance = factor * self.slackened(setting)
+        return replace(self, tolerance=tolerance, least_sizes=least, slack=1.0).begun(setting)
 
     def advanced(self, setting: Setting) -> Self:
-        layout, time = setting.layout, _time(setting)
-        mesh, tolerance = Mesh.of(layout, self.boxes), self._tolerance(setting)
-        last = self.slabs[-1] if self.slabs else None
-        collocation = Collocation(
-            mesh,
-            setting.trunk,
-            earlier=last and Slab(Mesh(layout, last.cells), last.trunk, last.heads),
-        )
-        heads = self.guess.on(setting.trunk, mesh.cells)
-        fit = setting.fit(collocation, heads.flatten(), Scaling(self.sizes), tolerance / 10, _STEPS)
-        boxes, is_time = mesh.cells.boxes, np.arange(len(layout.widths)) == time
+        layout, time, tolerance = setting.layout, _time(setting), self._tolerance(setting)
+        fit = self._fit(setting, tolerance)
+        boxes = fit.linear.collocation.mesh.cells.boxes
         start, length = boxes.low[0, time], 2 * boxes.halves[0, time]
-        state = replace(self, crawls=(self.crawls + 1) * (length < _CRAWLING * layout.widths[time]))
-        can_split = (boxes.halves > layout.finest) & (
-            is_time | (len(boxes) < setting.most_cells // 4)
-        )
-        if not fit.converged and setting.budget.is_late():
+        is_tiny = bool(length < _TINY * layout.widths[time])
+        state = replace(self, boxes=boxes, tiny_fits=(self.tiny_fits + 1) * is_tiny)
+        can_shorten = length > 2 * layout.finest[time]
+        if not fit.converged and setting.budget.cuts_fit_short():
             return self
-        if state.crawls > _MOST_CRAWLS or not (fit.converged or can_split[0, time]):
+        if state.tiny_fits > _MOST_TINY_FITS or not (fit.converged or can_shorten):
             detail = fit.fault or "its slabs of time became too short"
             return replace(state, ended=StopReason.STALLED, detail=detail)
         if not fit.converged:
             return replace(state, boxes=_slab(setting, boxes, start, length / 4))
-
-        slab = Piecewise(setting.trunk, mesh.cells, collocation.split(fit.vector)[0])
-        sizes, allowed = (
-            setting.sizes_of(fit, self.least_sizes),
-            tolerance / _shares(setting, boxes),
-        )
-        errors = setting.errors(fit, sizes, _REJECTED * allowed)
-        excess = errors.local / allowed
-        is_rejected = (errors.marks(excess / _REJECTED) & can_split).any()
-        marks = errors.marks(excess / _PLANNED) & can_split
-        in_space, factor = marks & ~is_time, _next_length(errors, excess, marks, is_time)
-        if is_rejected:
-            # Towards a singular time the errors fall slower than predicted, so the retreats grow.
-            retreats = self.retreats + bool(
-                (errors.marks(excess / _REJECTED) & can_split)[:, time].any()
-            )
-            factor = min(factor, 0.5 ** (retreats - 1) if retreats > max(self.retreats, 1) else 1)
-            boxes = _slab(setting, boxes.halved(in_space), start, factor * length)
-            return replace(state, guess=slab, boxes=boxes, retreats=retreats)
-
-        end, found = boxes.high[0, time], peaks(fit.linear, fit.residual)
-        squares = {
-            **self.squares,
-            **{t: p.square + self.squares.get(t, 0) for t, p in found.items()},
-        }
-        state = replace(state, guess=slab, slabs=(*self.slabs, slab), squares=squares, retreats=0)
-        state = replace(state, sizes=sizes, least_sizes=sizes)
-        if end == layout.whole.high[0, time]:
-            return replace(state, ended=StopReason.TOLERANCE)
-        boxes = _regridded(setting, slab, sizes, tolerance, excess < _MERGED, in_space)
-        return replace(state, boxes=_slab(setting, boxes, end, max(factor, 0.5) * length))
+        return state._after(setting, fit, tolerance)
 
     def fields(self, setting: Setting) -> Piecewise:
         slabs = list(self.slabs)
         if self.gap(setting):
-            low, high = self.boxes.low.copy(), self.boxes.high.copy()
+            high = self.boxes.high.copy()
             high[:, _time(setting)] = setting.layout.whole.high[0, _time(setting)]
-            cells = Mesh.of(setting.layout, Boxes(low, high)).cells
+            cells = Mesh.of(setting.layout, Boxes(self.boxes.low, high)).cells
             source = slabs[-1] if slabs and len(self.origin.cells) == 1 else self.origin
             slabs.append(Piecewise(setting.trunk, cells, source.on(setting.trunk, cells)))
-        cells = Cells.joined([slab.cells for slab in slabs])
-        return Piecewise(setting.trunk, cells, torch.cat([slab.heads for slab in slabs]))
+        return Piecewise.joined(slabs)
 
     def progress(self, setting: Setting) -> str:
         return f"{super().progress(setting)} at t={self.boxes.low[0, _time(setting)]:.4g}"
@@ -140,14 +106,52 @@ class March(Strategy):
         boxes, time = self.boxes, _time(setting)
         place = boxes.centres[boxes.halves.prod(axis=1).argmin()].copy()  # where the trouble is
         place[time] = boxes.low[0, time]
-        if self.ended or setting.budget.is_spent:
+        if self.ended or setting.budget.left().work <= 0:
             return setting.layout.problem.domain.describe(torch.from_numpy(place))
         return f"t={place[time]:g}"
 
+    def _fit(self, setting: Setting, tolerance: float) -> Fit:
+        layout, trunk, mesh = setting.layout, setting.trunk, Mesh.of(setting.layout, self.boxes)
+        earlier = None
+        if self.slabs:
+            earlier = Slab(Mesh(layout, self.slabs[-1].cells), trunk, self.slabs[-1].heads)
+        collocation = Collocation(mesh, trunk, earlier=earlier)
+        heads = self.guess.on(trunk, mesh.cells)
+        return setting.fit(collocation, heads.flatten(), Scaling(self.sizes), tolerance, _STEPS)
+
+    def _after(self, setting: Setting, fit: Fit, tolerance: float) -> Self:
+        """Reject or accept a slab that is solved, and plan the next fit."""
+        layout, time, boxes = setting.layout, _time(setting), self.boxes
+        start, end = boxes.low[0, time], boxes.high[0, time]
+        slab, sizes = fit.fields, setting.sizes_of(fit, self.least_sizes)
+        allowed = tolerance / _shares(setting, boxes)
+        indicators = setting.indicators(fit, sizes, _REJECTED * allowed)
+        excess, is_time = indicators.errors / allowed, np.arange(len(layout.widths)) == time
+        has_room = len(boxes) < _SLAB_SHARE * setting.most_cells
+        can_split = (boxes.halves > layout.finest) & (is_time | has_room)
+        faults, marks = (indicators.marks(excess / at) & can_split for at in (_REJECTED, _PLANNED))
+        factor = _next_length(indicators, excess, marks, is_time)
+        if faults.any():
+            # Towards a singular time the errors fall slower than predicted, so the cuts deepen.
+            is_too_long = bool(faults[:, time].any())
+            factor = min(factor, 0.5**self.rejections if is_too_long else 1)
+            boxes = _slab(setting, boxes.halved(marks & ~is_time), start, factor * (end - start))
+            return replace(self, guess=slab, boxes=boxes, rejections=self.rejections + is_too_long)
+
+        squares = dict(self.squares)
+        for term, peak in peaks(fit.linear, fit.residual).items():
+            squares[term] = squares.get(term, 0) + peak.square
+        state = replace(self, guess=slab, slabs=(*self.slabs, slab), squares=squares)
+        state = replace(state, sizes=sizes, least_sizes=sizes, rejections=0)
+        if end == layout.whole.high[0, time]:
+            return replace(state, ended=StopReason.TOLERANCE)
+        boxes = _regridded(setting, slab, sizes, tolerance, excess < _MERGED, marks & ~is_time)
+        return replace(state, boxes=_slab(setting, boxes, end, max(factor, 0.5) * (end - start)))
+
     def _tolerance(self, setting: Setting) -> float:
-        own = self.eased_tolerance(setting)
-        pressure = (setting.budget.pressure() - _PRESSED) / (_DESPERATE - _PRESSED)
-        return own * max(_LOOSEST / own, 1) ** min(max(pressure, 0), 1)
+        own = self.slackened(setting)
+        share = (setting.budget.pressure() - _FIRST_LOOSENED) / (_ALL_LOOSENED - _FIRST_LOOSENED)
+        return own * max(_LOOSEST / own, 1) ** min(max(share, 0), 1)
 
 
 def _time(setting: Setting) -> int:
@@ -158,26 +162,26 @@ def _time(setting: Setting) -> int:
 def _shares(setting: Setting, boxes: Boxes) -> Array:
     """What a unit error in each box adds to the error over the whole domain.
 
-    An error is handed on in time, so a short slab counts for no less than a narrow box spreads to.
+    For shares h of space and k of time, that is √(h k) while it lasts. But it is handed on, and
+    spreads to about h over the later times, so k counts for no less than h.
     """
     shares, time = 2 * boxes.halves / setting.layout.widths, _time(setting)
     across = np.delete(shares, time, axis=1).prod(axis=1)
     return np.sqrt(across * np.maximum(shares[:, time], across))
 
 
-def _next_length(errors: Errors, excess: Array, marks: Mask, is_time: Mask) -> float:
+def _next_length(indicators: Indicators, excess: Array, marks: Mask, is_time: Mask) -> float:
     """The longest of `_LENGTHS` that leaves the planned errors, after the splits in space.
 
     A box whose error does not come from its length has no say.
     """
     lengths = np.r_[_LENGTHS, 0][:, None]
-    whole, halved = (errors.after(np.where(is_time, lengths, across)) for across in (1.0, 0.5))
-    left = excess[:, None] * np.where((marks & ~is_time).any(axis=1, keepdims=True), halved, whole)
-    unmarked = (excess * ~marks[:, is_time][:, 0])[:, None]
-    fits = (
-        left[:, :-1]
-        <= np.maximum(np.maximum(_PLANNED, 1.5 * left[:, -1:]), np.minimum(unmarked, 1))
-    ).all(axis=0)
+    whole, halved = (indicators.after(np.where(is_time, lengths, across)) for across in (1.0, 0.5))
+    is_halved = (marks & ~is_time).any(axis=1, keepdims=True)
+    left = excess[:, None] * np.where(is_halved, halved, whole)
+    present = np.minimum(excess[:, None] * ~marks[:, is_time], 1)
+    allowed = np.maximum(np.maximum(_PLANNED, _OVER_FLOOR * left[:, -1:]), present)
+    fits = (left[:, :-1] <= allowed).all(axis=0)
     return float(_LENGTHS[fits.argmax() if fits.any() else -1])
 
 
@@ -211,7 +215,7 @@ def _merging_errors(setting: Setting, slab: Piecewise, pairs: Indices, sizes: Te
     smaller = pairs[frames.halves[pairs].prod(axis=2).argmin(axis=0), own]
     back = merged.on(trunk, Cells(frames[smaller], own, zones, boxes.centres), sources=own)
     lost = ((back - slab.heads[smaller.tolist()]) / sizes[:, None]).norm(dim=(1, 2)).cpu().numpy()
-    tail = np.sqrt(trunk.tails(merged.heads / sizes[:, None]).sum(axis=1))
+    tail = trunk.tail(merged.heads, sizes)
     return np.maximum(tail * _shares(setting, boxes), lost * _shares(setting, frames[smaller]))
 
 
@@ -220,10 +224,10 @@ def _slab(setting: Setting, boxes: Boxes, start: float, length: float) -> Boxes:
     layout, time = setting.layout, _time(setting)
     stops = setting.seeder.positions(time)
     stop, length = stops[stops > start][0], max(length, layout.finest[time])
-    count = np.ceil((stop - start) / length - 0.05)
+    count = np.ceil((stop - start) / length - _STRETCH)
     low, high = boxes.low.copy(), boxes.high.copy()
     low[:, time] = start
     high[:, time] = (
-        stop if count <= 1 else start + ((stop - start) / count if count < 4 else length)
+        stop if count <= 1 else start + ((stop - start) / count if count < _EVENED else length)
     )
     return setting.seeder.conforming(Boxes(low, high))

@@ -21,14 +21,14 @@ _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would 
 _GAINS, _FALLS_SHORT = 0.25, 0.01
 _LOPSIDED = 0.75  # of the way from a cell's centre to its side, where a singular point shows
 _SLOW = 0.02  # of its middle polynomials, that a singular cell keeps in its highest
-_NOTICED = 30.0  # scouts that find this many times a cell's residual have found something new
+_NOTICED = 30.0  # other points that find this many times a cell's residual have found something new
 
 
-class Errors(NamedTuple):
+class Indicators(NamedTuple):
     """What is known of the error in each box, over the fields' sizes.
 
     Attributes:
-        local: `(boxes,)`, its size within the box.
+        errors: `(boxes,)`, its size within the box.
         spectrum: `(boxes, K)`, the shares of its square in the K highest polynomials.
         powers: `(K, axes)`, their degrees. Shrinking a box by s along an axis shrinks each by sᵖ.
         is_blind: `(boxes,)`, where the spectrum says nothing, so that every axis is suspect.
@@ -36,7 +36,7 @@ class Errors(NamedTuple):
         foci: `(boxes, axes)`, 1 or -1 if its error comes from a singular point at that end, or 0.
     """
 
-    local: Array
+    errors: Array
     spectrum: Array
     powers: Array
     is_blind: Mask
@@ -44,37 +44,41 @@ class Errors(NamedTuple):
     foci: Array
 
     @staticmethod
-    def of(fit: Fit, sizes: Tensor, findings: Tensor | None, bent: float) -> "Errors":
-        """From a fit's residuals and heads, and from what scouts or data show in each cell.
+    def of(fit: Fit, sizes: Tensor, findings: Tensor | None, pull: float) -> "Indicators":
+        """From a fit's residuals and heads, and from the `findings` of other points in each cell.
 
-        Residuals up to `bent` may be the pull of data, which leaves the highest polynomials alone.
+        For a residual r and a tail t of the series, the error is r, or √(10 r t) if that is less.
+        A cut cell's series means nothing, so its error is r. Residuals up to `pull` may come from
+        the data, which leave the tail alone.
         """
-        collocation = fit.linear.collocation
-        mesh, trunk, heads = collocation.mesh, collocation.trunk, collocation.split(fit.vector)[0]
-        heads = heads / sizes[:, None]
+        mesh, trunk, heads = (
+            fit.linear.collocation.mesh,
+            fit.fields.trunk,
+            fit.fields.heads / sizes[:, None],
+        )
         squares = trunk.tails(heads)
-        residuals, tail = (
-            (fit.linear.by_cell(fit.residual) / fit.linear.weighing.standings).cpu().numpy(),
-            np.sqrt(squares.sum(1)),
+        tail = np.sqrt(squares.sum(axis=1))
+        residuals = (
+            (fit.linear.by_cell(fit.residual) / fit.linear.weighing.cell_weights).cpu().numpy()
         )
-        local = np.where(
-            mesh.cut, residuals, np.sqrt(residuals * np.minimum(residuals, _OWN * tail))
+        own = np.sqrt(residuals * np.minimum(residuals, _OWN * tail))
+        errors = np.where(
+            mesh.cut, residuals, own.clip(_LEAST_OF_TAIL * tail, _MOST_OF_TAIL * tail)
         )
-        local = np.where(mesh.cut, local, local.clip(_LEAST_OF_TAIL * tail, _MOST_OF_TAIL * tail))
-        local = np.where(residuals < bent, np.minimum(local, _OWN * tail) * ~mesh.cut, local)
+        errors = np.where(residuals < pull, np.minimum(errors, _OWN * tail) * ~mesh.cut, errors)
         is_blind = mesh.cut
         if findings is not None:
             found = findings.cpu().numpy()
             is_new = found > _NOTICED * residuals
-            local, is_blind = np.where(is_new, found, local), is_blind | is_new
-        local = local * (local > _ROUNDING * heads[..., 0].abs().amax(dim=1).cpu().numpy())
-        worst = _worst_cells(mesh, local)
+            errors, is_blind = np.where(is_new, found, errors), is_blind | is_new
+        errors = errors * (errors > _ROUNDING * heads[..., 0].abs().amax(dim=1).cpu().numpy())
+        worst = _worst_cells(mesh, errors)
         spectrum = squares[worst] / np.maximum(tail[worst, None] ** 2, 1e-300)
         is_singular = ~mesh.cut & (tail > _SLOW * _middles(trunk, heads))
         centroids = _centroids(fit) if is_singular.any() else np.zeros_like(mesh.cells.anchors)
         foci = np.sign(centroids) * (abs(centroids) > _LOPSIDED) * is_singular[:, None]
         by_box = (each[worst] for each in (is_blind, is_singular, foci))
-        return Errors(local[worst], spectrum, trunk.powers[trunk.is_high], *by_box)
+        return Indicators(errors[worst], spectrum, trunk.powers[trunk.is_high], *by_box)
 
     def after(self, factors: Array) -> Array:
         """The share of each error that is left if all boxes shrink by `factors` along the axes.
@@ -95,17 +99,14 @@ class Errors(NamedTuple):
         left = self.halved()
         best = left.min(axis=1, keepdims=True)
         both = self.after(np.full(left.shape[1], 0.5))[:, None]
-        helps = (
-            (excess[:, None] * best > 1)
-            & (both < best / 2)
-            & ((left < _GAINS) | (best > _FALLS_SHORT))
-        )
-        return (excess > 1)[:, None] & (
-            (left == best) | helps | self.is_blind[:, None] | (self.foci != 0)
-        )
+        is_needed = (excess[:, None] * best > 1) & (both < best / 2)
+        helps = is_needed & ((left < _GAINS) | (best > _FALLS_SHORT))
+        axes = (left == best) | helps | self.is_blind[:, None] | (self.foci != 0)
+        return axes & (excess > 1)[:, None]
 
 
 def _middles(trunk: Trunk, heads: Tensor) -> Array:
+    """The size of the two degrees halfway up each cell's series."""
     degrees = trunk.powers[: trunk.width].sum(axis=1)
     is_middle = to_device(abs(degrees - trunk.complete / 2 + 0.5) <= 0.5, heads)
     return (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()

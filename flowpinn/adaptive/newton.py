@@ -9,6 +9,7 @@ from torch import Tensor
 
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.linearisation import Linearisation, Scaling
+from flowpinn.patches.probes import Piecewise
 
 # The ridge's square follows the residual. Rounding in Jᵀr then moves a direction that nothing holds
 # by under 1e-3, and the ridge vanishes as the fit converges (Yamashita and Fukushima, 2001).
@@ -18,6 +19,7 @@ _LONGEST = 10.0  # sizes of the fields: a step that has failed is cut to this at
 _SHORTEST = 1e-4  # of a step or of those sizes, below which the direction is given up
 _SETTLED = 0.1  # a step that is this share of the residuals is lost in the error of the cells
 _ROUNDING = 1e-9  # a step that is this small and fails to help is rounding
+_NEGLIGIBLE = 1e-11  # and one that is this small is not worth another factor
 _FAINT = 1e-5  # an unknown with less effect than this goes no nearer to its bound
 
 
@@ -31,6 +33,13 @@ class Fit(NamedTuple):
     factorisations: int
     evaluations: int
     beyond: Tensor | None = None
+
+    @property
+    def fields(self) -> Piecewise:
+        collocation = self.linear.collocation
+        return Piecewise(
+            collocation.trunk, collocation.mesh.cells, collocation.split(self.vector)[0]
+        )
 
     @property
     def fault(self) -> str:
@@ -67,6 +76,7 @@ def gauss_newton(
         share = 1.0
         while not (new := stepper.tried(now, share)).improves(now, share):
             evaluations += 1
+            # A step that has failed at a tenth is far too long, so the cuts deepen from there.
             share = min(share / (2 if share > 0.1 else 4), _LONGEST / max(now.length, _ROUNDING))
             is_settled = now.is_small or now.length < _ROUNDING
             if is_settled or not _SHORTEST <= share * max(now.length, 1) < math.inf:
@@ -77,7 +87,7 @@ def gauss_newton(
             new = new if new.improves(now, 1) else now
         # With a misfit that stays, only a fresh Jacobian tells where the minimum is.
         last = first if scaling.data else new
-        vector, converged = new.vector, last.is_small or last.length < _ROUNDING / 100
+        vector, converged = new.vector, last.is_small or last.length < _NEGLIGIBLE
         if converged or must_stop():
             break
     return Fit(vector, linear, new.residual, converged, steps, evaluations)

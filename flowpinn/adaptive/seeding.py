@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from flowpinn.errors import ProblemError
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Flat
 from flowpinn.patches.boxes import Boxes
@@ -11,6 +12,7 @@ from flowpinn.problem.constraints import PeriodicConstraint
 from flowpinn.problem.exponents import exponents
 from flowpinn.problem.scales import flat_states
 
+_FIRST_SHARE = 0.25  # of the cells that a factor can hold, so that refinement has room
 _ARCS = 3  # through one box; more would give it too many strips of points
 _ARC_LEVELS = 8  # halvings for that, after which the arcs are taken to meet in a point
 _RESOLVED = 0.4  # radians across half a box, for each degree, at which a wave is followed well
@@ -19,13 +21,14 @@ _RESOLVED = 0.4  # radians across half a box, for each degree, at which a wave i
 class Seeder:
     """Cuts boxes so that they respect a problem's surfaces."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout, flats, problem = layout, layout.flats, layout.problem
+    def __init__(self, layout: Layout, most_cells: int) -> None:
+        self._layout, self._most_cells, problem = layout, most_cells, layout.problem
         # The bounding box has a side even where the shape has none, so this is never empty.
-        flats = [
-            *flats,
-            Flat.across(0, layout.whole.low[0, 0], layout.whole.low[0], layout.whole.high[0]),
-        ]
+        low, high = layout.whole.low[0], layout.whole.high[0]
+        flats = [Flat.across(0, low[0], low, high), *layout.flats]
+        counts = np.bincount([flat.axis for flat in problem.seams.flats], minlength=len(low)) + 1
+        if np.delete(counts, [layout.time or 0] * layout.marches).prod() <= most_cells / 2:
+            flats += problem.seams.flats  # with more, refinement must find those that matter
         self._axes = np.array([flat.axis for flat in flats])
         self._low, self._high = np.array([[flat.low, flat.high] for flat in flats]).swapaxes(0, 1)
         self._positions = np.array([flat.position for flat in flats])
@@ -49,26 +52,29 @@ class Seeder:
             depths = (depths > finest) * meets.all(axis=2) * depths / boxes.halves[:, self._axes]
             deepest, is_crossed = depths.argmax(axis=1), depths.any(axis=1)
             done.append(boxes[~is_crossed])
-            parts = [boxes[is_crossed & False]]
-            for axis in np.unique(self._axes[deepest[is_crossed]]):
-                chosen = is_crossed & (self._axes[deepest] == axis)
-                parts.append(
-                    boxes[chosen].split(axis, chosen[chosen], self._positions[deepest[chosen]])
-                )
-            boxes = Boxes.joined(parts)
+            boxes, planes = boxes[is_crossed], deepest[is_crossed]
+            boxes = boxes.split(self._axes[planes], self._positions[planes])
         boxes = Boxes.joined(done)
         return boxes.halved(self._wraps & (2 * boxes.halves == self._layout.widths))
 
-    def first(self, degree: int, most: int) -> Boxes:
+    def first(self, degree: int) -> Boxes:
         """Boxes for the whole domain, fine enough for its curves, its waves and its thin layers.
 
         A wave or an outflow layer that is not resolved spoils the whole field, and then the errors
         no longer show where it is. Both are solutions e^{λx} of the linearised equations.
         """
-        layout = self._layout
+        layout, most = self._layout, _FIRST_SHARE * self._most_cells
         boxes, axes = self.conforming(layout.whole), len(layout.widths)
+        if len(boxes) > self._most_cells:
+            raise ProblemError(
+                f"The walls and interfaces take {len(boxes):,} cells, and patches hold "
+                f"{self._most_cells:,} of these fields. Simplify the shape, or pass a flow such as "
+                "fp.ResPINN(problem)."
+            )
         for _ in range(_ARC_LEVELS if layout.arcs else 0):
-            boxes = boxes.halved(np.tile(arcs_through(layout, boxes)[:, None] > _ARCS, axes))
+            is_crowded = arcs_through(layout, boxes) > _ARCS
+            if len(boxes) + 3 * is_crowded.sum() <= most:
+                boxes = boxes.halved(np.tile(is_crowded[:, None], axes))
         flat = flat_states(layout.problem)
         roots = [exponents(flat, axis).numpy() for axis in range(axes)]
         waves = np.array([abs(each.imag).max() for each in roots])

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from flowpinn.adaptive.budget import Budget
-from flowpinn.adaptive.marking import Errors
+from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit, gauss_newton
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.errors import ProblemError
@@ -15,31 +15,42 @@ from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Scaling
-from flowpinn.patches.scouts import Scouts
+from flowpinn.patches.samples import Samples
 from flowpinn.patches.trunk import Trunk
+from flowpinn.problem import Problem
 
 # The factor of the verdict takes some 200 bytes for each squared column of a cell, so this is 3 GB.
 _SQUARED_COLUMNS = 1.5e7
 _MOST_CELLS = 6000  # with few columns, the time to set each cell up is the limit
+_GOAL = 0.1  # of the cells' tolerance, that a fit may leave undone
 
 
 @dataclass(frozen=True)
 class Setting:
-    """The parts of a solve that no step changes, apart from the budget that it spends."""
+    """The parts of a solve that no step changes, apart from the budget that it spends.
+
+    Attributes:
+        most_cells: how many can be solved for at once.
+    """
 
     layout: Layout
     trunk: Trunk
     unknowns: Unknowns | None
-    scouts: Scouts
+    samples: Samples
     seeder: Seeder
+    most_cells: int
     budget: Budget
-    needs_exact_data: bool = False
+    needs_exact_data: bool
 
-    @property
-    def most_cells(self) -> int:
-        """How many can be solved for at once."""
-        columns = len(self.layout.problem.fields) * self.trunk.width
-        return int(np.clip(_SQUARED_COLUMNS / columns**2, 2, _MOST_CELLS))
+    @staticmethod
+    def of(
+        problem: Problem, trunk: Trunk, seed: int, budget: Budget, needs_exact_data: bool
+    ) -> "Setting":
+        layout, columns = Layout(problem), len(problem.fields) * trunk.width
+        unknowns = Unknowns(problem).to(trunk.like) if problem.unknowns else None
+        most = int(np.clip(_SQUARED_COLUMNS / columns**2, 2, _MOST_CELLS))
+        samples, seeder = Samples(problem, seed), Seeder(layout, most)
+        return Setting(layout, trunk, unknowns, samples, seeder, most, budget, needs_exact_data)
 
     def sizes_of(self, fit: Fit, least: Tensor) -> Tensor:
         """The size against which each field's error is measured, which is its spread."""
@@ -51,11 +62,13 @@ class Setting:
         collocation: Collocation,
         vector: Tensor,
         scaling: Scaling,
-        goal: float,
+        tolerance: float,
         steps: int,
         frozen: bool = False,
     ) -> Fit:
-        fit = gauss_newton(collocation, vector, scaling, goal, steps, self.budget.is_late, frozen)
+        """Gauss-Newton, for cells of this tolerance, at the budget's expense."""
+        goal, must_stop = _GOAL * tolerance, self.budget.cuts_fit_short
+        fit = gauss_newton(collocation, vector, scaling, goal, steps, must_stop, frozen)
         if not (self.budget.work or fit.factorisations):
             raise ProblemError(
                 f"At the first guess, {fit.fault}. Look for a division by zero, or a log or root "
@@ -64,18 +77,17 @@ class Setting:
         self.budget.charge(fit)
         return fit
 
-    def errors(
+    def indicators(
         self,
         fit: Fit,
         sizes: Tensor,
         allowed: Array,
         findings: Tensor | None = None,
-        bent: float = 0.0,
-    ) -> Errors:
-        """Those of a fit's boxes. If none is over what is `allowed`, the scouts have their say."""
-        errors = Errors.of(fit, sizes, findings, bent)
-        if (errors.local > allowed).any():
-            return errors
-        return Errors.of(
-            fit, sizes, self.scouts.findings(fit.linear.collocation, fit.vector, sizes), bent
-        )
+        pull: float = 0.0,
+    ) -> Indicators:
+        """Those of a fit's boxes. If none is over what is `allowed`, the samples have their say."""
+        indicators = Indicators.of(fit, sizes, findings, pull)
+        if (indicators.errors > allowed).any():
+            return indicators
+        findings = self.samples.findings(fit.linear.collocation, fit.vector, sizes)
+        return Indicators.of(fit, sizes, findings, pull)

@@ -28,7 +28,7 @@ class Strategy(ABC):
         boxes: those of the next fit.
         sizes: each field's size as last measured, which is never under its `least_sizes`.
         tolerance: for each cell's share of the error, over those sizes.
-        easing: how many times looser it may become, where its last digits were only a bonus.
+        slack: how many times looser it may become, where its last digits were only a bonus.
         squares: by term, the mean square of the scaled residuals so far.
         ended: why it has no more steps to take, if so, and `detail` says where.
     """
@@ -40,7 +40,7 @@ class Strategy(ABC):
     least_sizes: Tensor
     tolerance: float
     _: KW_ONLY
-    easing: float = 1.0
+    slack: float = 1.0
     squares: Mapping[str, float] = field(default_factory=dict)
     ended: StopReason | None = None
     detail: str = ""
@@ -57,9 +57,9 @@ class Strategy(ABC):
     def fields(self, setting: Setting) -> Piecewise:
         """The solution so far, on cells that cover the domain."""
 
-    def eased_tolerance(self, setting: Setting) -> float:
+    def slackened(self, setting: Setting) -> float:
         """The tolerance, which is loosened once the solve is no longer cheap."""
-        return self.tolerance * min(max((setting.budget.work / _CHEAP) ** 2, 1), self.easing)
+        return self.tolerance * min(max((setting.budget.work / _CHEAP) ** 2, 1), self.slack)
 
     def restarted(self, setting: Setting) -> Self | None:
         """Another way to begin, if there is one, for data that this one has failed to explain."""

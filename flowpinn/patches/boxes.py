@@ -42,18 +42,25 @@ class Boxes:
         """Half the width along each axis, which is the unit of a box's own coordinates."""
         return (self.high - self.low) / 2
 
-    def split(self, axis: int, chosen: Mask, positions: Array | None = None) -> "Boxes":
-        """Cut the chosen ones, by default in half. Their upper parts follow all the others."""
-        cuts = self.centres[chosen, axis] if positions is None else positions
-        high, upper = self.high.copy(), self[chosen]
-        high[chosen, axis] = upper.low[:, axis] = cuts
-        return Boxes.joined([Boxes(self.low, high), upper])
+    def split(self, axes: Indices, positions: Array) -> "Boxes":
+        """Cut each box across its axis at its position. The upper parts follow the lower ones."""
+        is_cut = np.arange(self.low.shape[1]) == axes[:, None]
+        lower = Boxes(self.low, np.where(is_cut, positions[:, None], self.high))
+        return Boxes.joined(
+            [lower, Boxes(np.where(is_cut, positions[:, None], self.low), self.high)]
+        )
 
     def halved(self, marks: Mask) -> "Boxes":
         """Halve each box along the axes that `marks` `(boxes, axes)` chooses for it."""
         boxes = self
         for axis in range(marks.shape[1]):
-            boxes, marks = boxes.split(axis, marks[:, axis]), np.r_[marks, marks[marks[:, axis]]]
+            chosen, high = marks[:, axis], boxes.high.copy()
+            upper = boxes[chosen]
+            high[chosen, axis] = upper.low[:, axis] = boxes.centres[chosen, axis]
+            boxes, marks = (
+                Boxes.joined([Boxes(boxes.low, high), upper]),
+                np.r_[marks, marks[chosen]],
+            )
         return boxes
 
     def graded(self, marks: Mask, foci: Array, levels: int, finest: Array) -> "Boxes":
@@ -81,7 +88,7 @@ class Boxes:
     def neighbours(self, axis: int) -> tuple[Indices, Indices]:
         """The lower and the upper box of each face across an axis."""
         low, high = self._ranks
-        return self._facing(axis, np.arange(len(self)), high[:, axis], low[:, axis] - 1)
+        return self._facing(axis, high[:, axis], low[:, axis] - 1)
 
     def images(self, axis: int) -> tuple[Indices, Indices]:
         """The same for the faces that join the upper end of an axis to its lower end."""
@@ -89,15 +96,14 @@ class Boxes:
         last = len(self._edges[axis]) - 1
         above = np.where(high[:, axis] == last, 0, -1)
         below = np.where(low[:, axis] == 0, last - 1, -1)
-        return self._facing(axis, np.arange(len(self)), above, below)
+        return self._facing(axis, above, below)
 
-    def _facing(
-        self, axis: int, own: Indices, above: Indices, below: Indices
-    ) -> tuple[Indices, Indices]:
+    def _facing(self, axis: int, above: Indices, below: Indices) -> tuple[Indices, Indices]:
         """A face begins at the lowest corner of one of its two boxes, so one of them finds it."""
         corners = np.tile(self._ranks[0], (2, 1))
         corners[:, axis] = np.r_[above, below]
         uppers, lowers = np.split(self._at(corners), 2)
+        own = np.arange(len(self))
         lower, upper = np.r_[own, lowers], np.r_[uppers, own]
         pairs = np.unique((lower * len(self) + upper)[(lower >= 0) & (upper >= 0)])
         return pairs // len(self), pairs % len(self)

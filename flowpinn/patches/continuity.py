@@ -11,7 +11,7 @@ BETWEEN_CELLS = "between cells"
 """The name under which all of them are reported."""
 
 
-class Joints:
+class Continuities:
     """Each is None if nothing is continuous there, as along a parameter.
 
     Attributes:

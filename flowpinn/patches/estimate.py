@@ -147,7 +147,7 @@ class Estimate:
         step, loose, scatter = squares.tensor_split([1, 1 + _DRAWS], dim=1)
         errors = torch.stack([linear.by_cell(carried[:, 0]), linear.by_cell(left)])
         before, after = (
-            (errors / linear.weighing.standings).square() @ collocation.volume.shares
+            (errors / linear.weighing.cell_weights).square() @ collocation.volume.shares
         ).outer(sizes**2)
         found = _Squares(step[:, 0], loose.mean(dim=1), scatter.sum(dim=1), before, after)
         return changes[..., : 1 + _DRAWS], found
@@ -158,7 +158,7 @@ class Estimate:
         for names, weights, span in zip(linear.terms, linear.weights, linear.spans, strict=True):
             deviations = to_device([self._evidence.noises.get(name, 0) for name in names], noise)
             noise[span] = (weights * deviations).flatten()
-        counts = torch.zeros_like(linear.weighing.standings).index_add_(
+        counts = torch.zeros_like(linear.weighing.cell_weights).index_add_(
             0, owners, (~linear.is_data).to(noise)
         )
         by_cell = linear.by_cell(linear.residual) / counts.clamp(min=1).sqrt()

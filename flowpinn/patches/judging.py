@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,7 @@ from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.model import Patches
-from flowpinn.patches.scouts import Scouts
+from flowpinn.patches.samples import Samples
 from flowpinn.patches.weights import data_weights, level_for
 from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
 from flowpinn.verdict import (
@@ -40,7 +39,7 @@ class _Subject:
 
     module: Patches
     unknowns: Unknowns | None
-    scouts: Scouts
+    samples: Samples
     shows_own_errors = True
 
     @property
@@ -53,7 +52,7 @@ class _Subject:
     def sample(
         self, constraint: Constraint, count: int, sampler: Sampler, breaks: Sequence[Break], /
     ) -> Sample:
-        return self.scouts.samples[constraint].to(self.like)
+        return self.samples.by_constraint[constraint].to(self.like)
 
     def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
         stack = self.module.derivatives(sample.points, derivative_set)
@@ -75,12 +74,12 @@ def judge_patches(
     layout: Layout,
     model: Patches,
     unknowns: Unknowns | None,
-    scouts: Scouts,
+    samples: Samples,
     seed: int = 0,
     tolerance: float | None = None,
 ) -> Judgement:
     """The verdict, with what refinement needs to know of it."""
-    problem, subject = layout.problem, _Subject(model, unknowns, scouts)
+    problem, subject = layout.problem, _Subject(model, unknowns, samples)
     readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed).read()
     sizes = readings.magnitudes.where(readings.magnitudes > 0, 1)
     if not (readings.largest <= TOLERANCE or problem.unknowns):
@@ -120,19 +119,19 @@ def _evidence(layout: Layout, subject: _Subject, readings: Readings, sizes: Tens
             Mesh(layout, model.cells),
             max(misfits[t] / (r.scale or 1) for t, r in data.items()),
         )
-        tails = np.sqrt(model.trunk.tails(model.heads / sizes[:, None]).sum(axis=1)) * ~mesh.cut
+        tails = model.trunk.tail(model.heads, sizes) * ~mesh.cut
         # Less than in the fit, so that the step shows how far the data have bent the equations.
         weights = data_weights(
             layout.problem, sizes, misfits, level_for(mesh, tails, largest) / _YIELDING
         )
     scaling, scales = Scaling(sizes, weights), {term: r.scale for term, r in terms.items()}
     return Evidence(
-        layout, model.piecewise, subject.unknowns, subject.scouts.data, scaling, misfits, scales
+        layout, model.piecewise, subject.unknowns, subject.samples.data, scaling, misfits, scales
     )
 
 
 def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, Reading]:
-    """Each term's reading on the scouts, or on the cells' Gauss points where that is worse."""
+    """Each term's reading on the samples, or on the cells' Gauss points where that is worse."""
     worse = dict(terms)
     for term, peak in estimate.peaks.items():
         found = worse.setdefault(term, Reading(peak.constraint, 0, 1, peak.where, 0))
@@ -149,7 +148,7 @@ def _ranges(problem: Problem, subject: _Subject, readings: Readings) -> list[flo
     effects = [torch.zeros_like(subject.unknowns.shifts)]
     for constraint in (c for c in problem.constraints if c.has_unknowns):
         state = subject.state(
-            subject.scouts.samples[constraint].to(subject.like), constraint.derivative_set
+            subject.samples.by_constraint[constraint].to(subject.like), constraint.derivative_set
         )
         for term, slopes in constraint.unknown_slopes(state).items():
             effects.append((rms(slopes, dim=0) / readings.terms[term].scale).nan_to_num(0, 0))

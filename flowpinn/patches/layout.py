@@ -10,7 +10,7 @@ from flowpinn.geometry import TIME, Box
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Arc, Flat
 from flowpinn.patches.boxes import Boxes, Indices
-from flowpinn.patches.continuity import Joints
+from flowpinn.patches.continuity import Continuities
 from flowpinn.problem import Problem
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.windows import obstacle_to_marching
@@ -18,6 +18,7 @@ from flowpinn.problem.windows import obstacle_to_marching
 # Shares of an axis. A shape tells its inside from its outside to 1e-10, so a step across a wall is
 # longer than that, and a box beside a curve longer still. Elsewhere only rounding sets a limit.
 _GAP, _FINEST_IF_CURVED, _FINEST = 5e-10, 1e-8, 1e-14
+_GAP_ROUNDINGS = 100  # far from the origin, a shape tells its sides apart only to 64 numbers
 _ROUNDINGS = 1000  # so many numbers must lie across a box, for its Gauss points to be told apart
 
 
@@ -26,9 +27,9 @@ class Layout:
 
     Attributes:
         whole: the bounding box.
-        flats: the pieces of planes on which boxes must end.
+        flats: the pieces of planes on which boxes must end. The problem's seams have more.
         arcs: the curves that cut through boxes.
-        joints: what is continuous from one cell to the next.
+        continuities: what is continuous from one cell to the next.
         marches: whether its time can be solved one slab after another.
         finest: `(axes,)`, the least width of a box.
     """
@@ -41,27 +42,27 @@ class Layout:
         self.levels = problem.seams.levels
         surfaces = [s for wall in domain.walls.values() for s in wall]
         surfaces += [s for level in self.levels for s in level.surfaces]
-        self.flats = [s for s in surfaces if isinstance(s, Flat)] + list(problem.seams.flats)
+        self.flats = [s for s in surfaces if isinstance(s, Flat)]
         pins = (c for c in problem.constraints if isinstance(c, Pinned) and len(c.place) == 1)
         for axis, position in (place for pin in pins for place in pin.place.items()):
             self.flats.append(Flat.across(problem.axes.index(axis), position, low, high))
         self.arcs = [s for s in surfaces if isinstance(s, Arc)]
-        self.gaps = _GAP * self.widths
-        rounding = _ROUNDINGS * np.spacing(np.maximum(abs(low), abs(high)))
-        self.finest = np.maximum(
-            (_FINEST_IF_CURVED if self.arcs else _FINEST) * self.widths, rounding
-        )
-        self.joints, self.marches = Joints(problem), not obstacle_to_marching(problem)
+        spacing = np.spacing(np.maximum(abs(low), abs(high)))
+        self.gaps = np.maximum(_GAP * self.widths, _GAP_ROUNDINGS * spacing)
+        finest = (_FINEST_IF_CURVED if self.arcs else _FINEST) * self.widths
+        self.finest = np.maximum(finest, _ROUNDINGS * spacing)
+        self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
 
     def zones(self, points: Array) -> Indices:
         """The zone of each point, or -1 outside the domain."""
-        zones, domain = (
-            sides([level.function for level in self.levels], points),
-            self.problem.domain,
-        )
+        zones, domain = sides(level_functions(self.problem), points), self.problem.domain
         if isinstance(domain, Box):
             return zones
         return np.where(domain.contains(torch.from_numpy(points)).numpy(), zones, -1)
+
+
+def level_functions(problem: Problem) -> list[Callable[[Tensor], Tensor]]:
+    return [level.function for level in problem.seams.levels]
 
 
 @torch.no_grad()

@@ -29,14 +29,14 @@ class Scaling:
     Attributes:
         sizes: `(fields,)`, the size against which an error in each field is measured.
         data: by term, the weight of a misfit in the user's units, over all its rows together.
-        origin, ease: a vector, and the share of its residuals that is forgiven. With an `ease` of
+        origin, forgiven: a vector, and the share of its residuals that is forgiven. At a share of
             1 it is the solution, and lowering that leads from it to the solution of the problem.
     """
 
     sizes: Tensor
     data: Mapping[str, float] = field(default_factory=dict)
     origin: Tensor | None = None
-    ease: float = 0.0
+    forgiven: float = 0.0
 
 
 class Linearisation:
@@ -66,8 +66,8 @@ class Linearisation:
             for site, terms in pairs
         ]
         self._forgiven: Tensor | float = 0.0
-        if scaling.origin is not None and scaling.ease:
-            self._forgiven = scaling.ease * self.residual_at(scaling.origin)
+        if scaling.origin is not None and scaling.forgiven:
+            self._forgiven = scaling.forgiven * self.residual_at(scaling.origin)
         self.residual = self._weighted([terms.residuals for terms in found])
         ends = accumulate((weights.numel() for weights in self.weights), initial=0)
         self.spans = [slice(*pair) for pair in pairwise(ends)]

@@ -14,7 +14,7 @@ from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc, Flat, Surface
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
-from flowpinn.patches.layout import Layout, sides
+from flowpinn.patches.layout import Layout, level_functions, sides
 
 Rule: TypeAlias = tuple[Array, Array]
 """Points on [0, 1] and their weights."""
@@ -85,7 +85,7 @@ class Mesh:
 
     def locate(self, points: Array) -> Indices:
         """The cell of each point of the domain."""
-        levels = [level.function for level in self.layout.levels]
+        levels = level_functions(self.layout.problem)
         return self.cells.locate(points, sides(levels, points) if self.cells.share_boxes else None)
 
     def inside_cut_cells(self, rule: Rule) -> Points:
@@ -144,7 +144,7 @@ class Mesh:
 
     def _on_arc(self, arc: Arc, rule: Rule) -> tuple[Array, Array, Indices, Array]:
         boxes = self.cells.boxes
-        start, end, lengths = _stretches(arc, boxes)
+        start, end, lengths = _passages(arc, boxes)
         met = np.flatnonzero(lengths > _SLIVER)
         points, normals = arc.place((start[met, None] + (end - start)[met, None] * rule[0]).ravel())
         return points, normals, met.repeat(len(rule[0])), np.outer(lengths[met], rule[1]).ravel()
@@ -178,11 +178,11 @@ def arcs_through(layout: Layout, boxes: Boxes) -> Indices:
     """How many arcs pass through each box."""
     counts = np.zeros(len(boxes), dtype=np.int64)
     for arc in layout.arcs:
-        counts += _stretches(arc, boxes)[2] > _SLIVER
+        counts += _passages(arc, boxes)[2] > _SLIVER
     return counts
 
 
-def _stretches(arc: Arc, boxes: Boxes) -> tuple[Array, Array, Array]:
+def _passages(arc: Arc, boxes: Boxes) -> tuple[Array, Array, Array]:
     """The parameters between which an arc is in each box, and its chord in the box's widths."""
     start, end = arc.stretches(boxes.low, boxes.high)
     chords = np.linalg.norm((arc.at(end) - arc.at(start)) / (2 * boxes.halves), axis=1)
@@ -238,7 +238,7 @@ def _fill(layout: Layout, boxes: Boxes, rule: Rule) -> tuple[Array, Indices, Arr
     """
     knots = []
     for arc in layout.arcs:
-        start, end, lengths = _stretches(arc, boxes)
+        start, end, lengths = _passages(arc, boxes)
         knots += [np.where(lengths > _SLIVER, arc.at(s)[:, 0], np.nan) for s in (start, end)]
     positions, owners, widths = _between(boxes.low[:, 0], boxes.high[:, 0], knots, rule)
     lines = boxes[owners]

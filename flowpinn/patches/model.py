@@ -12,13 +12,17 @@ from flowpinn.derivatives import DerivativeSet, Tape
 from flowpinn.models import Flow, Model
 from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.cells import Cells
-from flowpinn.patches.layout import sides
+from flowpinn.patches.layout import level_functions, sides
 from flowpinn.patches.probes import Piecewise, PointProbe
 from flowpinn.patches.trunk import Trunk, trunk_with
 from flowpinn.problem import Problem
+from flowpinn.problem.constraints import equations_in
 
 MOST_AXES = 2
 MOST_COLUMNS = 2400  # of one cell, over all fields: its block then takes a second to factorise
+_USUAL_DEGREES = {1: 20, 2: 12}  # by the number of axes; higher ones gain little on a front
+_SPARE_DEGREES = 6  # over the equations' order, for their highest derivatives to converge fast
+_QUICK_COLUMNS = 200  # up to which a cell's cost is mostly overhead, and past which it is cubic
 _HIGHEST_DEGREE = 40  # past this, the derivatives of the polynomials lose half their digits
 _ENTRIES = 2**17  # of the features at the points that are evaluated at once, which fit in the cache
 _LAYERS = ("embedding", "encoder", "flow", "head", "output", "units")  # those of any other `Model`
@@ -75,15 +79,13 @@ class Patches(Model):
         self._trunk = trunk
         self.register_buffer("mixing", trunk.mixing)
         low, high = np.array([*problem.domain.bounds.values()]).T[:, None]
-        first = np.zeros(1, dtype=np.int64)
-        heads = trunk.like.new_zeros(1, len(self.fields), trunk.width)
-        heads[..., 0] = problem.scales.offsets
-        self.adopt(problem, Cells(Boxes(low, high), first, first, (low + high) / 2), heads)
+        _, cells, heads = Piecewise.constant(trunk, Boxes(low, high), problem.scales.offsets)
+        self.adopt(problem, cells, heads)
 
     def adopt(self, problem: Problem, cells: Cells, heads: Tensor) -> None:
         """Take on these cells of a problem's domain, with their heads."""
         self.cells, self.heads = cells, nn.Parameter(heads.detach(), requires_grad=False)
-        self._levels = [level.function for level in problem.seams.levels]
+        self._levels = level_functions(problem)
 
     @property
     def calls_back(self) -> bool:
@@ -201,7 +203,7 @@ def cells_to_data(cells: Cells) -> dict[str, Tensor]:
 
 
 def cells_from_data(problem: Problem, tensors: Mapping[str, Tensor]) -> Cells:
-    return _cells([level.function for level in problem.seams.levels], tensors)
+    return _cells(level_functions(problem), tensors)
 
 
 def _cells(levels: Sequence[Callable[[Tensor], Tensor]], tensors: Mapping[str, Tensor]) -> Cells:
@@ -213,20 +215,18 @@ def obstacle_to_patches(problem: Problem) -> str | None:
     """Why cells cannot hold this problem; None if they can."""
     if len(problem.axes) > MOST_AXES:
         return f"Patches take up to {MOST_AXES} axes, not {len(problem.axes)}."
+    if not equations_in(problem.constraints):
+        return "Patches need an equation that holds inside the domain."
     if _columns(problem, default_degree(problem)) > MOST_COLUMNS:
         return f"{len(problem.fields)} fields are too many for one cell to hold."
     return None
 
 
 def default_degree(problem: Problem) -> int:
-    """The highest degree, up to 20 on one axis and 12 on two, at which a cell is quick to solve.
-
-    A cell's cost grows as the cube of its columns, and is mostly overhead up to some 200. An
-    equation of high order needs degrees to spare, whatever they cost.
-    """
-    least = _order(problem) + 6
-    usual = range(20 if len(problem.axes) == 1 else 12, least, -1)
-    return next((degree for degree in usual if _columns(problem, degree) <= 200), least)
+    """The highest degree at which a cell is quick to solve, but no less than its order needs."""
+    least = _order(problem) + _SPARE_DEGREES
+    usual = range(_USUAL_DEGREES[len(problem.axes)], least, -1)
+    return next((each for each in usual if _columns(problem, each) <= _QUICK_COLUMNS), least)
 
 
 def _order(problem: Problem) -> int:

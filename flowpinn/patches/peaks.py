@@ -30,9 +30,9 @@ class Peak(NamedTuple):
 def peaks(linear: Linearisation, residual: Tensor) -> dict[str, Peak]:
     """By term. All that joins the cells counts as one."""
     collocation, owners = linear.collocation, linear.jacobian.pattern.owners[0]
-    shares = (collocation.volume.shares * collocation.volume.total / linear.weighing.standings**2)[
-        owners
-    ]
+    shares = (
+        collocation.volume.shares * collocation.volume.total / linear.weighing.cell_weights**2
+    )[owners]
     squares, found = (residual.square() * shares).nan_to_num(math.inf), dict[str, Peak]()
     for site, names, span in zip(collocation.sites, linear.terms, linear.spans, strict=True):
         by_term = squares[span].view(-1, len(names))

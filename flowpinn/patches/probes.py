@@ -1,6 +1,7 @@
 """The linear map from the cells' heads to the fields and their derivatives at some points."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,14 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry.solids.charts import Array
-from flowpinn.patches.boxes import Indices
+from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.trunk import Trunk
 from flowpinn.transfer import to_device
+
+# Polynomials of a high degree explode outside their cell, and a point on a wall may be far outside
+# a tiny one. So past this many half widths from the centre, the fields stay as they are there.
+_REACH = 1.002
 
 
 class Probe(ABC):
@@ -64,10 +69,9 @@ class PointProbe(Probe):
     ) -> None:
         centres, halves = cells.frames.centres[owners], cells.frames.halves[owners]
         local = (points - to_device(centres, points)) / to_device(halves, points)
-        self._tables, self.units = (
-            trunk.tables(local, wanted.indices),
-            _units(halves, wanted, points),
-        )
+        local = local + (local.clamp(-_REACH, _REACH) - local).detach()
+        self._tables = trunk.tables(local, wanted.indices)
+        self.units = _units(halves, wanted, points)
         # Gauss points come in runs of one cell, whose head then need be fetched only once.
         run = len(trunk.rule[0])
         if len(owners) % run or (owners.reshape(-1, run) != owners[::run, None]).any():
@@ -104,6 +108,18 @@ class Piecewise(NamedTuple):
     trunk: Trunk
     cells: Cells
     heads: Tensor
+
+    @staticmethod
+    def constant(trunk: Trunk, whole: Boxes, levels: Tensor) -> "Piecewise":
+        """Fields at these levels, in the one box `whole`."""
+        heads, first = trunk.like.new_zeros(1, len(levels), trunk.width), np.zeros(1, np.int64)
+        heads[..., 0] = to_device(levels, heads)
+        return Piecewise(trunk, Cells(whole, first, first, whole.centres), heads)
+
+    @staticmethod
+    def joined(parts: Sequence["Piecewise"]) -> "Piecewise":
+        cells = Cells.joined([part.cells for part in parts])
+        return Piecewise(parts[0].trunk, cells, torch.cat([part.heads for part in parts]))
 
     def on(self, trunk: Trunk, cells: Cells, sources: Indices | None = None) -> Tensor:
         """The heads that carry these fields over to other cells, exactly where those were split.

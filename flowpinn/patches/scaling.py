@@ -52,7 +52,7 @@ class Terms(NamedTuple):
         return Terms(list(linearised), residuals, partials, gains, orders, owners)
 
     def scales(self, reaches: Tensor) -> Tensor:
-        """1 over what an error of unit size would cause, for cells of these reaches: `(rows, terms)`.
+        """1 over what an error of unit size would cause at these reaches, `(rows, terms)`.
 
         The shorter of two cells counts. A row on which no field acts gets 0.
         """
@@ -64,7 +64,7 @@ class Weighing:
     """The weights of a mesh's rows, given the terms of its equations.
 
     Attributes:
-        standings: `(cells,)`, how much more a cell's rows count than in its own coordinates.
+        cell_weights: `(cells,)`, how much more a cell's rows count than in its own coordinates.
     """
 
     def __init__(self, mesh: Mesh, equations: Sequence[tuple[Site, Terms]], like: Tensor) -> None:
@@ -75,7 +75,7 @@ class Weighing:
             orders = orders.maximum(terms.orders.amax(dim=0))
         self._reaches, self._thinness = halves * stretches, stretches.prod(dim=1)
         self._smallness = smallness(self._reaches)
-        self.standings = self._smallness * (stretches ** (orders - 1)).prod(dim=1)
+        self.cell_weights = self._smallness * (stretches ** (orders - 1)).prod(dim=1)
 
     def __call__(self, site: Site, terms: Terms) -> Tensor:
         """`(rows, terms)`. In a thin cell, an equation counts by its integral across it."""

@@ -46,7 +46,7 @@ class Sites:
         self._mesh, self._trunk, self._layout = mesh, trunk, mesh.layout
 
     def of_conditions(self) -> Iterator[Site]:
-        """The Gauss points of every condition but the data, and of the joints between cells."""
+        """The Gauss points of every condition but the data, and of the faces between cells."""
         mesh, layout, rule = self._mesh, self._layout, self._trunk.rule
         problem = layout.problem
         yield from self._inside(equations_in(problem.constraints))
@@ -61,17 +61,17 @@ class Sites:
                     wall for piece in constraint.region for wall in problem.domain.walls[piece]
                 )
                 yield from self._on(constraint, Points.joined([mesh.on(w, rule) for w in walls]))
-        for axis, joint in enumerate(layout.joints.faces):
+        for axis, joint in enumerate(layout.continuities.faces):
             if np.ptp(mesh.cells.boxes.low[:, axis]):
                 yield from self._joining(joint, mesh.faces(axis, rule))
         for level in layout.levels:
             for arc in (surface for surface in level.surfaces if isinstance(surface, Arc)):
-                yield from self._joining(layout.joints.curves, mesh.across(arc, rule))
+                yield from self._joining(layout.continuities.curves, mesh.across(arc, rule))
 
     def after(self, earlier: Mesh) -> Iterator[Site]:
         """The start of a slab, which continues the one before."""
         assert self._layout.time is not None
-        if joint := self._layout.joints.faces[self._layout.time]:
+        if joint := self._layout.continuities.faces[self._layout.time]:
             old, new = self._mesh.after(earlier, self._trunk.rule)
             points = to_device(old.points, self._trunk.like)
             past = PointProbe(
@@ -133,7 +133,7 @@ class Sites:
                 ordered = first._replace(cells=cells[0]), second._replace(cells=cells[1])
                 sample = level.interface.sides(torch.from_numpy(first.points))
                 yield from self._paired(level.interface, ordered, sample)
-                yield from self._paired(layout.joints.values, ordered)
+                yield from self._paired(layout.continuities.values, ordered)
         yield from self._paired(smooth, (pairs[0].at(plain), pairs[1].at(plain)))
 
     def _paired(

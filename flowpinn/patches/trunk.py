@@ -100,6 +100,10 @@ class Trunk:
         """The squares of their coefficients in `(cells, fields, width)`, summed over the fields."""
         return self.series(heads).square().sum(dim=1).cpu().numpy()[:, self.is_high]
 
+    def tail(self, heads: Tensor, sizes: Tensor) -> Array:
+        """Their norm in each cell, over the fields' `sizes`."""
+        return np.sqrt(self.tails(heads / sizes[:, None]).sum(axis=1))
+
     def _factor(self, axis: int, order: int) -> Tensor:
         """From the monic polynomials of one coordinate to that factor of every product."""
         if (axis, order) not in self._factors:

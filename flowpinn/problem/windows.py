@@ -45,6 +45,9 @@ def obstacle_to_marching(problem: Problem) -> str | None:
         return f"Time windows need an axis named {TIME!r}."
     if problem.unknowns or problem.observed:
         return "Data and unknowns belong to all times, so they rule out time windows."
+    for interface in problem.interfaces:
+        if set(interface.level.symbols) == {TIME}:
+            return f"Condition {interface.name!r}: an interface at one time rules out windows."
     for constraint in problem.constraints:
         if END in constraint.region or (START in constraint.region and constraint.region[1:]):
             return (

@@ -16,7 +16,7 @@ from flowpinn.patches.cells import Cells
 from flowpinn.patches.judging import judge_patches
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.mesh import Mesh
-from flowpinn.patches.scouts import Scouts
+from flowpinn.patches.samples import Samples
 from flowpinn.problem import Problem
 from flowpinn.verdict import Verdict
 
@@ -38,7 +38,7 @@ def judge_model(
     if model.heads.dtype != torch.float64:  # the estimate's factor needs every digit
         model = copy.deepcopy(model).cpu().double()
     weights = Unknowns(found).to(model.heads) if unknowns else None
-    return judge_patches(layout, model, weights, Scouts(problem, seed=0), 0, tolerance).verdict
+    return judge_patches(layout, model, weights, Samples(problem, seed=0), 0, tolerance).verdict
 
 
 def _belong(cells: Cells, layout: Layout) -> bool:

@@ -1,0 +1,59 @@
+"""Scattered points of every constraint, beside the Gauss points of the cells."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from flowpinn.geometry import Sample, Sampler, Stream, random_stream
+from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.scaling import Terms
+from flowpinn.patches.sites import Sites
+from flowpinn.problem import Constraint, Problem
+from flowpinn.problem.constraints import Continuity
+from flowpinn.transfer import to_device
+from flowpinn.verdict.readings import scoring_points
+
+_BOUNDARY_POINTS = 1024
+_ROWS = 2**16  # of a table; each takes some kilobytes in the Jacobian and its factor
+_LINE_POINTS, _FEW_FIELDS = 8192, 4  # on one axis, so many take a few milliseconds
+
+
+class Samples:
+    """A sample of each constraint, on which the verdict is read.
+
+    Refinement heeds the same points, since they notice what Gauss points pass by. Only those of
+    the `data` are fitted.
+    """
+
+    def __init__(self, problem: Problem, seed: int) -> None:
+        sampler, inside = Sampler(random_stream(Stream.VERDICT, seed)), scoring_points(problem)
+        if len(problem.axes) == 1 and len(problem.fields) <= _FEW_FIELDS:
+            inside = _LINE_POINTS
+        self.by_constraint: dict[Constraint, Sample] = {}
+        for c in problem.constraints:
+            count = inside if c.is_equation else min(inside, _BOUNDARY_POINTS)
+            self.by_constraint[c] = c.sample(_ROWS if c in problem.observed else count, sampler)
+        self.data: Mapping[Constraint, Sample] = {
+            c: self.by_constraint[c] for c in problem.observed
+        }
+        self._searching = {
+            c: sample
+            for c, sample in self.by_constraint.items()
+            if c not in self.data and not isinstance(c, Continuity)
+            if c.is_equation or len(problem.axes) > 1  # the end of one axis is a single point
+        }
+
+    def findings(self, collocation: Collocation, vector: Tensor, sizes: Tensor) -> Tensor:
+        """For each cell, the root mean square of the scaled residuals of its worst constraint."""
+        worst = vector.new_zeros(collocation.shape[0])
+        sites = list(Sites(collocation.mesh, collocation.trunk).scattered(self._searching))
+        halves = to_device(collocation.mesh.cells.frames.halves, vector)
+        for site, state in zip(sites, collocation.states(vector, sites), strict=True):
+            terms = Terms.of(site, state, sizes)
+            squares = (terms.residuals * terms.scales(halves)).nan_to_num(1).square().sum(dim=1)
+            sums = torch.zeros_like(worst).index_add_(0, terms.owners[0], squares)
+            worst = worst.maximum(
+                sums / terms.owners[0].bincount(minlength=len(worst)).clamp(min=1)
+            )
+        return worst.sqrt()
