@@ -243,6 +243,6 @@ def test_a_checkpoint_that_cannot_be_written_does_not_cost_the_solution(monkeypa
 
 
 def test_a_solve_that_runs_out_of_cells_says_where_it_needs_more(monkeypatch):
-    monkeypatch.setattr(Setting, "most_cells", 4)
+    monkeypatch.setattr("flowpinn.adaptive.setting._MOST_CELLS", 4)
     with pytest.warns(fp.ConvergenceWarning, match=r"limit of cells.*largest near x=0\.[01]"):
         assert len(solve(front()).model.cells) <= 4

@@ -46,6 +46,11 @@ class Network:
     def unknown_values(self) -> dict[str, float]:
         return {} if self.unknowns is None else self.unknowns.values()
 
+    def moments(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Each field's mean and standard deviation on these points."""
+        values = self.module(points)
+        return values.mean(dim=0), values.std(dim=0)
+
     def constraints(self, problem: Problem) -> list[Constraint]:
         """The problem's, and those that forbid the corners which the module could hide."""
         smoothness = smoothness_constraints(problem.constraints, problem.vocabulary, self.breaks)

@@ -17,6 +17,7 @@ from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.model import Patches
 from flowpinn.patches.samples import Samples
+from flowpinn.patches.volume import Volume
 from flowpinn.patches.weights import data_weights, level_for
 from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
 from flowpinn.verdict import (
@@ -38,6 +39,7 @@ class _Subject:
     """Patches as the verdict sees them."""
 
     module: Patches
+    mesh: Mesh
     unknowns: Unknowns | None
     samples: Samples
     shows_own_errors = True
@@ -45,6 +47,11 @@ class _Subject:
     @property
     def like(self) -> Tensor:
         return self.module.heads.detach()
+
+    def moments(self, points: Tensor, /) -> tuple[Tensor, Tensor]:
+        """Over the cells, since the points could miss a layer that holds all of a field."""
+        volume, heads = Volume(self.mesh, self.module.trunk), self.like
+        return volume.mean(heads), volume.spread(heads)
 
     def constraints(self, problem: Problem) -> Sequence[Constraint]:
         return problem.constraints
@@ -79,7 +86,7 @@ def judge_patches(
     tolerance: float | None = None,
 ) -> Judgement:
     """The verdict, with what refinement needs to know of it."""
-    problem, subject = layout.problem, _Subject(model, unknowns, samples)
+    problem, subject = layout.problem, _Subject(model, Mesh(layout, model.cells), unknowns, samples)
     readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed).read()
     sizes = readings.magnitudes.where(readings.magnitudes > 0, 1)
     if not (readings.largest <= TOLERANCE or problem.unknowns):
@@ -115,10 +122,8 @@ def _evidence(layout: Layout, subject: _Subject, readings: Readings, sizes: Tens
     misfits = {term: math.hypot(r.noise, r.relative * r.scale) for term, r in data.items()}
     weights = {}
     if data:
-        mesh, largest = (
-            Mesh(layout, model.cells),
-            max(misfits[t] / (r.scale or 1) for t, r in data.items()),
-        )
+        mesh = subject.mesh
+        largest = max(misfits[term] / (r.scale or 1) for term, r in data.items())
         tails = model.trunk.tail(model.heads, sizes) * ~mesh.cut
         # Less than in the fit, so that the step shows how far the data have bent the equations.
         weights = data_weights(

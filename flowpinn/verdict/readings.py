@@ -102,8 +102,8 @@ class ResidualMonitor:
     @torch.no_grad()
     def read(self) -> Readings:
         subject = self._subject
-        values = subject.module(self._interior.points)
-        means, spreads = values.mean(dim=0), values.std(dim=0).maximum(self._least)
+        means, spreads = subject.moments(self._interior.points)
+        spreads = spreads.maximum(self._least)
         states = {c: subject.state(sample, c.derivative_set) for c, sample in self._samples.items()}
         terms = terms_at(states, means)
 

@@ -1,6 +1,6 @@
 """What the verdict needs of the model that it judges."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from torch import Tensor
@@ -18,15 +18,14 @@ class Subject(Protocol):
         """A tensor in the model's precision and on its device."""
 
     @property
-    def module(self) -> Callable[[Tensor], Tensor]:
-        """The map from points `(N, axes)` to fields `(N, fields)`."""
-
-    @property
     def shows_own_errors(self) -> bool:
         """Whether its `Uncertainty` comes from its own Jacobian, and not from a stand-in's.
 
         That Jacobian shows what the residuals amount to, so they may be measured more leniently.
         """
+
+    def moments(self, points: Tensor, /) -> tuple[Tensor, Tensor]:
+        """Each field's mean and standard deviation over the domain, which these points fill."""
 
     def constraints(self, problem: Problem) -> Sequence[Constraint]:
         """The problem's constraints, and any others that this kind of model must meet."""
