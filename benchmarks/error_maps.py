@@ -1,6 +1,6 @@
 """Compare `fp.diagnostics.error_map` with the true error, on briefly trained flows.
 
-    python benchmarks/error_maps.py              every entry below, into results/error_maps.json
+    python benchmarks/error_maps.py              every entry below, into docs/benchmarks.md
     python benchmarks/error_maps.py heat kdv     only these, which are printed and not recorded
 
 The target is a ratio of found to true relative L2 error between 1/2 and 2, in every field.
@@ -13,7 +13,7 @@ import warnings
 from pathlib import Path
 
 import flowpinn as fp
-from pages import markdown, short
+from pages import markdown, replace_table, short
 from process import commit
 
 RESULT = Path(__file__).parent / "results" / "error_maps.json"
@@ -68,7 +68,8 @@ def row(run: dict) -> list[str]:
     ]
 
 
-def table(runs: list[dict]) -> str:
+def table(runs: list[dict] | None = None) -> str:
+    runs = runs or json.loads(RESULT.read_text())["runs"]
     header = ["Flow on", "Steps", "True error", "Found over true", "Time", "Result"]
     return markdown(header, map(row, runs))
 
@@ -83,6 +84,7 @@ def main(names: list[str]) -> None:
             print(*row(runs[-1]), flush=True)
     if not names:
         RESULT.write_text(json.dumps({"commit": commit(), "runs": runs}, indent=1) + "\n")
+        replace_table("benchmarks.md", table())
     print(f"\n{table(runs)}\n\n{sum(map(is_met, runs))} of {len(runs)} met")
 
 

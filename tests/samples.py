@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 import flowpinn as fp
+from flowpinn.adaptive.inverse import Inversion
 from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.problem.corners import find_corners
@@ -232,6 +233,7 @@ def interrupted(problem, options, steps, path):
         counting(Loop, "_step"),
         counting(March, "advanced"),
         counting(Refinement, "advanced"),
+        counting(Inversion, "advanced"),
         patch.object(Checkpoint, "is_due", True),
     ):
         return fp.solve(problem, **options, checkpoint=path)

@@ -79,6 +79,7 @@ CLAIMS = {
     "models": lambda states, solution, **_: (
         states.shape == (5, 1, 16) and error_of(solution) < 0.01
     ),
+    "patches": lambda solution, **_: solution.converged and error_of(solution) < 1e-6,
     "problems": lambda problem, rotation, by_interface, **_: (
         meets_its_conditions(problem, problem.reference)
         and meets_its_conditions(rotation, lambda t: (t.cos(), t.sin()))

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 import torch
-from scipy import special
+from scipy import optimize, special
 from support import PI, growth, readings, stated, true_error
 from torch import cos, exp, sin, where
 
@@ -252,3 +252,84 @@ def test_a_verdict_follows_the_heads_when_they_change():
     solution = fp.solve(growth(1))
     solution.model.heads[-1, 0, 1] += 0.1
     assert not solution.converged
+
+
+@pytest.mark.parametrize("rate", [1, 2, 4, 8])
+def test_a_field_that_dwindles_and_grows_back_is_right_or_not_converged(rate):
+    conditions = [fp.Equation(lambda t, u, u_t: u_t - rate * (t - 5) * u), fp.Initial(u=1)]
+    problem = stated(fp.Box(t=(0, 10)), ["u"], conditions, lambda t: exp(rate * t * (t / 2 - 5)))
+    solution = fp.solve(problem)
+    assert true_error(solution) < 1e-6 if solution.converged else rate > 2
+
+
+def test_a_mode_that_dwindles_and_grows_back_is_not_stepped_over():
+    conditions = [
+        fp.Equation(lambda t, u, u_t, u_xx: u_t - 0.01 * u_xx - 400 * (t - 0.5) * u),
+        fp.Initial(u=lambda x: sin(PI * x)),
+        HELD,
+    ]
+    solution = fp.solve(stated(STRIP, ["u"], conditions), tolerance=1e-3)
+    right = pytest.approx(math.exp(-0.01 * PI**2), rel=1e-2)
+    assert not solution.converged or solution(t=1, x=0.5)["u"] == right
+
+
+def test_a_small_variation_on_a_large_level_is_marched():
+    def exact(t, x):
+        return 1e7 + sin(PI * x) * exp(-0.1 * PI**2 * t)
+
+    conditions = [
+        fp.Equation(lambda u_t, u_xx: u_t - 0.1 * u_xx),
+        fp.Initial(u=lambda x: 1e7 + sin(PI * x)),
+        fp.Dirichlet("boundary", u=1e7),
+    ]
+    solution = fp.solve(stated(STRIP, ["u"], conditions, exact))
+    assert solution.converged
+    assert solution(t=1, x=0.5)["u"] - 1e7 == pytest.approx(math.exp(-0.1 * PI**2), rel=1e-6)
+
+
+PULSES = {
+    "gaussian": lambda s: exp(-(s**2)) / math.sqrt(PI),
+    "soliton": lambda s: 0.5 / s.cosh() ** 2,
+    "two steps": lambda s: ((s + 1).sigmoid() - (s - 1).sigmoid()) / 2,
+}
+
+
+@pytest.mark.parametrize("pulse", PULSES.values(), ids=PULSES)
+def test_a_smooth_dose_that_no_point_meets_is_found(pulse):
+    dosing = fp.Equation(lambda t, u_t: u_t - 0.01 - pulse((t - 37.3) / 1e-5) / 1e-5)
+    solution = fp.solve(stated(fp.Box(t=(0, 100)), ["u"], [dosing, fp.Initial(u=0)]))
+    assert solution.converged
+    assert solution(t=100)["u"] == pytest.approx(2, rel=1e-6)
+
+
+def test_a_smooth_spot_that_no_point_meets_is_found():
+    def squared(x, y):
+        return (x - 0.31) ** 2 + (y - 0.17) ** 2
+
+    conditions = [
+        fp.Equation(lambda x, y, lap_u: lap_u + exp(-squared(x, y) / 1e-6) / 1e-6),
+        fp.Dirichlet("boundary", u=lambda x, y: -squared(x, y).log() / 4),
+    ]
+    solution = fp.solve(stated(SQUARE, ["u"], conditions))
+    top = (np.euler_gamma - math.log(1e-6)) / 4  # the limit of -(log q + E₁(q / w²)) / 4
+    assert solution(x=0.31, y=0.17)["u"] == pytest.approx(top, rel=1e-6)
+
+
+@pytest.mark.parametrize("factor", [1e-8, 1e8])
+def test_only_the_ratios_of_the_weights_of_data_matter(factor):
+    t = np.linspace(0, 5, 40)
+    u = np.exp(-0.7 * t) * (1 + 0.03 * np.random.default_rng(0).normal(size=40))
+
+    def found(weights):
+        conditions = [
+            fp.Equation(lambda k, u, u_t: u_t + k * u),
+            fp.Initial(u=1),
+            fp.Data({"t": t, "u": u}, weights=weights),
+        ]
+        problem = stated(fp.Box(t=(0, 5)), ["u"], conditions, unknowns={"k": fp.Unknown(1.0)})
+        solution = fp.solve(problem)
+        assert solution.converged
+        return solution.unknowns["k"]
+
+    (fitted,), _ = optimize.curve_fit(lambda t, k: np.exp(-k * t), t, u, [1.0], sigma=u)
+    assert found(factor * u**-2) == pytest.approx(fitted, rel=1e-5)

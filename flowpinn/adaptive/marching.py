@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.adaptive.growth import longest_slab
 from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
@@ -36,10 +37,9 @@ _FIRST_LOOSENED, _ALL_LOOSENED, _LOOSEST = 0.25, 0.85, 1e-4
 _TINY, _MOST_TINY_FITS = 1e-9, 200  # so many fits in a row on so small a share of the span stall it
 _SLAB_SHARE = 0.25  # of the cells that a factor can hold, since there are many slabs to solve
 _OVER_FLOOR = 1.5  # a shorter slab is not worth it for an error this near what no length removes
-_EVENED, _STRETCH = (
-    4,
-    0.05,
-)  # so few slabs before a stop share the time, a little stretched if need be
+_OVER_LONGEST = 1.25  # a slab that was planned at the limit of growth is not solved again for it
+# So few slabs before a stop share the time, and are a little stretched if need be.
+_EVENED, _STRETCH = 4, 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,10 @@ class March(Strategy):
             return replace(state, ended=StopReason.STALLED, detail=detail)
         if not fit.converged:
             return replace(state, boxes=_slab(setting, boxes, start, length / 4))
-        return state._after(setting, fit, tolerance)
+        longest = longest_slab(fit.linear)
+        if can_shorten and length > _OVER_LONGEST * longest:
+            return replace(state, boxes=_slab(setting, boxes, start, max(longest, length / 4)))
+        return state._after(setting, fit, tolerance, longest)
 
     def fields(self, setting: Setting) -> Piecewise:
         slabs = list(self.slabs)
@@ -119,7 +122,7 @@ class March(Strategy):
         heads = self.guess.on(trunk, mesh.cells)
         return setting.fit(collocation, heads.flatten(), Scaling(self.sizes), tolerance, _STEPS)
 
-    def _after(self, setting: Setting, fit: Fit, tolerance: float) -> Self:
+    def _after(self, setting: Setting, fit: Fit, tolerance: float, longest: float) -> Self:
         """Reject or accept a slab that is solved, and plan the next fit."""
         layout, time, boxes = setting.layout, _time(setting), self.boxes
         start, end = boxes.low[0, time], boxes.high[0, time]
@@ -146,7 +149,8 @@ class March(Strategy):
         if end == layout.whole.high[0, time]:
             return replace(state, ended=StopReason.TOLERANCE)
         boxes = _regridded(setting, slab, sizes, tolerance, excess < _MERGED, marks & ~is_time)
-        return replace(state, boxes=_slab(setting, boxes, end, max(factor, 0.5) * (end - start)))
+        length = min(max(factor, 0.5) * (end - start), longest)
+        return replace(state, boxes=_slab(setting, boxes, end, length))
 
     def _tolerance(self, setting: Setting) -> float:
         own = self.slackened(setting)

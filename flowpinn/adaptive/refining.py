@@ -28,6 +28,7 @@ _LEVELS = 2  # more halvings towards a singular point, which gains little from e
 _ON_THE_WAY = 1e-3  # the tolerance while some residuals are still forgiven
 _SHORTEST_STRIDE = 1e-3  # of the way from the first guess, at which that way has come to an end
 _PATIENCE = 12  # rounds in which the largest error must halve
+_NEW = 10.0  # an error so many times all before it has just been found, and gets those rounds anew
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,14 +134,18 @@ class Refinement(Strategy):
         """
         layout, boxes, foci = setting.layout, self.boxes, indicators.foci
         can_split = boxes.halves > layout.finest
-        parts = indicators.errors * self._shares(setting) * can_split.any(axis=1)
-        parts *= np.where(indicators.is_singular, self.singular_weight, 1)
+        plain = indicators.errors * self._shares(setting) * can_split.any(axis=1)
+        parts = plain * np.where(indicators.is_singular, self.singular_weight, 1)
         worst = parts.argmax()
         bulk = _SINGULAR_BULK if indicators.is_singular[worst] else _BULK
-        marks = indicators.marks(parts / max(tolerance, bulk * parts[worst])) & can_split
+        # A cell that looks singular may itself be an echo, so its weight must not hide the cause.
+        causes = plain / max(tolerance, _SINGULAR_BULK * plain.max())
+        excess = np.maximum(parts / max(tolerance, bulk * parts[worst]), causes)
+        marks = indicators.marks(excess) & can_split
         if not marks.any():
             return None
-        errors = (*self.errors, parts[worst].item())
+        is_new = parts[worst] > _NEW * max(self.errors, default=0)
+        errors = (*(() if is_new else self.errors), parts[worst].item())
         where = layout.problem.domain.describe(torch.from_numpy(boxes.centres[worst]))
         stuck = replace(self, errors=errors, detail=f"its error is largest near {where}")
         if min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE], default=math.inf) / 2:

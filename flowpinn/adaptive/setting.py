@@ -23,6 +23,7 @@ from flowpinn.problem import Problem
 _SQUARED_COLUMNS = 1.5e7
 _MOST_CELLS = 6000  # with few columns, the time to set each cell up is the limit
 _GOAL = 0.1  # of the cells' tolerance, that a fit may leave undone
+_ROUNDING = 1e-15  # of a field's level, which no step can resolve, however little it varies
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,9 @@ class Setting:
         frozen: bool = False,
     ) -> Fit:
         """Gauss-Newton, for cells of this tolerance, at the budget's expense."""
-        goal, must_stop = _GOAL * tolerance, self.budget.cuts_fit_short
+        levels = collocation.split(vector)[0][..., 0].abs() / scaling.sizes
+        goal = max(_GOAL * tolerance, _ROUNDING * levels.max().item())
+        must_stop = self.budget.cuts_fit_short
         fit = gauss_newton(collocation, vector, scaling, goal, steps, must_stop, frozen)
         if not (self.budget.work or fit.factorisations):
             raise ProblemError(

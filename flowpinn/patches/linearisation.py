@@ -46,6 +46,7 @@ class Linearisation:
         residual: `(rows,)`, weighted.
         terms: each site's names, and `weights` their weights `(points, terms)`.
         spans: each site's rows.
+        equations: the sites of the equations, with their unweighted terms.
         units: the size of a unit change in each entry of a vector.
     """
 
@@ -57,8 +58,8 @@ class Linearisation:
         ]
         self.terms = [terms.names for terms in found]
         pairs = list(zip(sites, found, strict=True))
-        equations = [(site, terms) for site, terms in pairs if site.constraint.is_equation]
-        self.weighing = Weighing(collocation.mesh, equations, vector)
+        self.equations = [(site, terms) for site, terms in pairs if site.constraint.is_equation]
+        self.weighing = Weighing(collocation.mesh, self.equations, vector)
         self.weights = [
             _of_data(site, terms, scaling)
             if isinstance(site.constraint, Observed)

@@ -11,6 +11,7 @@ from flowpinn.patches.scaling import Terms
 from flowpinn.patches.sites import Sites
 from flowpinn.problem import Constraint, Problem
 from flowpinn.problem.constraints import Continuity
+from flowpinn.problem.summits import summits
 from flowpinn.transfer import to_device
 from flowpinn.verdict.readings import scoring_points
 
@@ -37,12 +38,12 @@ class Samples:
         self.data: Mapping[Constraint, Sample] = {
             c: self.by_constraint[c] for c in problem.observed
         }
-        self._searching = {
-            c: sample
-            for c, sample in self.by_constraint.items()
-            if c not in self.data and not isinstance(c, Continuity)
-            if c.is_equation or len(problem.axes) > 1  # the end of one axis is a single point
-        }
+        self._searching, levels = dict[Constraint, Sample](), problem.scales.offsets
+        for c, sample in self.by_constraint.items():
+            is_point = len(problem.axes) == 1 and not c.is_equation
+            if not (is_point or c in self.data or isinstance(c, Continuity)):
+                self._searching[c] = Sample.join([sample, summits(c, sample, levels)])
+        self.by_constraint |= self._searching
 
     def findings(self, collocation: Collocation, vector: Tensor, sizes: Tensor) -> Tensor:
         """For each cell, the root mean square of the scaled residuals of its worst constraint."""

@@ -38,6 +38,7 @@ def data_weights(
     """Each term's weight in the user's units. The noisiest gets the `level`, and the others more.
 
     A term's weight is inverse to its misfit, as in a maximum likelihood, and 0 stands for unknown.
+    The user's own weights rank the data among themselves, and not against the equations.
     """
     scales = term_scales(problem, sizes)
     shares = {term: misfits.get(term, 0) / scale for term, scale in scales.items()}
@@ -45,10 +46,11 @@ def data_weights(
     trusts = {
         t: largest / max(s, largest / _MOST_TRUST) if largest else 1 for t, s in shares.items()
     }
+    stated = {t: series.weight for o in problem.observed for t, series in o.series.items()}
+    heaviest = max(stated.values(), default=1)
     return {
-        term: series.weight**0.5 * min(level * trusts[term], max(level, 1)) / scales[term]
-        for observed in problem.observed
-        for term, series in observed.series.items()
+        term: (weight / heaviest) ** 0.5 * min(level * trusts[term], max(level, 1)) / scales[term]
+        for term, weight in stated.items()
     }
 
 

@@ -6,14 +6,13 @@ directly how fast each wave decays.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import torch
-from scipy.linalg import eigvals
 
 from flowpinn.geometry import TIME, Sample, Stream
 from flowpinn.problem import Problem
+from flowpinn.problem.dispersion import growth_rates
 from flowpinn.verdict.subject import Subject
 
 _POINTS = 64
@@ -30,34 +29,19 @@ def forgotten_share(problem: Problem, subject: Subject, seen: float, precision: 
     if seen <= start:
         return 0.0
     hidden = max(math.log(1 / precision), 1) / (seen - start)
-    if not any(rate > hidden for rate in _decay_rates(problem, subject)):
+    if not problem.domain.space_axes or min(_growth_rates(problem, subject), default=0) >= -hidden:
         return 0.0
     return (2 * hidden * (end - start)) ** -0.5
 
 
 @torch.no_grad()
-def _decay_rates(problem: Problem, subject: Subject) -> Iterator[float]:
-    """-Re λ of the solutions e^{λt + iξx}, with each coefficient at its mean over the domain.
-
-    None are found unless there are as many equations as fields, of first order in time.
-    """
-    domain, time = problem.domain, problem.axes.index(TIME)
-    sample = Sample.inside(domain.fixed_points(_POINTS, Stream.PROBE)).to(subject.like)
-    rows = [
+def _growth_rates(problem: Problem, subject: Subject) -> list[float]:
+    """With each coefficient at its mean over the domain."""
+    sample = Sample.inside(problem.domain.fixed_points(_POINTS, Stream.PROBE)).to(subject.like)
+    equations = [
         (np.array(c.derivative_set.indices), partials.mean(dim=1).cpu().double().numpy())
         for c in problem.constraints
         if c.is_equation
         for _, partials in c.linearise(subject.state(sample, c.derivative_set)).values()
     ]
-    if len(rows) != len(problem.fields) or any(orders[:, time].max() > 1 for orders, _ in rows):
-        return
-    for axis in map(problem.axes.index, domain.space_axes):
-        for count in _HALF_WAVES:
-            wave = np.zeros(len(problem.axes), complex)
-            wave[[time, axis]] = 1, 0.5j * math.pi * count / domain.half_widths[axis].item()
-            steady, changing = (
-                np.array([((wave**o).prod(axis=1) * (o[:, time] == k)) @ p for o, p in rows])
-                for k in (0, 1)
-            )
-            roots = eigvals(np.nan_to_num(steady), -np.nan_to_num(changing))
-            yield from (-float(root.real) for root in roots[np.isfinite(roots)])
+    return growth_rates(problem.domain, equations, _HALF_WAVES)
