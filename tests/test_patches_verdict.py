@@ -333,3 +333,28 @@ def test_only_the_ratios_of_the_weights_of_data_matter(factor):
 
     (fitted,), _ = optimize.curve_fit(lambda t, k: np.exp(-k * t), t, u, [1.0], sigma=u)
     assert found(factor * u**-2) == pytest.approx(fitted, rel=1e-5)
+
+
+@pytest.mark.parametrize("length", [1, 8, 0.01])
+def test_the_corners_of_a_hot_edge_are_graded_on_a_plate_of_any_length(length):
+    cold = fp.Dirichlet(["x_min", "x_max", "y_min"], u=0)
+    conditions = [fp.Equation(lambda lap_u: lap_u), fp.Dirichlet("y_max", u=1), cold]
+    solution = fp.solve(stated(fp.Box(x=(0, length), y=(0, 1)), ["u"], conditions), tolerance=1e-4)
+    assert solution.converged
+    assert len(solution.model.cells) < 150
+    assert solution(x=1e-4, y=1 - 1e-4)["u"] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_the_corners_of_a_quench_do_not_draw_its_diffusivity_to_zero():
+    def exact(t, x):
+        waves = PI * torch.arange(1, 200, 2, dtype=torch.float64)[:, None]
+        return (4 / waves * exp(-0.5 * waves**2 * t) * sin(waves * x)).sum(dim=0)
+
+    conditions = [
+        fp.Equation(lambda k, u_t, u_xx: u_t - k * u_xx),
+        fp.Initial(u=1),
+        HELD,
+        readings(exact, 30, 0, t=(0.02, 1), x=(0, 1)),
+    ]
+    problem = stated(STRIP, ["u"], conditions, unknowns={"k": fp.Unknown(0.1, positive=True)})
+    assert fp.solve(problem, tolerance=1e-2).unknowns["k"] == pytest.approx(0.5, rel=1e-3)

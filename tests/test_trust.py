@@ -220,7 +220,7 @@ def test_what_noise_hides_is_not_converged_and_no_remedy_is_wasted_on_it(make, r
     assert true_error(solution) > 0.1
     assert not solution.converged
     assert solution.verdict.reason is fp.Reason[reason]
-    on_flow = not isinstance(solution.model, fp.Patches)
+    on_flow = any(stage.name != "Patches" for stage in solution.history.stages)
     assert solution.history.remedies == ["less weight on noisy data"] * on_flow
 
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from flowpinn.patches.linearisation import Linearisation
-from flowpinn.problem.dispersion import growth_rates
+from flowpinn.problem.dispersion import Coefficients, growth_rates
 
 _E_FOLDS = 0.75  # for each degree; the polynomials follow so much growth to a few per cent
 _HALF_WAVES = (1, 8, 32)  # the longest wave that fits, and some that a pattern may form at
@@ -23,7 +23,7 @@ def longest_slab(linear: Linearisation) -> float:
     boxes = collocation.mesh.cells.boxes
     start, end = boxes.low[0, layout.time], boxes.high[0, layout.time]
     for middle in np.linspace(start, end, 7)[[1, 5]]:
-        equations = {}
+        equations: dict[str, Coefficients] = {}
         for site, terms in reversed(linear.equations):  # so that whole cells replace cut ones
             is_near = (site.sample.points[:, layout.time] - middle).abs() <= (end - start) / 6
             means = terms.partials[:, :, is_near].mean(dim=2).cpu().numpy()

@@ -34,6 +34,7 @@ _SETTLED = 2.0  # a level within this factor of the one that is due may stay
 _SPREAD = 100.0  # by which the equations may amplify the kinks, in their residuals
 _OF_NOISE = 1e-6  # no cell need be finer than this share of the misfit
 _EXACT = 1e-7  # a smaller misfit is no noise to speak of
+_LOST = 0.5  # a misfit of this share of the fields' sizes shows that the unknowns went astray
 _PATIENCE = 3  # rounds in which a misfit must halve, to be the cells' fault and not the data's
 
 
@@ -69,6 +70,8 @@ class Inversion(Refinement):
         state = replace(self._solved(setting, fit), misfits=found.deviations, largest=largest)
         if state._misfit_stays and setting.needs_exact_data:
             return replace(state, ended=StopReason.STALLED, detail="the data are not exact")
+        if found.largest > _LOST and (fresh := state.restarted(setting)):
+            return fresh
         return state._planned(setting, fit, found, tolerance, before)
 
     def _while_frozen(self, setting: Setting, fit: Fit, before: Left) -> Self | None:
@@ -76,7 +79,7 @@ class Inversion(Refinement):
 
         The residual of a singular corner, while it is large, would drive a diffusivity to zero.
         """
-        indicators = Indicators.of(fit, self.sizes, None, 0)
+        indicators = Indicators.of(fit, self.sizes, None, 0, self.points)
         finer = self._solved(setting, fit)._split(setting, indicators, _FROZEN, before)
         return finer if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN else None
 
@@ -105,6 +108,7 @@ class Inversion(Refinement):
             tolerance / self._shares(setting),
             found.findings if is_open else None,
             pull * min(1, _SPREAD * self.level),
+            self.points,
         )
         finer = self._split(setting, indicators, tolerance, before)
         due = level_for(mesh, indicators.errors[mesh.cells.box], found.largest)

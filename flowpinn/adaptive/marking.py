@@ -1,14 +1,16 @@
 """Which cells are too coarse, and along which axes."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from flowpinn.adaptive.newton import Fit
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.mesh import Mesh
-from flowpinn.patches.trunk import Trunk
+from flowpinn.patches.scaling import balanced_stretches
 from flowpinn.transfer import to_device
 
 # A residual that is over this many times a cell's highest polynomials comes partly from elsewhere.
@@ -20,8 +22,9 @@ _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would 
 # A second axis is split if that leaves under the first share, or the best leaves over the second.
 _GAINS, _FALLS_SHORT = 0.25, 0.01
 _LOPSIDED = 0.75  # of the way from a cell's centre to its side, where a singular point shows
-_SLOW = 0.02  # of its middle polynomials, that a singular cell keeps in its highest
 _NOTICED = 30.0  # other points that find this many times a cell's residual have found something new
+
+Points: TypeAlias = Sequence[Sequence[float]]
 
 
 class Indicators(NamedTuple):
@@ -34,6 +37,7 @@ class Indicators(NamedTuple):
         is_blind: `(boxes,)`, where the spectrum says nothing, so that every axis is suspect.
         is_singular: `(boxes,)`, where the series falls so slowly that its end tells little.
         foci: `(boxes, axes)`, 1 or -1 if its error comes from a singular point at that end, or 0.
+        delays: `(boxes, axes)`, the halvings towards that point which a thin side sits out.
     """
 
     errors: Array
@@ -42,14 +46,17 @@ class Indicators(NamedTuple):
     is_blind: Mask
     is_singular: Mask
     foci: Array
+    delays: Array
 
     @staticmethod
-    def of(fit: Fit, sizes: Tensor, findings: Tensor | None, pull: float) -> "Indicators":
+    def of(
+        fit: Fit, sizes: Tensor, findings: Tensor | None, pull: float, points: Points = ()
+    ) -> "Indicators":
         """From a fit's residuals and heads, and from the `findings` of other points in each cell.
 
         For a residual r and a tail t of the series, the error is r, or √(10 r t) if that is less.
         A cut cell's series means nothing, so its error is r. Residuals up to `pull` may come from
-        the data, which leave the tail alone.
+        the data, which leave the tail alone. `points` are the singular ones that are already known.
         """
         mesh, trunk, heads = (
             fit.linear.collocation.mesh,
@@ -74,10 +81,20 @@ class Indicators(NamedTuple):
         errors = errors * (errors > _ROUNDING * heads[..., 0].abs().amax(dim=1).cpu().numpy())
         worst = _worst_cells(mesh, errors)
         spectrum = squares[worst] / np.maximum(tail[worst, None] ** 2, 1e-300)
-        is_singular = ~mesh.cut & (tail > _SLOW * _middles(trunk, heads))
+        is_singular = ~mesh.cut & trunk.is_rough(heads)
         centroids = _centroids(fit) if is_singular.any() else np.zeros_like(mesh.cells.anchors)
         foci = np.sign(centroids) * (abs(centroids) > _LOPSIDED) * is_singular[:, None]
-        by_box = (each[worst] for each in (is_blind, is_singular, foci))
+        # Along a side, the residuals may come from a point at each of its ends.
+        is_whole = 2 * mesh.cells.frames.halves == mesh.layout.widths
+        is_unplaced = is_singular & (is_whole & (foci == 0)).any(axis=1) & foci.any(axis=1)
+        is_blind, foci = is_blind | is_unplaced, foci * ~is_unplaced[:, None]
+        for point in points:
+            frames = mesh.cells.frames
+            ends = 1.0 * (frames.high == point) - (frames.low == point)
+            foci = np.where((is_singular & ends.all(axis=1))[:, None], ends, foci)
+        is_point = is_unplaced | (foci != 0).all(axis=1)
+        delays = _delays(fit) * is_point[:, None] if is_point.any() else np.zeros_like(foci)
+        by_box = (each[worst] for each in (is_blind, is_singular, foci, delays))
         return Indicators(errors[worst], spectrum, trunk.powers[trunk.is_high], *by_box)
 
     def after(self, factors: Array) -> Array:
@@ -102,14 +119,18 @@ class Indicators(NamedTuple):
         is_needed = (excess[:, None] * best > 1) & (both < best / 2)
         helps = is_needed & ((left < _GAINS) | (best > _FALLS_SHORT))
         axes = (left == best) | helps | self.is_blind[:, None] | (self.foci != 0)
-        return axes & (excess > 1)[:, None]
+        return axes & (excess > 1)[:, None] & (self.delays == 0)
 
 
-def _middles(trunk: Trunk, heads: Tensor) -> Array:
-    """The size of the two degrees halfway up each cell's series."""
-    degrees = trunk.powers[: trunk.width].sum(axis=1)
-    is_middle = to_device(abs(degrees - trunk.complete / 2 + 0.5) <= 0.5, heads)
-    return (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()
+def _delays(fit: Fit) -> Array:
+    """The halvings that make each cell square in the equations' own lengths, `(cells, axes)`.
+
+    A point lies too near the neighbours of a thin cell, and those never get resolved.
+    """
+    halves = to_device(fit.linear.collocation.mesh.cells.frames.halves, fit.vector)
+    stretches = [balanced_stretches(*equation, halves) for equation in fit.linear.equations]
+    least = torch.stack(stretches).amin(dim=0).nan_to_num(1, 1).cpu().numpy()
+    return np.log2(least / least.min(axis=1, keepdims=True)).round()
 
 
 def _centroids(fit: Fit) -> Array:

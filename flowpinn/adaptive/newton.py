@@ -113,7 +113,11 @@ class _Stepper:
     def __init__(self, linear: Linearisation, vector: Tensor, goal: float, frozen: bool) -> None:
         self._linear, self._collocation, self._goal = linear, linear.collocation, goal
         ridge = (_RIDGE_SQUARED * linear.residual.norm().item()) ** 0.5
-        self._factor = linear.factorised(max(ridge, _LEAST_RIDGE))
+        ridge = max(ridge, _LEAST_RIDGE)
+        # The cells' own error depends on the unknowns, and would draw them to where it is least.
+        is_moving = linear.collocation.unknowns is not None and not frozen
+        self._spared = linear.irreducible(vector, ridge) if is_moving else 0.0
+        self._factor = linear.factorised(ridge)
         shifts, unknowns = self._collocation.split(vector)[1], self._collocation.unknowns
         if unknowns is not None:
             reach = shifts.new_tensor(unknowns.reaches) * (not frozen)
@@ -125,14 +129,15 @@ class _Stepper:
     def at(self, vector: Tensor, residual: Tensor | None = None) -> _Trial:
         linear, volume = self._linear, self._collocation.volume
         residual = linear.residual_at(vector) if residual is None else residual
-        gradient = linear.jacobian.transposed(residual[:, None])
+        counted = residual - self._spared
+        gradient = linear.jacobian.transposed(counted[:, None])
         step = -self._factor.solve(gradient)[:, 0]
         if self._collocation.unknowns is not None:
             step = self._limited(step, self._limits)
         heads, shifts = self._collocation.split(step / linear.units)
         squares = volume.mean_square(heads).sum() + shifts @ shifts
         errors = volume.shares @ linear.by_cell(residual).square()
-        numbers = [residual @ residual, -step @ gradient[:, 0], squares.sqrt(), errors.sqrt()]
+        numbers = [counted @ counted, -step @ gradient[:, 0], squares.sqrt(), errors.sqrt()]
         loss, gain, length, error = torch.stack(numbers).tolist()
         is_small = length <= max(self._goal, _SETTLED * error)
         is_small &= gain <= max(self._goal**2, _SETTLED * loss)

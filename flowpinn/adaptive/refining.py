@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.adaptive.budget import Left
-from flowpinn.adaptive.marking import Indicators
+from flowpinn.adaptive.marking import Indicators, Points
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, TIGHTEST, Strategy
@@ -46,6 +46,7 @@ class Refinement(Strategy):
         is_singular: whether singular cells then had errors near that tolerance.
         singular_weight: how many times their errors count. How far those reach depends on the kind
             of point, so it is learnt from the verdict.
+        points: the singular ones that it has graded towards. In small cells they show less well.
     """
 
     origin: Piecewise
@@ -55,6 +56,7 @@ class Refinement(Strategy):
     reached: float = math.inf
     is_singular: bool = False
     singular_weight: float = 1.0
+    points: Points = ()
 
     def advanced(self, setting: Setting) -> Self:
         before, forgiven = setting.budget.left(), max(self.forgiven - self.stride, 0)
@@ -70,7 +72,8 @@ class Refinement(Strategy):
         if not fit.residual.isfinite().all():
             return replace(self, ended=StopReason.DIVERGED, detail=fit.fault)
         state = replace(self._solved(setting, fit), forgiven=forgiven, stride=2 * self.stride)
-        indicators = setting.indicators(fit, state.sizes, tolerance / state._shares(setting))
+        allowed = tolerance / state._shares(setting)
+        indicators = setting.indicators(fit, state.sizes, allowed, points=self.points)
         finer = state._split(setting, indicators, tolerance, before)
         return finer or state._met(setting, indicators, tolerance, is_last=not forgiven)
 
@@ -157,7 +160,11 @@ class Refinement(Strategy):
             return replace(
                 stuck, ended=limit if affordable < setting.most_cells else StopReason.LIMIT
             )
-        return replace(self, errors=errors, boxes=boxes.graded(marks, foci, _LEVELS, layout.finest))
+        finer = boxes.graded(marks, foci, indicators.delays, _LEVELS, layout.finest)
+        is_point = marks.any(axis=1) & (np.count_nonzero(foci, axis=1) == 2)
+        corners = np.where(foci > 0, boxes.high, boxes.low)[is_point].tolist()
+        points = tuple(dict.fromkeys(map(tuple, [*self.points, *corners])))
+        return replace(self, errors=errors, boxes=finer, points=points)
 
 
 def _within(marks: Mask, foci: Array, priorities: Array, room: float) -> Mask:

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from flowpinn.adaptive.budget import Budget
-from flowpinn.adaptive.marking import Indicators
+from flowpinn.adaptive.marking import Indicators, Points
 from flowpinn.adaptive.newton import Fit, gauss_newton
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.errors import ProblemError
@@ -87,10 +87,11 @@ class Setting:
         allowed: Array,
         findings: Tensor | None = None,
         pull: float = 0.0,
+        points: Points = (),
     ) -> Indicators:
         """Those of a fit's boxes. If none is over what is `allowed`, the samples have their say."""
-        indicators = Indicators.of(fit, sizes, findings, pull)
+        indicators = Indicators.of(fit, sizes, findings, pull, points)
         if (indicators.errors > allowed).any():
             return indicators
         findings = self.samples.findings(fit.linear.collocation, fit.vector, sizes)
-        return Indicators.of(fit, sizes, findings, pull)
+        return Indicators.of(fit, sizes, findings, pull, points)

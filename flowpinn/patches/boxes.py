@@ -63,17 +63,20 @@ class Boxes:
             )
         return boxes
 
-    def graded(self, marks: Mask, foci: Array, levels: int, finest: Array) -> "Boxes":
+    def graded(
+        self, marks: Mask, foci: Array, delays: Array, levels: int, finest: Array
+    ) -> "Boxes":
         """Halve by the marks, and that many `levels` more towards each end that `foci` names.
 
-        Those are `(boxes, axes)`: 1 for the upper end, -1 for the lower, and 0 for neither.
+        Those are `(boxes, axes)`: 1 for the upper end, -1 for the lower, and 0 for neither. An
+        axis sits out as many halvings as its `delays` say.
         """
-        boxes, further = self.halved(marks), marks & (foci != 0)
+        boxes, further = self.halved(marks), marks.any(axis=1, keepdims=True) & (foci != 0)
         chosen = further.any(axis=1)
         points = (self.centres + (1 - 0.5 ** (levels + 1)) * foci * self.halves)[chosen]
-        for _ in range(levels if chosen.any() else 0):
+        for level in range(1, 1 + levels * chosen.any()):
             marks = np.zeros(boxes.low.shape, dtype=bool)
-            marks[boxes.find(points)] = further[chosen]
+            marks[boxes.find(points)] = (further & (delays <= level))[chosen]
             boxes = boxes.halved(marks & (boxes.halves > finest))
         return boxes
 

@@ -1,5 +1,6 @@
 """A sparse Jacobian in which each row involves the head of one cell, or of two."""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -113,6 +114,13 @@ class Jacobian:
         self.pattern = pattern
         self.entries = like.new_zeros(pattern.size, pattern.width)
         self.border = like.new_zeros(pattern.rows, pattern.border)
+
+    def of_heads(self, rows: Tensor) -> "Jacobian":
+        """A copy with zeros in the border, and in all but these rows."""
+        other = copy.copy(self)
+        other.entries, other.border = self.entries.clone(), torch.zeros_like(self.border)
+        other.entries[self.pattern.slots[0, ~rows]] = 0
+        return other
 
     def blocks(self, batch: Batch) -> Tensor:
         """The entries of a batch, `(G, R, width)`."""

@@ -103,6 +103,21 @@ class Linearisation:
             [torch.stack([*s.constraint.residuals(at).values()], dim=1) for s, at in pairs]
         )
 
+    def irreducible(self, vector: Tensor, ridge: float) -> Tensor | float:
+        """The part of the residuals that no heads could remove, even without the data.
+
+        It is 0 unless there are data and a singular cell, for it may then be what determines an
+        unknown, as it does an eigenvalue.
+        """
+        collocation = self.collocation
+        heads = collocation.split(vector / self.units)[0]
+        is_singular = collocation.trunk.is_rough(heads) & ~collocation.mesh.cut
+        if not (is_singular.any() and self.is_data.any()):
+            return 0.0
+        jacobian, residual = self.jacobian.of_heads(~self.is_data), self.residual * ~self.is_data
+        step = Factor(jacobian, self._ridges(ridge)).step(residual[:, None])
+        return residual + jacobian.times(step)[:, 0]
+
     def inherited(self, changes: Tensor) -> Tensor:
         """What changes `(cells, fields, width, K)` of the slab before add to the residuals."""
         added, last = (
@@ -118,6 +133,9 @@ class Linearisation:
 
     def factorised(self, ridge: float, orthogonal: bool = False) -> Factor:
         """With this ridge on a unit change of every head and unknown."""
+        return Factor(self.jacobian, self._ridges(ridge), orthogonal)
+
+    def _ridges(self, ridge: float) -> Tensor:
         trunk, (_, fields, width) = self.collocation.trunk, self.collocation.shape
         ridges = torch.full_like(self.units, ridge)
         if self.collocation.mesh.cut.any():
@@ -128,7 +146,7 @@ class Linearisation:
             self.collocation.split(ridges)[0].copy_(
                 to_device(graded, ridges).expand(-1, fields, -1)
             )
-        return Factor(self.jacobian, ridges / self.units, orthogonal)
+        return ridges / self.units
 
     @cached_property
     def is_data(self) -> Tensor:

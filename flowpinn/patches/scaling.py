@@ -71,7 +71,7 @@ class Weighing:
         halves = to_device(mesh.cells.frames.halves, like)
         stretches, orders = halves.amax(dim=0) / halves, torch.ones_like(halves[0])
         for site, terms in equations if mesh.is_graded else ():
-            stretches = stretches.minimum(_stretches(site, terms, halves))
+            stretches = stretches.minimum(balanced_stretches(site, terms, halves))
             orders = orders.maximum(terms.orders.amax(dim=0))
         self._reaches, self._thinness = halves * stretches, stretches.prod(dim=1)
         self._smallness = smallness(self._reaches)
@@ -98,7 +98,7 @@ def _squared_rates(orders: Tensor, reaches: Tensor) -> Tensor:
     return (2 * orders @ (_WAVENUMBER / reaches).log().T).exp()
 
 
-def _stretches(site: Site, terms: Terms, halves: Tensor) -> Tensor:
+def balanced_stretches(site: Site, terms: Terms, halves: Tensor) -> Tensor:
     """By how much each cell could widen along each axis, `(cells, axes)`, before the highest
     derivative along it would be outweighed by another part of some equation."""
     parts = halves.new_zeros(*terms.gains.shape[:2], len(halves))

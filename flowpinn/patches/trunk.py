@@ -20,6 +20,7 @@ _SERIES = 4
 _FREQUENCY = 2.5  # radians across half a cell, of the sines from which a flow starts
 _POINTS = 1024  # whose tables fit in the cache
 _NEW = 1e-9  # of a feature: what adds less to the others than this is rounding
+_SLOW = 0.02  # of its middle polynomials, that a singular cell keeps in its highest
 
 
 class Trunk:
@@ -103,6 +104,13 @@ class Trunk:
     def tail(self, heads: Tensor, sizes: Tensor) -> Array:
         """Their norm in each cell, over the fields' `sizes`."""
         return np.sqrt(self.tails(heads / sizes[:, None]).sum(axis=1))
+
+    def is_rough(self, heads: Tensor) -> Mask:
+        """Whether each cell's series falls as slowly as it does at a singular point."""
+        degrees = self.powers[: self.width].sum(axis=1)
+        is_middle = to_device(abs(degrees - self.complete / 2 + 0.5) <= 0.5, heads)
+        middles = (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()
+        return np.sqrt(self.tails(heads).sum(axis=1)) > _SLOW * middles
 
     def _factor(self, axis: int, order: int) -> Tensor:
         """From the monic polynomials of one coordinate to that factor of every product."""

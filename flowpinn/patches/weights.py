@@ -1,8 +1,8 @@
 """How much the data count beside the equations.
 
 Noise must not bend the equations, so data should count for little. But the cells leave an error τ,
-and if that outweighs the data, the unknowns are fitted to it. At a weight w, a misfit m bends the
-equations by w² m, and the unknowns are off by about τ² / w². So w follows √(τ / m): exact data
+and data that count for less are lost in it. At a weight w, a misfit m bends the
+equations by w² m, and the unknowns hardly move once w is under τ. So w follows √(τ / m): exact data
 count in full, and under noise both faults vanish as the cells are refined.
 """
 
@@ -18,7 +18,7 @@ from flowpinn.patches.scaling import smallness
 from flowpinn.problem import Problem
 
 _MARGIN = 0.3  # keeps the bending under the cells' error, so that refinement does not chase it
-_OVER_ERROR, _MOST_LEVEL = 20.0, 3.0  # while the cells are rough, so that the bias stays small
+_OVER_ERROR, _MOST_LEVEL = 3.0, 0.3  # while the cells are rough, so that the unknowns can move
 _LEAST_LEVEL = 1e-6  # at a lower one, the data would be lost in rounding
 _MOST_TRUST = 1e3  # by which a clean series may outweigh a noisy one
 
