@@ -358,3 +358,28 @@ def test_the_corners_of_a_quench_do_not_draw_its_diffusivity_to_zero():
     ]
     problem = stated(STRIP, ["u"], conditions, unknowns={"k": fp.Unknown(0.1, positive=True)})
     assert fp.solve(problem, tolerance=1e-2).unknowns["k"] == pytest.approx(0.5, rel=1e-3)
+
+
+@pytest.mark.parametrize("power", [0.1, 0.5])
+def test_the_error_that_the_centre_of_a_chequerboard_spreads_is_seen(power):
+    eighth = power * PI / 4
+
+    def exact(x, y):
+        turned = torch.atan2(y, x) % PI
+        good, poor = cos(power * turned - eighth), sin(3 * eighth - power * turned)
+        shape = where(turned < PI / 2, good / math.cos(eighth), poor / math.sin(eighth))
+        return x.hypot(y) ** power * shape * where(torch.atan2(y, x) % (2 * PI) < PI, 1, -1)
+
+    def flux(x, y, u_n):
+        return where(x * y > 0, u_n / math.tan(eighth) ** 2, u_n)
+
+    conditions = [
+        fp.Equation(lambda lap_u: lap_u),
+        fp.Interface(lambda x: x, flux=flux),
+        fp.Interface(lambda y: y, flux=flux),
+        fp.Dirichlet("boundary", u=exact),
+    ]
+    problem = stated(fp.Box(x=(-1, 1), y=(-1, 1)), ["u"], conditions, exact)
+    solution = fp.solve(problem, tolerance=1e-2)
+    assert 1 / 3 < solution.verdict.error / true_error(solution) < 3
+    assert solution.converged == (power == 0.5)

@@ -1,7 +1,6 @@
 """Which cells are too coarse, and along which axes."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 
 from flowpinn.adaptive.newton import Fit
 from flowpinn.geometry.solids.charts import Array, Mask
+from flowpinn.patches.boxes import Points
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.scaling import balanced_stretches
 from flowpinn.transfer import to_device
@@ -23,8 +23,6 @@ _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would 
 _GAINS, _FALLS_SHORT = 0.25, 0.01
 _LOPSIDED = 0.75  # of the way from a cell's centre to its side, where a singular point shows
 _NOTICED = 30.0  # other points that find this many times a cell's residual have found something new
-
-Points: TypeAlias = Sequence[Sequence[float]]
 
 
 class Indicators(NamedTuple):
@@ -88,10 +86,8 @@ class Indicators(NamedTuple):
         is_whole = 2 * mesh.cells.frames.halves == mesh.layout.widths
         is_unplaced = is_singular & (is_whole & (foci == 0)).any(axis=1) & foci.any(axis=1)
         is_blind, foci = is_blind | is_unplaced, foci * ~is_unplaced[:, None]
-        for point in points:
-            frames = mesh.cells.frames
-            ends = 1.0 * (frames.high == point) - (frames.low == point)
-            foci = np.where((is_singular & ends.all(axis=1))[:, None], ends, foci)
+        ends = mesh.cells.frames.ends_at(points) * is_singular[:, None]
+        foci = np.where(ends, ends, foci)
         is_point = is_unplaced | (foci != 0).all(axis=1)
         delays = _delays(fit) * is_point[:, None] if is_point.any() else np.zeros_like(foci)
         by_box = (each[worst] for each in (is_blind, is_singular, foci, delays))

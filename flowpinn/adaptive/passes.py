@@ -167,7 +167,9 @@ class Passes:
     def _judged(self, fields: Piecewise, shifts: Tensor, stage: int) -> _Result:
         layout, unknowns, samples = self.setting.layout, self.setting.unknowns, self.setting.samples
         self._adopt(fields, shifts)
-        judgement = judge_patches(layout, self.model, unknowns, samples, self.seed, self.tolerance)
+        judgement = judge_patches(
+            layout, self.model, unknowns, samples, self.seed, self.tolerance, self.state.points
+        )
         return _Result(fields, shifts, stage, judgement)
 
     def _unjudged(self, cause: str) -> _Result:

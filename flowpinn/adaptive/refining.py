@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.adaptive.budget import Left
-from flowpinn.adaptive.marking import Indicators, Points
+from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, TIGHTEST, Strategy
@@ -46,7 +46,6 @@ class Refinement(Strategy):
         is_singular: whether singular cells then had errors near that tolerance.
         singular_weight: how many times their errors count. How far those reach depends on the kind
             of point, so it is learnt from the verdict.
-        points: the singular ones that it has graded towards. In small cells they show less well.
     """
 
     origin: Piecewise
@@ -56,7 +55,6 @@ class Refinement(Strategy):
     reached: float = math.inf
     is_singular: bool = False
     singular_weight: float = 1.0
-    points: Points = ()
 
     def advanced(self, setting: Setting) -> Self:
         before, forgiven = setting.budget.left(), max(self.forgiven - self.stride, 0)

@@ -6,12 +6,13 @@ import numpy as np
 from torch import Tensor
 
 from flowpinn.adaptive.budget import Budget
-from flowpinn.adaptive.marking import Indicators, Points
+from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit, gauss_newton
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.models.unknowns import Unknowns
+from flowpinn.patches.boxes import Points
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Scaling

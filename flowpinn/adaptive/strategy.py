@@ -8,7 +8,7 @@ from typing import Self
 from torch import Tensor
 
 from flowpinn.adaptive.setting import Setting
-from flowpinn.patches.boxes import Boxes
+from flowpinn.patches.boxes import Boxes, Points
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 
@@ -30,6 +30,7 @@ class Strategy(ABC):
         tolerance: for each cell's share of the error, over those sizes.
         slack: how many times looser it may become, where its last digits were only a bonus.
         squares: by term, the mean square of the scaled residuals so far.
+        points: the singular ones that it has graded towards. In small cells they show less well.
         ended: why it has no more steps to take, if so, and `detail` says where.
     """
 
@@ -42,6 +43,7 @@ class Strategy(ABC):
     _: KW_ONLY
     slack: float = 1.0
     squares: Mapping[str, float] = field(default_factory=dict)
+    points: Points = ()
     ended: StopReason | None = None
     detail: str = ""
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from flowpinn.geometry.solids.charts import Array, Mask
 
 Indices: TypeAlias = NDArray[np.int64]
+Points: TypeAlias = Sequence[Sequence[float]]
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,14 @@ class Boxes:
             marks[boxes.find(points)] = (further & (delays <= level))[chosen]
             boxes = boxes.halved(marks & (boxes.halves > finest))
         return boxes
+
+    def ends_at(self, points: Points) -> Array:
+        """Those foci, for each box that has one of these points in a corner."""
+        foci = np.zeros_like(self.low)
+        for point in points:
+            ends = 1.0 * (self.high == point) - (self.low == point)
+            foci = np.where(ends.all(axis=1, keepdims=True), ends, foci)
+        return foci
 
     def find(self, points: Array) -> Indices:
         """The box of each point, or -1. One beyond the bounds of them all is moved onto those."""

@@ -5,17 +5,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sample, Sampler, Stream
 from flowpinn.models.unknowns import Unknowns
+from flowpinn.patches.boxes import Points
 from flowpinn.patches.estimate import Estimate, Evidence
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.model import Patches
+from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.samples import Samples
 from flowpinn.patches.volume import Volume
 from flowpinn.patches.weights import data_weights, level_for
@@ -31,6 +34,7 @@ from flowpinn.verdict import (
 )
 
 _YIELDING = 3.0  # by which the data count for less in the estimate; more would bias the unknowns
+_LEVELS = 2  # more halvings after the first; three remove a third of the error of even r^0.1
 _OF_NOISE = 0.03  # a step of this share of what the noise leaves is not worth taking
 
 
@@ -84,15 +88,17 @@ def judge_patches(
     samples: Samples,
     seed: int = 0,
     tolerance: float | None = None,
+    points: Points = (),
 ) -> Judgement:
-    """The verdict, with what refinement needs to know of it."""
+    """The verdict, with what refinement needs to know of it. `points` may be singular."""
     problem, subject = layout.problem, _Subject(model, Mesh(layout, model.cells), unknowns, samples)
     readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed).read()
     sizes = readings.magnitudes.where(readings.magnitudes > 0, 1)
     if not (readings.largest <= TOLERANCE or problem.unknowns):
         return Judgement(conclude(problem, subject, readings, _unasked, tolerance), sizes, math.inf)
 
-    estimate = Estimate(_evidence(layout, subject, readings, sizes), seed)
+    evidence = _evidence(layout, subject, readings, sizes)
+    estimate = Estimate(replace(evidence, fields=_graded(evidence, points)), seed)
     readings = replace(readings, terms=_with_cells(readings.terms, estimate))
     rounding = torch.finfo(sizes.dtype).eps / 4 * readings.means.abs()
     steps, scatters = estimate.steps.hypot(rounding) / sizes, estimate.scatters / sizes
@@ -133,6 +139,20 @@ def _evidence(layout: Layout, subject: _Subject, readings: Readings, sizes: Tens
     return Evidence(
         layout, model.piecewise, subject.unknowns, subject.samples.data, scaling, misfits, scales
     )
+
+
+def _graded(evidence: Evidence, points: Points) -> Piecewise:
+    """The same fields, on cells that go further towards the points that are still singular.
+
+    The error of such a point reaches the whole field, and more degrees show next to none of it.
+    """
+    layout, (trunk, cells, heads) = evidence.layout, evidence.fields
+    is_rough = np.bincount(cells.box, trunk.is_rough(heads / evidence.scaling.sizes[:, None])) > 0
+    foci = cells.boxes.ends_at(points) * is_rough[:, None]
+    if not (marks := (foci != 0) & (cells.boxes.halves > layout.finest)).any():
+        return evidence.fields
+    finer = Mesh.of(layout, cells.boxes.graded(marks, foci, 0 * foci, _LEVELS, layout.finest)).cells
+    return Piecewise(trunk, finer, evidence.fields.on(trunk, finer))
 
 
 def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, Reading]:
