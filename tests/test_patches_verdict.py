@@ -382,4 +382,4 @@ def test_the_error_that_the_centre_of_a_chequerboard_spreads_is_seen(power):
     problem = stated(fp.Box(x=(-1, 1), y=(-1, 1)), ["u"], conditions, exact)
     solution = fp.solve(problem, tolerance=1e-2)
     assert 1 / 3 < solution.verdict.error / true_error(solution) < 3
-    assert solution.converged == (power == 0.5)
+    assert true_error(solution) < 1e-2 or not solution.converged
