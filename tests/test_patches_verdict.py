@@ -383,3 +383,14 @@ def test_the_error_that_the_centre_of_a_chequerboard_spreads_is_seen(power):
     solution = fp.solve(problem, tolerance=1e-2)
     assert 1 / 3 < solution.verdict.error / true_error(solution) < 3
     assert true_error(solution) < 1e-2 or not solution.converged
+
+
+@pytest.mark.parametrize("rate", [1, 10, 30, 300])
+def test_a_fast_reaction_is_not_solved_with_negative_concentrations(rate):
+    def balances(a, b, a_xx, b_xx):
+        return a_xx - 5555 * rate * a * b, b_xx - 200 * rate * a * b
+
+    ends = [fp.Dirichlet("x_min", a=1), fp.Neumann("x_min", b=0), fp.Dirichlet("x_max", a=0, b=1)]
+    solution = fp.solve(stated(LINE, ["a", "b"], [fp.Equation(balances), *ends]))
+    assert solution.converged
+    assert min(field.min() for field in solution(x=np.linspace(0, 1, 1000)).values()) > -1e-8

@@ -12,6 +12,7 @@ from flowpinn.adaptive.budget import Left
 from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
+from flowpinn.adaptive.signs import clipped, shortfall
 from flowpinn.adaptive.strategy import OF_SIZE, TIGHTEST, Strategy
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.collocation import Collocation
@@ -22,11 +23,13 @@ from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 
 _STEPS = 12  # of Gauss-Newton on one mesh
+_NEAR_STEPS = 4  # a fit that needs more has wandered, and may have come to another solution
 _BULK = 0.02  # of the largest error: smaller ones may only be its echo, and wait for the next round
 _SINGULAR_BULK = 0.25  # the same for a singular point, whose echo fills the whole field
 _LEVELS = 2  # more halvings towards a singular point, which gains little from each
 _ON_THE_WAY = 1e-3  # the tolerance while some residuals are still forgiven
 _SHORTEST_STRIDE = 1e-3  # of the way from the first guess, at which that way has come to an end
+_NEGATIVE = 1e-4  # of a field's size; less may be the error of coarse cells
 _PATIENCE = 12  # rounds in which the largest error must halve
 _NEW = 10.0  # an error so many times all before it has just been found, and gets those rounds anew
 
@@ -41,6 +44,8 @@ class Refinement(Strategy):
 
     Attributes:
         forgiven, stride: the share that `guess` is solved for, and by how much it is to fall next.
+        may_wander: whether a stride may take all the steps of a fit, since short ones have failed.
+        may_turn: whether a positive solution is still looked for; see `signs.py`.
         errors: the largest error of each round.
         reached: the tolerance that the last round met, which may be less than was asked for.
         is_singular: whether singular cells then had errors near that tolerance.
@@ -51,25 +56,32 @@ class Refinement(Strategy):
     origin: Piecewise
     forgiven: float = 1.0
     stride: float = 1.0
+    may_wander: bool = False
+    may_turn: bool = True
     errors: tuple[float, ...] = ()
     reached: float = math.inf
     is_singular: bool = False
     singular_weight: float = 1.0
 
     def advanced(self, setting: Setting) -> Self:
-        before, forgiven = setting.budget.left(), max(self.forgiven - self.stride, 0)
+        before, forgiven = setting.budget.left(), self.forgiven - self.stride
+        forgiven = forgiven if forgiven > _SHORTEST_STRIDE / 2 else 0.0
         collocation, vector = self._collocated(setting)
         tolerance, scaling = self.slackened(setting), Scaling(self.sizes)
         if forgiven:
             heads = self.origin.on(setting.trunk, collocation.mesh.cells)
             origin = collocation.vector(heads, self.shifts)
             tolerance, scaling = _ON_THE_WAY, replace(scaling, origin=origin, forgiven=forgiven)
-        fit = setting.fit(collocation, vector, scaling, tolerance, _STEPS)
+        steps = _NEAR_STEPS if self.forgiven and not self.may_wander else _STEPS
+        fit = setting.fit(collocation, vector, scaling, tolerance, steps)
         if self.forgiven and not (fit.converged or setting.budget.cuts_fit_short()):
             return self._retreated(fit)
         if not fit.residual.isfinite().all():
             return replace(self, ended=StopReason.DIVERGED, detail=fit.fault)
-        state = replace(self._solved(setting, fit), forgiven=forgiven, stride=2 * self.stride)
+        state = replace(self, forgiven=forgiven, stride=2 * self.stride)
+        if not forgiven and self.may_turn and fit.factorisations > 1:  # so it is not linear
+            fit, state = state._turned(setting, fit, tolerance)
+        state = state._solved(setting, fit)
         allowed = tolerance / state._shares(setting)
         indicators = setting.indicators(fit, state.sizes, allowed, points=self.points)
         finer = state._split(setting, indicators, tolerance, before)
@@ -102,10 +114,22 @@ class Refinement(Strategy):
             squares={term: peak.square for term, peak in peaks(fit.linear, fit.residual).items()},
         )
 
+    def _turned(self, setting: Setting, fit: Fit, tolerance: float) -> tuple[Fit, Self]:
+        """A fit with less of a negative part, if one lies near. If none does, no more is tried."""
+        if (below := shortfall(fit, self.origin, self.sizes)) < _NEGATIVE:
+            return fit, self
+        collocation, vector = fit.linear.collocation, clipped(fit, self.origin)
+        other = setting.fit(collocation, vector, Scaling(self.sizes), tolerance, _STEPS)
+        if other.converged and shortfall(other, self.origin, self.sizes) < below / 2:
+            return other, self
+        return fit, replace(self, may_turn=False)
+
     def _retreated(self, fit: Fit) -> Self:
         stride = min(self.stride, self.forgiven) / 3
         if stride > _SHORTEST_STRIDE:
             return replace(self, stride=stride)
+        if not self.may_wander:
+            return replace(self, stride=1.0, may_wander=True)
         detail = f"it got {1 - self.forgiven:.0%} of the way from its first guess to the problem"
         detail += fit.fault and f", and then {fit.fault}"
         return replace(self, ended=StopReason.NO_DESCENT, detail=detail)
