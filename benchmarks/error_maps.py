@@ -8,7 +8,6 @@ The target is a ratio of found to true relative L2 error between 1/2 and 2, in e
 
 import json
 import sys
-import time
 import warnings
 from pathlib import Path
 
@@ -39,9 +38,7 @@ def measure(name: str, steps: int) -> dict:
     problem = fp.catalog.ENTRIES[name].problem()
     flow = fp.ResPINN(problem, width=14, blocks=2)
     solution = fp.solve(problem, flow, fp.GaussNewton(steps, points=768), progress=False)
-    began = time.perf_counter()
     found = fp.diagnostics.error_map(problem, solution, seconds=SECONDS)
-    seconds = time.perf_counter() - began
     true = {field: errors.l2 for field, errors in solution.errors().items()}
     return {
         "name": name,
@@ -49,7 +46,6 @@ def measure(name: str, steps: int) -> dict:
         "true": true,
         "ratios": {field: found.l2[field] / error for field, error in true.items()},
         "converged": found.converged,
-        "seconds": round(seconds, 2),
     }
 
 
@@ -63,14 +59,13 @@ def row(run: dict) -> list[str]:
         str(run["steps"]),
         ", ".join(map(short, run["true"].values())),
         ", ".join(f"{ratio:.3f}" for ratio in run["ratios"].values()),
-        f"{run['seconds']:.1f} s",
         "met" if is_met(run) else "**missed**" if run["converged"] else "**not converged**",
     ]
 
 
 def table(runs: list[dict] | None = None) -> str:
     runs = runs or json.loads(RESULT.read_text())["runs"]
-    header = ["Flow on", "Steps", "True error", "Found over true", "Time", "Result"]
+    header = ["Flow on", "Steps", "True error", "Found over true", "Result"]
     return markdown(header, map(row, runs))
 
 

@@ -325,7 +325,7 @@ def chosen(given):
 def measure(given):
     if given.job == "scaling":
         if given.again or given.k or not recorded("scaling", "ripples"):
-            runs = [apart(ripples, k) for k in sorted(given.k or (12, 40))]
+            runs = [apart(ripples, k) for k in sorted(given.k or (6, 24))]
             record("scaling", "ripples", {"runs": runs})
     elif names := chosen(given):
         with ExitStack() as stack:
@@ -348,7 +348,7 @@ def main():
     parser.add_argument("--again", action="store_true", help="run all, recorded or not")
     parser.add_argument("--pinnacle", metavar="FOLDER", help="PINNacle's files, for poisson_2d_ms")
     parser.add_argument("--reuse", action="store_true", help="against: keep 0.5.1's recorded side")
-    parser.add_argument("--k", nargs=2, type=int, help="scaling: the two sizes (default: 12 40)")
+    parser.add_argument("--k", nargs=2, type=int, help="scaling: the two sizes (default: 6 24)")
     given = parser.parse_intermixed_args()
     measure(given)
     for table in TABLES[given.job]():

@@ -198,7 +198,7 @@ def test_no_page_says_that_recipes_know_nothing_of_the_solution():
     recipes = (ROOT / "docs" / "catalog.md").read_text("utf-8").partition("## Recipes")[2]
     assert "never encodes" not in recipes + fp.catalog.entry.Entry.__doc__
     (caveat,) = (part for part in recipes.split("\n\n") if "known of the solution" in part)
-    assert all(name in caveat for name in ("ginzburg_landau", "heat_2d_ms", "ns_2d_c"))
+    assert all(name in caveat for name in ("ginzburg_landau", "heat_2d_ms"))
 
 
 def test_the_benchmark_page_shows_the_recorded_untuned_results():

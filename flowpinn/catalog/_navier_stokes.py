@@ -16,7 +16,7 @@ from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Pin, Problem
 from flowpinn.reference.elements import SteadyFlow
 from flowpinn.reference.meshes import Mesh, graded, lattice
-from flowpinn.training import RAD, GaussNewton, Huber
+from flowpinn.training import GaussNewton, Huber
 
 _REYNOLDS, _SHARPNESS = 1000.0, 100.0
 _AT_STEP_AND_OUTLET = [("x", 2, 0.05), ("y", 1, 0.05), ("x", 4, 0.02)]
@@ -118,11 +118,6 @@ def _at_the_lid(thickness: float) -> list[tuple[str, float, float]]:
     return [("x", 0, thickness), ("x", 1, thickness), ("y", 1, thickness)]
 
 
-def _pinned(scale: float) -> Callable[[Tensor, Tensor], Tensor]:
-    """A weight that rises towards the pin, where any error shifts the whole pressure."""
-    return lambda x, y: scale * (1 + 300 * torch.exp(-10 * x.hypot(y)))
-
-
 def _fading(power: int, scale: float = 1.0) -> Callable[[Tensor, Tensor], Tensor]:
     """A weight that falls towards the ends of the lid, as this power of the distance."""
 
@@ -134,16 +129,7 @@ def _fading(power: int, scale: float = 1.0) -> Callable[[Tensor, Tensor], Tensor
 
 
 ENTRIES = [
-    Entry(
-        ns_2d_c,
-        partial(ResPINN, width=14, blocks=4, activation="tanh", boundary_layers=_at_the_lid(0.007)),
-        [
-            GaussNewton(140, points=1280, boundary_points=512, resampling=RAD()),
-            GaussNewton(50, points=5120, boundary_points=2048, resampling=RAD(), damping=1e-9),
-        ],
-        seconds=280,
-        weights={"momentum": _pinned(1), "mass": _pinned(0.3), "lid": 30, "walls": _pinned(30)},
-    ),
+    Entry(ns_2d_c),
     Entry(
         ns_2d_cg,
         partial(

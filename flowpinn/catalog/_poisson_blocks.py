@@ -12,11 +12,9 @@ from flowpinn.catalog.computed import Computed, on_array
 from flowpinn.catalog.entry import Entry
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Box
-from flowpinn.models import Model, ResPINN
 from flowpinn.problem import Condition, Equation, Interface, Pin, Problem, Robin
 from flowpinn.reference.elements import Elliptic
 from flowpinn.reference.meshes import graded, lattice
-from flowpinn.training import GaussNewton
 from flowpinn.transfer import to_device
 
 _EDGES = (-10, -6, -2, 2, 6, 10)
@@ -154,8 +152,4 @@ def _table(folder: Path, name: str, shape: tuple[int, ...]) -> Tensor:
         ) from None
 
 
-def _model(problem: Problem, seed: int) -> Model:
-    return ResPINN(problem, width=20, blocks=3, breaks=problem.breaks, seed=seed)
-
-
-ENTRIES = [Entry(poisson_2d_ms, _model, [GaussNewton(120, points=2560)], seconds=280)]
+ENTRIES = [Entry(poisson_2d_ms)]

@@ -96,9 +96,11 @@ class Estimate:
             linear = self._linearised(slab, earlier, rich)
             factor, gains = sound_factor(linear, self._rng)
             changes, squares = self._examined(linear, factor, changes)
+            share = linear.collocation.volume.total
+            del linear, factor  # so that another fits in the memory
             is_free = free_fields(gains, partial(self._linearised, slab, earlier, trunk), self._rng)
             squares = squares._replace(deviations=squares.deviations.where(~is_free, torch.inf))
-            share, earlier = linear.collocation.volume.total, slab
+            earlier = slab
             totals.append(share * torch.stack(squares))
             volume += share
         whole = _Squares(*(torch.stack(totals).sum(dim=0) / volume).sqrt())

@@ -30,6 +30,7 @@ def sound_factor(linear: Linearisation, rng: np.random.Generator) -> tuple[Facto
     factor = linear.factorised(RIDGE)
     gains = _gains(linear, factor, rng)
     if not gains.max() < _DOUBTFUL_GAIN and not factor.is_orthogonal:
+        del factor  # two at once would not fit in the memory
         factor = linear.factorised(RIDGE, orthogonal=True)
         gains = _gains(linear, factor, rng)
     return factor, gains

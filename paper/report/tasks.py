@@ -13,7 +13,7 @@ from report.runs import Runs, number
 from sweep.store import Store
 
 _RECIPES = Path(__file__).parents[2] / "benchmarks" / "results" / "tasks"
-_RECIPE_COLUMNS = ("our\nrecipe", "best\nconstant", "recipe\nseconds")
+_RECIPE_COLUMNS = ("our\nbest", "best\nconstant", "its\nseconds")
 _MEASURES = {
     "cavity-5000-50": "speed",
     "ginzburg_landau": "worst field",
@@ -44,7 +44,7 @@ def write(document: Document, store: Store, scale: Scale) -> None:
         f"weights, of width {config.width}, get {config.core_seconds:g} s of one core under "
         f"Gauss-Newton, with {config.residuals:,} residuals drawn by size at each step and one "
         "seed. Their L2 error is that of the worst field, off the grid. A dash marks a problem "
-        "that is too long for that. “Our recipe” is the catalogue's, on two cores, by the "
+        "that is too long for that. “Our best” is `flowpinn solve`, on two cores, by the "
         "measure of docs/benchmarks.md; the error of the best constant shows a trivial answer. "
         "All our errors are against our own references, and some problems have stand-in data, so "
         "they compare only roughly with the published ones."
