@@ -153,10 +153,11 @@ def test_each_example_gets_its_answer(script):
 
 
 @pytest.mark.parametrize(
-    "script", ["accuracy.py", "tasks.py", "step_cost.py", "time_to_accuracy.py", "large_network.py"]
+    "script",
+    ["accuracy", "error_maps", "tasks", "step_cost", "time_to_accuracy", "large_network"],
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):
-    table = runpy.run_path(str(ROOT / "benchmarks" / script))["table"]()
+    table = runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["table"]()
     assert table in (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
 
 
@@ -171,21 +172,19 @@ def test_the_readme_repeats_the_benchmark_page():
     page, readme = (
         (ROOT / name).read_text("utf-8") for name in ("docs/benchmarks.md", "README.md")
     )
-    rows = re.findall(r"\| `(\w+)`[^|]*\| ([^|]+) \| ([^|]+) \| (\S+) \|", readme)
+    rows = re.findall(r"(\| `\w+` \|)( \S+ \| \S+ s \|) (\S+) \|", readme)
     assert len(rows) == 5
-    for name, untuned, tuned, published in rows:
+    for name, figures, published in rows:
         assert published in page.partition("## The papers' figures")[2]
-        for case, figures in {f"untuned-{name}": untuned, name: tuned}.items():
-            if figures != "not measured":
-                error, seconds = figures.split(", ")
-                assert re.search(rf"\| `{case}` \|.*\*\*{error}\*\*.*\| {seconds} \|", page)
+        assert re.search(rf"{re.escape(name)}[^|]+\|{re.escape(figures)}", page)
     tasks = re.findall(r"GB \| (yes|no) \| (.*) \|", page)
     unconverged = sum(converged == "no" for converged, _ in tasks)
-    assert f"Of those {len(tasks)} runs, {unconverged} are not converged, and three miss" in readme
+    assert f"Of {len(tasks)} runs on" in readme
+    assert f"{unconverged} are not converged, and three miss" in readme
+    assert f"{unconverged} of these {len(tasks)} runs are not converged" in page
     assert sum("missed" in result for _, result in tasks) == 3
-    (met, developed), (also, held_out) = re.findall(r"Error \((\d+) of (\d+) met\)", page)
-    assert f"{int(met) + int(also)} of {int(developed) + int(held_out)} [problems" in readme
-    assert f"developed on {developed} of them" in readme
+    unseen = page.partition("| Unseen |")[2].partition("\n\n")[0]
+    assert f"{unseen.count('| met |')} reach 1e-5" in readme
 
 
 def test_the_readme_compares_allen_cahn_at_the_coefficient_that_was_published():
@@ -201,9 +200,10 @@ def test_no_page_says_that_recipes_know_nothing_of_the_solution():
     assert all(name in caveat for name in ("ginzburg_landau", "heat_2d_ms"))
 
 
-def test_the_benchmark_page_shows_the_recorded_untuned_results():
+@pytest.mark.parametrize("script", ["untuned", "patches"])
+def test_the_benchmark_page_shows_each_table_of(script):
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
-    for table in runpy.run_path(str(ROOT / "benchmarks" / "untuned.py"))["tables"]():
+    for table in runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["tables"]():
         assert table in page
 
 
