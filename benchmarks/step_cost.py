@@ -1,12 +1,11 @@
-"""Time one step beside what it cannot be faster than, and write the table of docs/benchmarks.md.
+"""Time one step beside what it cannot be faster than, and write the tables of docs/benchmarks.md.
 
     python benchmarks/step_cost.py            measure, record and print the ratios
     python benchmarks/step_cost.py --check    also exit with 1 if one misses its target
 
-Run nothing else beside. `--compiled` adds torch.compile, which needs a C++ compiler and minutes.
+Run nothing else beside.
 """
 
-import copy
 import json
 import sys
 import time
@@ -19,6 +18,7 @@ import torch
 
 import flowpinn as fp
 from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, balanced_objective
 from flowpinn.optim.levenberg_marquardt import DampedInverse
 from flowpinn.training.batch_sampler import BatchSampler
@@ -28,11 +28,15 @@ from process import apart, commit, peak_gigabytes
 RESULT = Path(__file__).parent / "results" / "step_cost.json"
 DEEP = partial(fp.ResPINN, width=64, blocks=10, layers=3, activation="wavelet")
 NARROW = partial(fp.MLP, width=32, depth=7, activation="tanh")
+CONTINUOUS = partial(fp.OPINN, width=64, layers=3, activation="wavelet")
 GRADIENTS = {  # each paper's network and points, in float32, with the least speed-up
-    "convection": (DEEP, 101**2, 1.0),
-    "wave": (DEEP, 101**2, 1.5),
-    "allen_cahn_case1": (NARROW, 16_384, 1.5),
-    "kuramoto_sivashinsky": (NARROW, 16_384, 5.0),
+    "ResPINN on `convection`": (DEEP, "convection", 101**2, 3),
+    "ResPINN on `wave`": (DEEP, "wave", 101**2, 1.5),
+    "7 × 32 on `allen_cahn`": (NARROW, "allen_cahn", 16_384, 2),
+    "7 × 32 on `kuramoto_sivashinsky`": (NARROW, "kuramoto_sivashinsky", 16_384, 5),
+    "O-PINN, RK4": (CONTINUOUS, "convection", 101**2, 2),
+    "O-PINN, dopri5": (partial(CONTINUOUS, method="dopri5"), "convection", 101**2, 2),
+    "O-PINN, RK4 with the adjoint": (partial(CONTINUOUS, adjoint=True), "convection", 101**2, 2),
 }
 SMALL = partial(fp.ResPINN, width=25, blocks=3)  # 2,051 weights on heat
 
@@ -65,21 +69,29 @@ def set_up(problem, model, stage):
     return objective, batch, stage.start(objective)
 
 
-def speed_up(name, compiled):
-    (build, points, _), problem = GRADIENTS[name], getattr(fp.catalog, name)()
-    model, stage = build(problem, dtype=torch.float32), fp.LBFGS(points=points, boundary_points=128)
-    nested, same, _ = set_up(problem, Nested(copy.deepcopy(model)), stage)
+def speed_up(title, threads):
+    """Seconds of nested autograd and of flowpinn, and the share of peak that flowpinn reaches."""
+    torch.set_num_threads(threads)
+    build, name, points, _ = GRADIENTS[title]
+    problem, stage = getattr(fp.catalog, name)(), fp.LBFGS(points=points, boundary_points=128)
+    model, square = build(problem, dtype=torch.float32), torch.ones(2048, 2048)
+    # Nested autograd through the adjoint would be wrong.
+    nested, same, _ = set_up(problem, Nested(without_adjoint(model)), stage)
     _, batch, stepper = set_up(problem, model, stage)
-    if compiled:  # block by block, so that one compilation serves them all
-        torch.compiler.reset()
-        for block in model.flow.fields:
-            block.carry = torch.compile(block.carry, dynamic=False)
-    theirs, ours = seconds(
+    jobs = (
         lambda: nested.network.gradient(nested.loss(same)),
         lambda: stepper.loss_and_gradient(batch),
-        repeats=15,
+        lambda: square @ square,
     )
-    return theirs / ours
+    theirs, ours, product = seconds(*jobs, repeats=9)
+    return theirs, ours, (operations(jobs[1]) / ours) / (operations(jobs[2]) / product)
+
+
+def operations(job):
+    """The floating-point operations of its matrix products."""
+    with torch.profiler.profile(with_flops=True) as profile:
+        job()
+    return sum(event.flops for event in profile.events() if event.name.endswith("mm"))
 
 
 def over_linear_algebra():
@@ -114,44 +126,51 @@ def growth(stage):
     return many[0] / few[0], many[1] / few[1]
 
 
-def measure(compiled):
+def measure():
     """Memory comes first, since a child's peak is never under its parent's size."""
-    rows = []
+    limits = []
     for stage in (fp.GaussNewton, fp.Adam):
         slower, larger = growth(stage)
         title = f"{stage.__name__}, 10 times the points"
-        rows += [[f"{title}: time", "≤", 11, slower], [f"{title}: peak memory", "≤", 1.5, larger]]
-    rows.append(["GaussNewton step, over its linear algebra", "≤", 1.5, over_linear_algebra()])
-    for name, (_, _, target) in GRADIENTS.items():
-        ratios = [speed_up(name, flag) for flag in [False] + [True] * compiled]
-        rows.append([f"loss and gradient of `{name}`, speed-up", "≥", target, *ratios])
-    return rows
+        limits += [[f"{title}: time", 11, slower], [f"{title}: peak memory", 1.5, larger]]
+    limits.append(["GaussNewton step, over its linear algebra", 1.5, over_linear_algebra()])
+    gradients = [
+        [title, cores, *apart(speed_up, title, cores)] for title in GRADIENTS for cores in (1, 2)
+    ]
+    return {"limits": limits, "gradients": gradients}
 
 
-def is_met(row):
-    _, sense, target, *ratios = row
-    return max(ratios) >= target if sense == "≥" else min(ratios) <= target
+def _result(is_met):
+    return "met" if is_met else "**missed**"
 
 
-def table():
-    def cells(row):
-        title, sense, target, *ratios = row
-        shown = [f"{ratio:.2f}" for ratio in ratios] + [""] * (2 - len(ratios))
-        return [title, f"{sense} {target:g}", *shown, "met" if is_met(row) else "**missed**"]
-
-    rows = json.loads(RESULT.read_text(encoding="utf-8"))["rows"]
-    return markdown(["Ratio", "Target", "Plain", "Compiled", "Result"], map(cells, rows))
+def tables():
+    result = json.loads(RESULT.read_text(encoding="utf-8"))
+    gradients = []
+    for title, cores, theirs, ours, share in result["gradients"]:
+        target, times = GRADIENTS[title][-1], [f"{1000 * t:.0f} ms" for t in (theirs, ours)]
+        ratios = [f"{share:.0%}", f"≥ {target:g}", f"{theirs / ours:.2f}"]
+        gradients.append([title, str(cores), *times, *ratios, _result(theirs / ours >= target)])
+    limits = [
+        [title, f"≤ {target:g}", f"{ratio:.2f}", _result(ratio <= target)]
+        for title, target, ratio in result["limits"]
+    ]
+    header = ["Loss and gradient", "Cores", "Nested", "flowpinn", "Of peak", "Target", "Speed-up"]
+    return [
+        markdown([*header, "Result"], gradients),
+        markdown(["Ratio", "Target", "Measured", "Result"], limits),
+    ]
 
 
 def main(flags):
-    if set(flags) - {"--check", "--compiled"}:
+    if set(flags) - {"--check"}:
         sys.exit(__doc__)
-    result = {"commit": commit(), "threads": torch.get_num_threads()}
-    result["rows"] = measure("--compiled" in flags)
+    result = {"commit": commit(), **measure()}
     RESULT.write_text(json.dumps(result, ensure_ascii=False) + "\n", encoding="utf-8")
-    replace_table("benchmarks.md", table())
-    print(table())
-    return int("--check" in flags and not all(map(is_met, result["rows"])))
+    for table in tables():
+        replace_table("benchmarks.md", table)
+        print(table, end="\n\n")
+    return int("--check" in flags and "missed" in "".join(tables()))
 
 
 if __name__ == "__main__":

@@ -57,9 +57,11 @@ def test_jets_of_drawn_compositions_equal_autograd(index, outer, inner, seed):
     "derivative_set",
     [
         DerivativeSet(2, [(1, 0), (0, 3)]),
-        PooledDerivativeSet(DerivativeSet(2, [(2, 0), (0, 2)]), [(2, 0), (0, 2)]),
+        PooledDerivativeSet(DerivativeSet(2, [(2, 0), (0, 2)]), {(2, 0): 1, (0, 2): -4}, (1, 1)),
+        PooledDerivativeSet(DerivativeSet(2, [(1, 0), (0, 3)]), {(1, 0): 1, (0, 3): 0.1}, (1, 1)),
+        PooledDerivativeSet(DerivativeSet(2, [(1, 0), (0, 1)]), {(1, 0): 1, (0, 1): 5}, (1, 1)),
     ],
-    ids=["third-order", "laplacian"],
+    ids=["third-order", "wave", "dispersion", "direction"],
 )
 @pytest.mark.parametrize(
     "rule",

@@ -29,7 +29,7 @@ def step_down(index: MultiIndex) -> tuple[MultiIndex, int]:
 class Monomial(NamedTuple):
     """A term of a differentiation rule: `multiplicity` times the product of some streams."""
 
-    multiplicity: int
+    multiplicity: float
     streams: tuple[int, ...]
 
 
@@ -63,13 +63,31 @@ class DerivativeSet:
         """The streams whose sum is that of these derivatives."""
         return [self.stream[index] for index in indices]
 
-    def evened(self, units: Tensor) -> Tensor:
-        """The units of the axes, as near to these as the streams allow."""
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for two sets whose stacks are."""
+        return (self.indices,)
+
+    @property
+    def scaled(self) -> "DerivativeSet":
+        """The same with the rules that derivatives by x / units obey. `plain` is the way back."""
+        return self
+
+    @property
+    def plain(self) -> "DerivativeSet":
+        return self
+
+    def units_for(self, units: Tensor) -> Tensor:
+        """The units of the axes: these, unless its rules depend on others."""
         return units
+
+    def slopes(self) -> list[list[float]]:
+        """Each stream of each coordinate, `(streams, axes)`, with 0 for its value."""
+        return [[order * (sum(index) == 1) for order in index] for index in self.indices]
 
     def powers(self, factors: Tensor) -> Tensor:
         """Π_i factors_i^α_i for each stream α: `(axes,)` to `(streams,)`."""
-        return (self.evened(factors) ** to_device(self.indices, factors)).prod(dim=1)
+        return (self.units_for(factors) ** to_device(self.indices, factors)).prod(dim=1)
 
     @cached_property
     def product_rule(self) -> tuple[tuple[Monomial, ...], ...]:

@@ -39,7 +39,9 @@ class Tanh(Function):
     def forward(ctx: Any, stack: Tensor, derivative_set: DerivativeSet) -> tuple[Tensor, Tensor]:
         y, p = stack.new_empty(stack.shape), stack.new_empty(stack.shape)
         zs, ys, ps = stack.unbind(), y.unbind(), p.unbind()
-        torch.tanh(zs[0], out=ys[0])
+        # On AMD processors, torch's tanh takes ten times as long as its sigmoid.
+        torch.mul(zs[0], 2, out=ys[0]).sigmoid_()
+        torch.add(stack.new_full((), -1), ys[0], alpha=2, out=ys[0])
         torch.addcmul(stack.new_ones(()), ys[0], ys[0], value=-1, out=ps[0])
         for stream, terms in enumerate(derivative_set.slope_rule, start=1):
             _write(ys[stream], terms, ps, zs, 1)
@@ -75,7 +77,7 @@ class Sinusoid(Function):
     ) -> tuple[Tensor, Tensor]:
         y, p = stack.new_empty(stack.shape), stack.new_empty(stack.shape)
         zs, ys, ps = stack.unbind(), y.unbind(), p.unbind()
-        angle = zs[0] if phase is None else zs[0] + phase
+        angle = zs[0] if phase is None else torch.add(zs[0], phase, out=ps[0])
         torch.sin(angle, out=ys[0])
         torch.cos(angle, out=ps[0])
         if radius is not None:
@@ -96,15 +98,23 @@ class Sinusoid(Function):
             at_z = at_z - _transposed(ctx.derivative_set, y, at_p)
         if radius is None:
             return at_z, None, None, None
-        stretch = at_y * y if at_p is None else at_y * y + at_p * p
-        shape = radius.shape
-        return at_z, None, stretch.sum_to_size(shape) / radius, at_z[0].sum_to_size(shape)
+        stretch = _inner(at_y, y, len(radius))
+        if at_p is not None:
+            stretch = stretch + _inner(at_p, p, len(radius))
+        return at_z, None, stretch / radius, at_z[0].sum_to_size(radius.shape)
 
 
 def _keep(ctx: Any, derivative_set: DerivativeSet, *tensors: Tensor | None) -> None:
     ctx.derivative_set = derivative_set
     ctx.save_for_backward(*tensors)
     ctx.set_materialize_grads(False)
+
+
+def _inner(left: Tensor, right: Tensor, rows: int) -> Tensor:
+    """The inner product of two stacks as `(rows, 1)`: by point, or for one row, over all."""
+    if rows == 1:
+        return left.flatten().dot(right.flatten())[None, None]
+    return (left * right).sum_to_size(rows, 1)
 
 
 def _write(

@@ -40,11 +40,9 @@ class Jet:
         points: Tensor, derivative_set: DerivativeSet, units: Tensor, tape: Tape | None = None
     ) -> "Jet":
         """The coordinates x, `(N, axes)`, with their derivatives by x / units."""
-        slopes = to_device(
-            [[i * (sum(index) == 1) for i in index] for index in derivative_set.indices], points
-        )
-        stack = (slopes * derivative_set.evened(units))[:, None].expand(-1, *points.shape)
-        return Jet(stack, derivative_set, tape).shift(points)
+        scaled = derivative_set.scaled
+        slopes = to_device(scaled.slopes(), points) * scaled.units_for(units)
+        return Jet(slopes[:, None].expand(-1, *points.shape), scaled, tape).shift(points)
 
     @staticmethod
     def join(jets: Sequence["Jet"]) -> "Jet":

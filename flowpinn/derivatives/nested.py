@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, func, nn
 
 from flowpinn.derivatives.derivative_set import DerivativeSet, MultiIndex, step_down
-from flowpinn.derivatives.laplacian import PooledDerivativeSet
+from flowpinn.derivatives.pooled import PooledDerivativeSet
 from flowpinn.derivatives.rows import Rows
 
 _POINTS_PER_CHUNK = 512

@@ -98,10 +98,14 @@ class Chain(JetModule):
         self.layers = nn.ModuleList(layers)
 
     def carry(self, jet: Jet) -> Jet:
-        for layer in self.layers:
-            assert isinstance(layer, JetModule)
-            jet = layer.carry(jet)
-        return jet
+        return carried(jet, self.layers)
+
+
+def carried(jet: Jet, layers: Iterable[nn.Module]) -> Jet:
+    for layer in layers:
+        assert isinstance(layer, JetModule)
+        jet = layer.carry(jet)
+    return jet
 
 
 def dense_block(

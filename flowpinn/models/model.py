@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from flowpinn.arguments import one_of
 from flowpinn.derivatives import DerivativeSet, Jet, Tape
@@ -113,6 +114,16 @@ class Model(nn.Module):
         """The stack `(streams, N, fields)`, carried through the network as its state."""
         return self.carry_out(points, self.flow.carry(self.carry_in(points, derivative_set, tape)))
 
+    def derivatives_and_values(
+        self, points: Tensor, derivative_set: DerivativeSet, others: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The stack at `points` and the fields at `others`, from one pass through the flow."""
+        jet, riders = self.carry_in(points, derivative_set), self.encode(others)[None]
+        riders = functional.pad(riders, (0, 0, 0, 0, 0, len(derivative_set) - 1))
+        end = self.flow.carry(jet.like(torch.cat([jet.stack, riders], dim=1)))
+        own, riders = end.stack.split([len(points), len(others)], dim=1)
+        return self.carry_out(points, jet.like(own)), self.decode(others, riders[0])
+
     def carry_in(
         self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
     ) -> Jet:
@@ -124,10 +135,9 @@ class Model(nn.Module):
     def carry_out(self, points: Tensor, state: Jet) -> Tensor:
         """The stack of the fields that a state gives, in the user's units."""
         assert isinstance(self.output, OutputMap)
-        head = self.head.carry(state).scale(
-            1 / state.derivative_set.powers(self.units)[:, None, None]
-        )
-        return self.output.carry(points, head).stack
+        streams = state.derivative_set
+        head = self.head.carry(state).stack / streams.powers(self.units)[:, None, None]
+        return self.output.carry(points, Jet(head, streams.plain, state.tape)).stack
 
 
 def wrapped_axes(problem: Problem, output: object) -> list[str]:

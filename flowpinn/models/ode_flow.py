@@ -16,7 +16,7 @@ from flowpinn.derivatives import Jet
 from flowpinn.errors import IntegrationError
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.models.flows import MAX_DEPTH, Flow, Step
-from flowpinn.models.layers import dense_block
+from flowpinn.models.layers import Linear, carried, dense_block
 
 # torchdiffeq's other methods couple the points on a fixed grid, or return no graph.
 FIXED_STEP_METHODS = ("euler", "midpoint", "rk4")
@@ -82,10 +82,15 @@ class ODEFlow(Flow):
 
     def velocity(self, jet: Jet, depth: Tensor) -> Jet:
         """T(z, k); the depth is one more input feature."""
-        if self.sees_depth:
+        if not self.sees_depth:
+            return self.field.carry(jet)
+        if jet.tape is not None:  # it must see each weight used whole
             column = jet.like(torch.zeros_like(jet.stack[..., :1])).shift(depth)
-            jet = Jet.join([jet, column])
-        return self.field.carry(jet)
+            return self.field.carry(Jet.join([jet, column]))
+        first, *rest = self.field.layers
+        assert isinstance(first, Linear)
+        weight, by_depth = first.weight.split(self.width, dim=1)
+        return carried(jet.linear(weight, first.bias + depth * by_depth[:, 0]), rest)
 
     def steps(self) -> list[Step]:
         return [partial(self._integrate, span) for span in pairwise(self._grid())]

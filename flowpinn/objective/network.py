@@ -1,6 +1,6 @@
 """One interface to the derivatives of built-in models and of users' own modules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain
 
@@ -15,8 +15,10 @@ from flowpinn.models.unknowns import Unknowns
 from flowpinn.problem import Break, Constraint, Problem, State
 from flowpinn.problem.breaks import smoothness_constraints
 from flowpinn.problem.grading import graded
+from flowpinn.problem.operators import lean_derivative_set
 
 _MOST_SUPPLE_WEIGHTS = 4000
+_MOST_RIDING_ROWS = 1536  # the arithmetic on these takes about as long as a pass's Python
 
 
 class Network:
@@ -35,6 +37,8 @@ class Network:
         # Windows have layers of their own, which are not those of the whole span.
         self.layers = sharp[0].layers if sharp and not isinstance(module, Windowed) else []
         self.carrier = _carrier(module)
+        self.lean_sets: dict[Constraint, DerivativeSet] = {}
+        """They hold the numbers in the conditions, so must be cleared if those may have changed."""
         self.sequence = module if isinstance(module, SequenceNetwork) else None
 
     @staticmethod
@@ -86,11 +90,11 @@ class Network:
 
     def derivatives_for(self, constraint: Constraint) -> DerivativeSet:
         """The fewest streams from which this module gives a constraint's residuals."""
-        return (
-            constraint.lean_derivative_set
-            if isinstance(self.carrier, Model)
-            else constraint.derivative_set
-        )
+        if not isinstance(self.carrier, Model):
+            return constraint.derivative_set
+        if constraint not in self.lean_sets:
+            self.lean_sets[constraint] = lean_derivative_set(constraint)
+        return self.lean_sets[constraint]
 
     def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
         """The fields and the derivatives in `derivative_set` at a sample."""
@@ -106,6 +110,28 @@ class Network:
         else:
             stack = nested_derivatives(self.module, sample.points, derivative_set)
         return self.state_of(sample, derivative_set, stack)
+
+    def joint_states(self, samples: Mapping[Constraint, Sample]) -> dict[Constraint, State]:
+        """The states of the first constraint and of small ones on values, if a pass can be shared.
+
+        A pass on few points spends its time in Python, so it is cheaper for them to ride along.
+        """
+        (first, sample), *rest = samples.items()
+        streams, model = self.derivatives_for(first), self.carrier
+        riders = {
+            c: s
+            for c, s in rest
+            if not c.derivative_set.order and len(s.points) * len(streams) <= _MOST_RIDING_ROWS
+        }
+        if not riders or type(model) is not Model:
+            return {}
+        others = [each.points for each in riders.values()]
+        stack, values = model.derivatives_and_values(sample.points, streams, torch.cat(others))
+        parts = values[None].split([*map(len, others)], dim=1)
+        return {first: self.state_of(sample, streams, stack)} | {
+            c: self.state_of(s, c.derivative_set, part)
+            for (c, s), part in zip(riders.items(), parts, strict=True)
+        }
 
     def state_of(self, sample: Sample, derivative_set: DerivativeSet, stack: Tensor) -> State:
         """A stack that is already known, with the present values of the unknowns."""

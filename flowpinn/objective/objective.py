@@ -23,7 +23,11 @@ Residuals: TypeAlias = dict[str, Tensor]
 
 MOST_ROWS_AT_ONCE = 2**18
 """More are evaluated in parts, so that a layer's stack stays within a few hundred megabytes."""
-_PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**25, (1024, 4096), 64
+# Smaller pieces spend their time in Python, and larger ones in waiting for memory.
+_PIECE_ENTRIES, _PIECE_ROWS, _GPU_FACTOR = 2**28, (1024, 4096), 64
+# glibc hands freed memory back to the system, to be faulted in again by the next piece, unless it
+# has once freed a block of half that size. This is about the largest block that it counts.
+_LARGE_BLOCK = 31 * 2**20
 
 
 @dataclass(frozen=True)
@@ -90,10 +94,15 @@ class Objective:
 
     def residuals(self, samples: Samples) -> Residuals:
         """r_i, of shape `(N_i,)`, for each term."""
+        self._check_time()
+        is_small = 0 < sum(len(sample.points) for sample in samples.values()) <= MOST_ROWS_AT_ONCE
+        states = self.network.joint_states(samples) if is_small else {}
         return {
             term: self._profiled(term, sample, residual)
-            for constraint, sample in samples.items()
-            for term, residual in self._residuals(constraint, sample).items()
+            for c, sample in samples.items()
+            for term, residual in (
+                c.residuals(states[c]) if c in states else self._residuals(c, sample)
+            ).items()
             if term in self.weights
         }
 
@@ -194,6 +203,7 @@ class Objective:
         fewest, most = _PIECE_ROWS
         size = min(max(_PIECE_ENTRIES // self.network.size, fewest), most)
         size *= 1 if self.network.like.is_cpu else _GPU_FACTOR
+        torch.empty(_LARGE_BLOCK, dtype=torch.uint8, device="cpu")
         is_small = all(c.rows(sample) < 2 * size for c, sample in batch.samples.items())
         if is_small or batch.residuals or self.network.sequence is not None:
             return [batch]

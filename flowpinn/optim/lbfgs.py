@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,10 +56,21 @@ class Curvature:
         return r + solved(upper.T, self.products.diagonal() * a - self.changes @ r) @ self.steps
 
 
+class _Trial(NamedTuple):
+    change: float
+    slope: float
+    loss: float
+    gradient: Tensor
+
+
 class GuardedLBFGS:
-    """L-BFGS that never accepts a step that raises the loss.
+    """L-BFGS that never accepts a step that raises the loss by more than rounding could.
 
     Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient).
+
+    On a plateau, a step may gain less than the loss can show in float32. A change in the last half
+    of its digits is therefore taken from the slopes at both ends, by the trapezoid rule. These are
+    Hager and Zhang's approximate Wolfe conditions (2005), doi:10.1137/030601880.
 
     `torch.optim.LBFGS` takes the same steps, but drops pairs with y·s ≤ 1e-10, accepts NaN, and
     reads two numbers back from a GPU for each pair at each step.
@@ -115,15 +126,21 @@ class GuardedLBFGS:
         if not -math.inf < slope < 0:
             return False
 
-        @cache
-        def trial(length: float) -> tuple[float, float, Tensor]:
-            loss, gradient = self._evaluate(self.weights + length * direction)
-            return *clipped(loss, (direction @ gradient).item(), self.loss), gradient
+        blur = math.sqrt(torch.finfo(direction.dtype).eps) * self.loss
 
-        length = wolfe_length(lambda length: trial(length)[:2], self.loss, slope)
-        if not length or not trial(length)[0] < self.loss:
+        @cache
+        def trial(length: float) -> _Trial:
+            loss, gradient = self._evaluate(self.weights + length * direction)
+            loss, incline = clipped(loss, (direction @ gradient).item(), self.loss)
+            change = loss - self.loss
+            if abs(change) <= blur:
+                change = length * (slope + incline) / 2
+            return _Trial(change, incline, loss, gradient)
+
+        length = wolfe_length(lambda length: trial(length)[:2], slope)
+        moved = self.weights + length * direction
+        if not length or not trial(length).change < 0 or moved.equal(self.weights):
             return False
         self._last = length * direction, self._gradient / self._unit
-        self.loss, _, self._gradient = trial(length)
-        self.weights = self.weights + self._last[0]
+        self.weights, (_, _, self.loss, self._gradient) = moved, trial(length)
         return True

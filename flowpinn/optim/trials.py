@@ -23,10 +23,10 @@ def clipped(loss: float, slope: _Slope, usual: float) -> tuple[float, _Slope]:
     return 1e3 * usual, torch.zeros_like(slope) if isinstance(slope, Tensor) else 0.0
 
 
-def wolfe_length(trial: Callable[[float], tuple[float, float]], loss: float, slope: float) -> float:
+def wolfe_length(trial: Callable[[float], tuple[float, float]], slope: float) -> float:
     """A length near 1 that meets the strong Wolfe conditions, or else the best that was tried.
 
-    `trial(length)` is the loss there and its slope; at 0 they are `loss` and `slope` < 0.
+    `trial(length)` is the change of the loss there and its slope; at 0 that is `slope` < 0.
     """
     # torch offers its search only as part of L-BFGS, whose first trial on a slope of -1 is 1.
     length = torch.zeros(1, dtype=torch.float64)
@@ -40,9 +40,9 @@ def wolfe_length(trial: Callable[[float], tuple[float, float]], loss: float, slo
     )
 
     def closure() -> float:
-        height, incline = trial(length.item()) if length else (loss, slope)
+        change, incline = trial(length.item()) if length else (0, slope)
         length.grad = torch.full_like(length, incline / -slope)
-        return (height - loss) / -slope
+        return change / -slope
 
     search.step(closure)
     return length.item()

@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import DerivativeSet, MultiIndex, PooledDerivativeSet, unit_index
+from flowpinn.derivatives import DerivativeSet, MultiIndex, unit_index
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Region, Sample, Sampler, face_names
 from flowpinn.problem.expression import Expression, as_column, components, error_context
-from flowpinn.problem.symbols import Coefficient, Derivative, FieldSymbol, State, Symbol
+from flowpinn.problem.symbols import Coefficient, FieldSymbol, State, Symbol
 
 _T = TypeVar("_T")
 
@@ -76,16 +76,6 @@ class Constraint(ABC):
         """The derivatives that it reads, without the lower ones that a flow carries them by."""
         named = (index for symbol in self.symbols for index in symbol.indices)
         return DerivativeSet.exactly(len(self.domain.axes), named)
-
-    @cached_property
-    def lean_derivative_set(self) -> DerivativeSet:
-        """The same with one stream for a Laplacian whose parts are needed for nothing else."""
-        sums = [s for s in self.symbols if isinstance(s, Derivative) and len(s.indices) > 1]
-        others = (index for s in self.symbols if s not in sums for index in s.indices)
-        needed = DerivativeSet(len(self.domain.axes), others).stream
-        if not sums or any(index in needed for index in sums[0].indices):
-            return self.derivative_set
-        return PooledDerivativeSet(self.derivative_set, sums[0].indices)
 
     @cached_property
     def orders(self) -> Mapping[tuple[int, int], int]:

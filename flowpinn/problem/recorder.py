@@ -110,7 +110,7 @@ class Recorder(TorchFunctionMode):
         result = function(*args, **kwargs)
         if name == "setitem":
             self._note(args[0], _Origin(bits, self._origin(args[0]).rows))
-        for tensor in _tensors([result]):
+        for tensor in tensors_in([result]):
             self._note(tensor, _Origin(bits, rows, making))
         return result
 
@@ -210,15 +210,15 @@ class Recorder(TorchFunctionMode):
 
     def _merged(self, operands: Sequence[Any]) -> _Origin:
         bits, rows = 0, None
-        for origin in map(self._origin, _tensors(operands)):
+        for origin in map(self._origin, tensors_in(operands)):
             bits |= origin.bits
             rows = origin.rows if rows is None else rows
         return _Origin(bits, rows)
 
 
-def _tensors(values: Sequence[Any]) -> Iterator[Tensor]:
+def tensors_in(values: Sequence[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
             yield value
         elif isinstance(value, list | tuple):
-            yield from _tensors(value)
+            yield from tensors_in(value)

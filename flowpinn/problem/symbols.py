@@ -72,10 +72,9 @@ class Derivative:
     indices: tuple[MultiIndex, ...]
 
     def read(self, state: State) -> Tensor:
-        first, *rest = (
-            state.stack[s, :, self.field] for s in state.derivative_set.streams_of(self.indices)
-        )
-        return sum(rest, first)
+        streams = state.derivative_set.streams_of(self.indices)
+        parts = [state.stack[stream, :, self.field] for stream in streams]
+        return sum(parts[1:], parts[0]) if parts else torch.zeros_like(state.stack[0, :, 0])
 
 
 @dataclass(frozen=True)

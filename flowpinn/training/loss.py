@@ -50,6 +50,7 @@ class Loss(nn.Module):
     def terms(self) -> dict[str, Tensor]:
         """w_i² mean(r_i²) for each term, on fresh points."""
         self._draws += 1
+        self._objective.network.lean_sets.clear()  # the loop may be changing a coefficient
         with as_raised():
             return self._objective.losses(self._objective.draw(*self._counts, self._sampler))
 

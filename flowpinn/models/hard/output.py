@@ -188,7 +188,7 @@ class HardConstraints(OutputMap):
         """ψ and φ have no weights, so their derivatives are kept for as long as the points live."""
         if points.requires_grad or points.is_inference():
             return nested_derivatives(self._factors, points, derivative_set)
-        key = (type(derivative_set), derivative_set.indices, points._version)
+        key = derivative_set.key, points._version
         if self._stacks.get(points, (None,))[0] != key:
             self._stacks[points] = (
                 key,
