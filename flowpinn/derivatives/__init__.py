@@ -2,8 +2,8 @@
 
 from flowpinn.derivatives.derivative_set import DerivativeSet, MultiIndex, unit_index
 from flowpinn.derivatives.jet import Jet
-from flowpinn.derivatives.pooled import PooledDerivativeSet
 from flowpinn.derivatives.nested import nested_derivatives, nested_rows
+from flowpinn.derivatives.pooled import PooledDerivativeSet
 from flowpinn.derivatives.rows import Rows
 from flowpinn.derivatives.tape import Tape
 

@@ -1,9 +1,10 @@
-"""The methods that the two papers compare against, at their published sizes.
+"""The two papers' networks and the methods that they compare against, at their published sizes.
 
 As published, they take coordinates and give fields in the user's units, with no scaling.
 """
 
 from flowpinn.methods.gated import ModifiedMLP, PirateNet
+from flowpinn.methods.headline import HCPINN, OPINN, ResPINN
 from flowpinn.methods.kan import KAN
 from flowpinn.methods.parts import Harmonics
 from flowpinn.methods.pinnmamba import PINNMamba
@@ -17,7 +18,9 @@ from flowpinn.methods.soap import SOAP
 __all__ = [
     "CINN",
     "FLS",
+    "HCPINN",
     "KAN",
+    "OPINN",
     "PINN",
     "SOAP",
     "Harmonics",
@@ -26,6 +29,7 @@ __all__ = [
     "PINNsFormer",
     "PirateNet",
     "QRes",
+    "ResPINN",
     "RoPINN",
     "SelfScaled",
     "causal_training",

@@ -123,7 +123,8 @@ class Network:
             for c, s in rest
             if not c.derivative_set.order and len(s.points) * len(streams) <= _MOST_RIDING_ROWS
         }
-        if not riders or type(model) is not Model:
+        # The points of an adaptive flow share their steps, and a Jacobian takes each sample alone.
+        if not riders or type(model) is not Model or model.flow.adaptive:
             return {}
         others = [each.points for each in riders.values()]
         stack, values = model.derivatives_and_values(sample.points, streams, torch.cat(others))

@@ -10,8 +10,10 @@ from experiments.cell import Cell, Scale
 
 EXPERIMENTS: Mapping[str, Callable[[Scale], list[Cell]]] = {
     "ours": ours.architectures,
+    "rf-pilot": rf.pilot,
     "rf-table2": rf.table_2,
     "rf-table3": rf.table_3,
+    "hc-headline": hc.headline,
     "hc-table1": hc.table_1,
     "hc-table2-case1": partial(hc.ablation, "allen_cahn_case1"),
     "rf-table1": rf.table_1,
@@ -28,7 +30,7 @@ EXPERIMENTS: Mapping[str, Callable[[Scale], list[Cell]]] = {
     "hc-modes": hc.sensitivity,
     "hc-figure1": hc.figure_1,
     "hc-snapshots": hc.snapshots,
-    "rf-20-minutes": rf.twenty_minutes,
+    "rf-published-size": rf.published_size,
     "rf-table5": tasks.table_5,
     "rf-table6": tasks.table_6,
 }

@@ -3,6 +3,8 @@
 All follow its protocol: seven tanh layers on unscaled inputs, fixed Latin-hypercube points, term
 weights of 1, and Adam followed by a tenth as many steps of L-BFGS. A hard start is the printed
 ansatz e^{-Ct} u0 + t·u, and without periodic features the loss matches values alone.
+
+At the paper's scale, what it leaves open is taken from its first author's notebooks.
 """
 
 from dataclasses import dataclass, replace
@@ -17,14 +19,16 @@ from experiments.cell import Cell, Config, Scale, Setup
 from experiments.printed import (
     EqualPoints,
     SelfAdaptiveEverywhere,
+    SelfAdaptiveFromOne,
     with_printed_losses,
     without_seams,
 )
 from flowpinn import methods
+from flowpinn.methods.headline import notebook_network
 from flowpinn.training import Stage
 
 IC1, IC2 = 1.0, 0.1
-MODES = 2  # the paper does not say
+MODES, NOTEBOOK_MODES = 2, 16  # the paper does not say
 MODES_TRIED = (1, 2, 4, 8, 16, 32)
 SPEEDS = (30, 40, 50, 60)
 
@@ -75,12 +79,13 @@ FULL_SCHEME = {
 """The row that the paper puts forward for each problem. Our results have no say in it."""
 TABLE_1_PROBLEMS = tuple(FULL_SCHEME)[:4]
 TABLE_1_METHODS = ("causal", "RBA", "HC-PINN")
-FIGURE_1 = (*tuple(FULL_SCHEME)[:6], "advection50", "advection60")
+HEADLINE = tuple(FULL_SCHEME)[:6]
+FIGURE_1 = (*HEADLINE, "advection50", "advection60")
 TABLE_7_METHODS = ("HC-PINN", "CINN", "baseline")
 TABLE_7_SEEDS = {"paper": range(10), "laptop": range(3), "tiny": range(1)}
 
 _SIZES = {
-    "paper": {"width_exponent": 1.0, "points": 16_384, "steps": 50_000},
+    "paper": {"width_exponent": 1.0, "points": 16_384, "steps": 50_000, "notebook": True},
     "laptop": {"width_exponent": 0.8, "points": 1024},
     "tiny": {"width_exponent": 0.25, "points": 25, "steps": 2},
 }
@@ -97,13 +102,15 @@ _LAPTOP_STEPS = {
 }
 _LAPTOP_TABLE_1_STEPS = dict(zip(TABLE_1_PROBLEMS, (6000, 6000, 3000, 3000), strict=True))
 _BOUNDARY_POINTS = 128
+_NOTEBOOK_POINTS, _NOTEBOOK_GAMMA = 96**2, 1e-4  # of Allen-Cahn; the paper prints 16,384 and 1e-3
 _BATCHES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardConstraints(Config):
     """A published width w becomes w ** `width_exponent`. `steps` counts Adam's passes over the
-    points, each of which is five updates if `batched`. `polished` adds L-BFGS."""
+    points, each of which is five updates if `batched`. `polished` adds L-BFGS. `notebook` takes
+    their γ₁, first weights and falling rate from the author's notebooks."""
 
     method: str = "PINN"
     modes: int = 0
@@ -111,6 +118,7 @@ class HardConstraints(Config):
     adaptive: bool = False
     batched: bool = False
     polished: bool = True
+    notebook: bool = False
     width_exponent: float
     points: int
     steps: int
@@ -141,7 +149,8 @@ class HardConstraints(Config):
 
 def set_up(config: HardConstraints) -> Setup:
     name, _, speed = config.problem.partition("advection")
-    problem = fp.catalog.advection(float(speed)) if speed else getattr(fp.catalog, name)()
+    stated = {"gamma1": _NOTEBOOK_GAMMA} if config.notebook and "allen_cahn" in name else {}
+    problem = fp.catalog.advection(float(speed)) if speed else getattr(fp.catalog, name)(**stated)
     if config.method in ("causal", "RBA"):
         recipe = methods.causal_training if config.method == "causal" else methods.enhanced_rba
         sizes = {"steps": config.steps, "width": config.width(128), "points": config.points}
@@ -150,35 +159,41 @@ def set_up(config: HardConstraints) -> Setup:
         adam = replace(adam, sampler="latin", boundary_points=_BOUNDARY_POINTS)
         return Setup(without_seams(problem), model.to(torch.float32), [adam], weights)
     features = methods.Harmonics(problem, config.modes, constant=config.modes > 0)
+    periodic = problem
     start = partial(fp.HardConstraints, without_seams(problem), ramp="linear", scaled=False)
     problem = without_seams(problem) if config.modes else with_printed_losses(problem)
     sizes = {"width": config.width(32), "depth": 7, "seed": config.seed}
+    output = None if config.decay is None else start(decay=config.decay)
     if config.method == "CINN":
         model = methods.CINN(problem, {"x": float(speed)}, **sizes)
+    elif config.notebook:
+        model = notebook_network(periodic, modes=config.modes, output=output, **sizes)
     else:
-        output = None if config.decay is None else start(decay=config.decay)
         model = methods.PINN(problem, embedding=features, output=output, **sizes)
     return Setup(problem, model.to(torch.float32), _stages(config), weights={})
 
 
 def _stages(config: HardConstraints) -> list[Stage]:
+    adaptive = SelfAdaptiveFromOne() if config.notebook else SelfAdaptiveEverywhere()
     shared = {
         "points": config.points,
         "boundary_points": _BOUNDARY_POINTS,
         "sampler": "latin",
         "resample_every": None,
-        "weighting": SelfAdaptiveEverywhere() if config.adaptive else EqualPoints(),
+        "weighting": adaptive if config.adaptive else EqualPoints(),
     }
     batches = _BATCHES if config.batched else 1
-    adam = fp.Adam(batches * config.steps, batches=batches, **shared)
+    final = 1e-3 * 0.99 ** (config.steps / 1000) if config.notebook else None
+    adam = fp.Adam(batches * config.steps, final_lr=final, batches=batches, **shared)
     return [adam, fp.LBFGS(max(config.steps // 10, 1), **shared)] if config.polished else [adam]
 
 
 def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
     options = {"steps": _LAPTOP_STEPS[problem]} | _SIZES[scale] | row._asdict()
-    options["modes"] = MODES if options.pop("periodic") else 0
-    if problem == "allen_cahn_2d" and scale == "paper":
-        options["points"] = 10_000
+    modes = NOTEBOOK_MODES if scale == "paper" else MODES
+    options["modes"] = modes if options.pop("periodic") else 0
+    if "allen_cahn" in problem and scale == "paper":
+        options["points"] = 10_000 if problem == "allen_cahn_2d" else _NOTEBOOK_POINTS
     return Cell(set_up, HardConstraints(scale=scale, problem=problem, **options | changes))
 
 
@@ -208,6 +223,12 @@ def table_7_cell(scale: Scale, speed: int, method: str, seed: int) -> Cell:
 def modes_cell(scale: Scale, problem: str, modes: int) -> Cell:
     steps = cell(scale, "allen_cahn_case2").config.steps
     return full_scheme(scale, problem, modes=modes, steps=steps)
+
+
+def headline(scale: Scale) -> list[Cell]:
+    """The full scheme and the plain baseline, at the published size whatever the scale."""
+    scale = "tiny" if scale == "tiny" else "paper"
+    return [make(scale, problem) for make in (full_scheme, cell) for problem in HEADLINE]
 
 
 def table_1(scale: Scale) -> list[Cell]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
 import flowpinn as fp
@@ -26,6 +28,13 @@ class SelfAdaptiveEverywhere(fp.SelfAdaptive):
 
     def applies_to(self, constraint: Constraint) -> bool:
         return True
+
+
+class SelfAdaptiveFromOne(SelfAdaptiveEverywhere):
+    """Its first author's notebooks start every weight at 1."""
+
+    def first_weights(self, count: int, rng: np.random.Generator) -> Tensor:
+        return torch.ones(count)
 
 
 @dataclass(frozen=True)

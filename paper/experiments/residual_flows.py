@@ -1,10 +1,11 @@
 """The experiments of *Physics-Informed Residual Flows*.
 
-All follow its protocol: unscaled inputs, Glorot's weights, a fixed grid, term weights of 1, and
-L-BFGS with a memory of 100. Tables share a cell wherever they have the same model.
+All follow its protocol: unscaled inputs, Glorot's weights, a fixed grid, and L-BFGS with a memory
+of 100. A pilot chooses what it leaves open. Tables share a cell wherever they have the same model.
 """
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import ClassVar
@@ -47,52 +48,80 @@ MAPPED = ("PINN", "PINNsFormer", "PINNMamba", "ResPINN")
 
 _SIZES = {
     "paper": {"width_exponent": 1.0, "grid": 101, "steps": 20_000},
-    "laptop": {"width_exponent": 0.667, "grid": 41, "steps": 3000, "core_seconds": 180},
+    "laptop": {"width_exponent": 0.8334, "grid": 51, "steps": 10_000, "core_seconds": 900},
     "tiny": {"width_exponent": 0.25, "grid": 5, "steps": 2},
 }
-_BLOCKS = 10
+_PILOT_SEED, _PILOT_STEPS = 10, 3000
+PILOT_WEIGHTS = (1, 10, 100)
+PILOT_SHAPES = {
+    "PINN": ({"depth": 2}, {"depth": 6}, {"depth": 9}),
+    "ResPINN": ({"alpha": 0.3}, {"alpha": 1.0}, {"linear_ends": True}),
+}
 _UPDATES_IN_A_CALL = 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class ResidualFlows(Config):
-    """A published width w becomes w ** `width_exponent`. `steps` counts updates of the weights."""
+    """A published width w becomes w ** `width_exponent`. `steps` counts updates of the weights.
+
+    `weight` is that of each initial and boundary term, beside the equation's. `alpha` is a
+    ResPINN's step, and `linear_ends` leaves out the last activation of its blocks. `depth` is the
+    PINN's; at any depth, it has about as many weights.
+    """
 
     model: str
     bits: int
     width_exponent: float
     grid: int
     steps: int
+    weight: float = 1
+    alpha: float = 0.1
+    linear_ends: bool = False
+    depth: int = 3
 
     study: ClassVar[str] = "residual-flows"
 
     @property
     def variant(self) -> str:
-        is_cut = self.scale == "paper" and self.core_seconds
-        return f"{self.model}-float{self.bits}" + (f"-{self.core_seconds:g}s" if is_cut else "")
+        return f"{self.model}-float{self.bits}"
 
     @property
     def pictured(self) -> bool:
-        return self.model in MAPPED and self.bits == 32
+        return self.model in MAPPED and self.bits == 32 and self.seed == 0
 
     def width(self, published: int) -> int:
         return 2 * round(published**self.width_exponent / 2)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Pilot(ResidualFlows):
+    """A short run, on a seed that no table uses."""
+
+    study: ClassVar[str] = "residual-flows-pilot"
+
+    @property
+    def variant(self) -> str:
+        shape = f"depth{self.depth}" if self.model == "PINN" else f"alpha{self.alpha:g}"
+        return f"{self.model}-{shape}{'-linear' * self.linear_ends}-weight{self.weight:g}"
+
+
 def set_up(config: ResidualFlows) -> Setup:
     problem = with_printed_losses(getattr(fp.catalog, config.problem)())
     model = _model(config, problem).to({32: torch.float32, 64: torch.float64}[config.bits])
-    is_weighted = config.model.startswith("PINNMamba") and config.problem == "convection"
-    return Setup(problem, model, [_stage(config)], {"wrap": 10} if is_weighted else {})
+    weights = {c.name: config.weight for c in problem.constraints if not c.is_equation}
+    if config.model.startswith("PINNMamba"):  # its authors' weights
+        weights = {"wrap": 10} if config.problem == "convection" else {}
+    return Setup(problem, model, [_stage(config)], weights)
 
 
 def _model(config: ResidualFlows, problem: fp.Problem) -> nn.Module:
     """Settings that differ by problem are their authors'."""
     width, (family, _, variant) = config.width, config.model.replace("O-P", "OP").partition("-")
-    latent = {"width": width(64), "layers": 3, "activation": variant or "wavelet"}
+    latent = {"width": width(64), "activation": variant or "wavelet"}
     match family:
         case "PINN" | "RoPINN" | "SOAP":
-            build = partial(methods.PINN, width=width(512))
+            narrowing = math.sqrt(2 / (config.depth - 1))
+            build = partial(methods.PINN, width=round(narrowing * width(512)), depth=config.depth)
         case "FLS":
             build = partial(methods.FLS, width=width(512))
         case "QRes":
@@ -111,12 +140,14 @@ def _model(config: ResidualFlows, problem: fp.Problem) -> nn.Module:
             build = partial(
                 methods.PINNMamba, variant=variant or "full", alignment=alignment, **sizes
             )
-        case "ResPINN":  # the paper gives no α; this one crosses the same depth as O-PINN
-            flow = fp.EulerFlow(blocks=_BLOCKS, alpha=1 / _BLOCKS, **latent)
-            build = partial(methods.PINN, flow=flow, linear_encoder=True)
+        case "ResPINN":
+            build = partial(methods.ResPINN, alpha=config.alpha, **latent)
         case "OPINN":
-            build = partial(methods.PINN, flow=fp.ODEFlow(steps=2, **latent), linear_encoder=True)
-    return build(problem, seed=config.seed)
+            build = partial(methods.OPINN, **latent)
+    model = build(problem, seed=config.seed)
+    for block in model.flow.fields if config.linear_ends else ():
+        del block.layers[-1]
+    return model
 
 
 def _stage(config: ResidualFlows) -> Stage:
@@ -137,6 +168,24 @@ def _stage(config: ResidualFlows) -> Stage:
 def cell(scale: Scale, problem: str, model: str, bits: int = 32) -> Cell:
     config = ResidualFlows(scale=scale, problem=problem, model=model, bits=bits, **_SIZES[scale])
     return Cell(set_up, config)
+
+
+def pilot_cell(scale: Scale, problem: str, model: str, **choices: object) -> Cell:
+    sizes = _SIZES[scale] | {"core_seconds": None}
+    sizes["steps"] = min(sizes["steps"], _PILOT_STEPS)
+    settings = {"scale": scale, "problem": problem, "model": model, "bits": 32, "seed": _PILOT_SEED}
+    return Cell(set_up, Pilot(**settings, **sizes, **choices))
+
+
+def pilot(scale: Scale) -> list[Cell]:
+    """Both models get three weights on each equation, and three more shapes on convection."""
+    shaped = [
+        pilot_cell(scale, "convection", model, weight=10, **shape)
+        for model in ("ResPINN", "PINN")
+        for shape in PILOT_SHAPES[model]
+    ]
+    choices = product(("ResPINN", "PINN"), PROBLEMS, PILOT_WEIGHTS)
+    return [*(pilot_cell(scale, p, m, weight=w) for m, p, w in choices), *shaped]
 
 
 def table_1(scale: Scale) -> list[Cell]:
@@ -163,9 +212,7 @@ def maps(scale: Scale) -> list[Cell]:
     return [cell(scale, *choice) for choice in product(PROBLEMS, MAPPED)]
 
 
-def twenty_minutes(scale: Scale) -> list[Cell]:
-    """The paper's headline pair at its published size, for as long as a laptop can be spared."""
-    choices = product(("reaction", "convection"), ("PINN", "ResPINN"))
-    if scale == "tiny":
-        return [cell(scale, *choice) for choice in choices]
-    return [Cell(set_up, replace(cell("paper", *c).config, core_seconds=1200)) for c in choices]
+def published_size(scale: Scale) -> list[Cell]:
+    """The paper's headline pair at its published size, whatever the scale."""
+    choices = product(("ResPINN", "PINN"), ("reaction", "convection"))
+    return [cell("tiny" if scale == "tiny" else "paper", p, model) for model, p in choices]

@@ -1,10 +1,12 @@
 """Where a run took place, and what it used there."""
 
+import math
 import platform
 import resource
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +44,16 @@ def hardware(device: str) -> dict[str, Any]:
         "threads": torch.get_num_threads(),
         "torch": str(torch.__version__),
     }
+
+
+def gigaflops(device: str) -> int:
+    """The speed of matrix products in float32, which can differ twofold on one processor."""
+    square, best = torch.ones(512, 512, device=device), math.inf
+    for _ in range(5):
+        began = time.perf_counter()
+        (square @ square)[0, 0].item()
+        best = min(best, time.perf_counter() - began)
+    return round(2 * len(square) ** 3 / best / 1e9)
 
 
 def peak_megabytes(device: str) -> float:

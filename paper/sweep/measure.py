@@ -54,6 +54,7 @@ def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
         "evaluations": sum(stage.evaluations for stage in summaries),
         "seconds": round(time.perf_counter() - wall, 1),
         "core_seconds": round(time.process_time() - core, 1),
+        "gigaflops": machine.gigaflops(device),
         "idle_megabytes": idle,
         "peak_megabytes": machine.peak_megabytes(device),
         "ended": str(reason),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,6 +35,9 @@ class SelfAdaptive(Weighting):
     def applies_to(self, constraint: Constraint) -> bool:
         return constraint.region in ((), (START,))
 
+    def first_weights(self, count: int, rng: np.random.Generator) -> Tensor:
+        return torch.from_numpy(rng.random(count))
+
     def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         factors = {}
         for constraint, terms in view.objective.terms.items():
@@ -43,7 +47,7 @@ class SelfAdaptive(Weighting):
             for term in terms:
                 if term not in memory:  # rows of λ, Adam's two moments, and its count of steps
                     memory[term] = pool.points.new_zeros(4, constraint.rows(pool))
-                    memory[term][0] = torch.from_numpy(view.rng.random(constraint.rows(pool)))
+                    memory[term][0] = self.first_weights(constraint.rows(pool), view.rng)
                 factors[term] = memory[term][0, rows].clone()
                 if not view.frozen:
                     residual = view.objective.weights[term] * view.residuals[term]
