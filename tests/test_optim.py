@@ -113,3 +113,19 @@ def test_lbfgs_backs_off_from_nan_and_stops_at_the_minimum():
     found, taken, _ = minimise(lambda x: (x - x.log()).sum(), vector(5), 50)
     assert found.item() == pytest.approx(1, abs=1e-6)
     assert taken < 50
+
+
+def test_lbfgs_crosses_a_plateau_on_which_float32_shows_no_gain():
+    curvatures = torch.logspace(0, 2, 10)
+    found, _, _ = minimise(lambda x: 1 + 1e-9 * (curvatures * x**2).sum(), random(10).float(), 100)
+    assert found.norm() < 1e-3
+
+
+def test_lbfgs_stops_where_its_slopes_are_noise_too():
+    rng = torch.Generator().manual_seed(0)
+    optimiser = GuardedLBFGS(
+        torch.ones(10),
+        lambda x: (1 + (x @ x).item(), 2 * x + 1e-4 * torch.randn(10, generator=rng)),
+    )
+    assert not all(optimiser.step() for _ in range(300))
+    assert optimiser.weights.norm() < 1e-3

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
-from support import FIXED_STEP_MODELS, objective_and_batch, points_in, relative
+from support import FIXED_STEP_MODELS, mixed_system, objective_and_batch, points_in, relative
 from torch import nn
 
 import flowpinn as fp
@@ -16,6 +16,8 @@ from flowpinn.problem.operators import lean_derivative_set
 BOX = fp.Box(t=(0, 1), x=(0, 30), y=(-1, 0), z=(1, 1.01))
 MODELS = FIXED_STEP_MODELS | {
     "gated": partial(fp.methods.ModifiedMLP, width=4, depth=2),
+    "quadratic": partial(fp.methods.QRes, width=4, depth=2),
+    "attention": partial(fp.methods.PINNsFormer, width=4, hidden=4, head=4),
     "sharp": partial(fp.ResPINN, width=4, boundary_layers=[("y", 0, 0.1)]),
 }
 
@@ -87,6 +89,25 @@ def test_the_jacobian_is_that_of_the_separate_derivatives(model, name):
     objective.network.lean_sets |= {c: c.derivative_set for c in problem.constraints}
     for found, expected in zip(pooled, objective.linearise(batch), strict=True):
         assert relative(found, expected) < 1e-11
+
+
+def test_patches_are_asked_for_every_part_of_an_operator():
+    problem = fp.catalog.heat()
+    network, equation = Network(fp.solve(problem).model), problem.constraints[0]
+    state = network.state(Sample.inside(points_in(problem, 8)), network.derivatives_for(equation))
+    assert all(residual.abs().max() < 1e-6 for residual in equation.residuals(state).values())
+
+
+@pytest.mark.parametrize("build", FIXED_STEP_MODELS.values(), ids=FIXED_STEP_MODELS)
+def test_conditions_that_share_a_pass_have_the_residuals_of_their_own(build):
+    problem = mixed_system()
+    objective, batch = objective_and_batch(problem, build(problem))
+    joint = objective.network.joint_states(batch.samples)
+    assert [c.name for c in joint] in (["system", "start", "left"], ["system", "left"])
+    together = objective.residuals(batch.samples)
+    for constraint, sample in batch.samples.items():
+        for term, alone in objective.residuals({constraint: sample}).items():
+            assert torch.allclose(together[term], alone, rtol=1e-11, atol=1e-13)
 
 
 def test_a_loop_of_ones_own_may_change_a_coefficient():

@@ -1,6 +1,7 @@
 """Bases for networks that are not latent flows, but carry their derivatives all the same."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import torch
@@ -24,7 +25,7 @@ class JetNetwork(JetModule):
         self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
     ) -> Tensor:
         """The stack `(streams, N, fields)`."""
-        return self.carry(Jet.of_points(points, derivative_set, points.new_ones(()), tape)).stack
+        return _carried(self.carry, points, derivative_set, tape)
 
 
 class SequenceNetwork(JetNetwork):
@@ -74,7 +75,7 @@ class SequenceNetwork(JetNetwork):
         """From `(k·N, axes)` to `(k·N, fields)`; the rows of member 0 come first."""
 
     def carry(self, jet: Jet) -> Jet:
-        return jet.like(self._outputs(jet)[:, 0])
+        return jet.like(self._carry_all(jet).stack[:, : jet.stack.shape[1]])
 
     def member_points(self, points: Tensor) -> Tensor:
         """`(k, N, axes)`."""
@@ -83,7 +84,8 @@ class SequenceNetwork(JetNetwork):
     def member_derivatives(self, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
         """The stack `(streams, k, N, fields)` that the loss sees."""
         if not self.summed:
-            return self._outputs(Jet.of_points(points, derivative_set, points.new_ones(())))
+            stack = _carried(self._carry_all, points, derivative_set)
+            return stack.unflatten(1, (self.members, -1))
         # Autograd differentiates the sum of all outputs, by each member's own coordinates.
         stack = nested_derivatives(
             lambda rows: self.carry_members(Jet.of_values(rows)).value,
@@ -92,7 +94,16 @@ class SequenceNetwork(JetNetwork):
         )
         return stack.unflatten(1, (self.members, -1))
 
-    def _outputs(self, jet: Jet) -> Tensor:
+    def _carry_all(self, jet: Jet) -> Jet:
         offsets = self.offsets.repeat_interleave(jet.stack.shape[1], dim=0)
         rows = jet.like(jet.stack.repeat(1, self.members, 1)).shift(offsets)
-        return self.carry_members(rows).stack.unflatten(1, (self.members, -1))
+        return self.carry_members(rows)
+
+
+def _carried(
+    carry: Callable[[Jet], Jet], points: Tensor, streams: DerivativeSet, tape: Tape | None = None
+) -> Tensor:
+    """The stack that `carry` makes of the coordinates, in the user's units."""
+    units = points.new_ones(())
+    stack = carry(Jet.of_points(points, streams, units, tape)).stack
+    return stack / streams.powers(units)[:, None, None]

@@ -90,7 +90,8 @@ class Network:
 
     def derivatives_for(self, constraint: Constraint) -> DerivativeSet:
         """The fewest streams from which this module gives a constraint's residuals."""
-        if not isinstance(self.carrier, Model):
+        # Patches are a `Model` without a flow. They find each derivative by itself.
+        if not isinstance(self.carrier, JetNetwork) and not hasattr(self.carrier, "flow"):
             return constraint.derivative_set
         if constraint not in self.lean_sets:
             self.lean_sets[constraint] = lean_derivative_set(constraint)

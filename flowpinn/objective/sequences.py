@@ -18,11 +18,12 @@ def member_residuals(
     What is given at one time, such as an initial velocity, binds member 0 alone.
     """
     at_one_time = isinstance(constraint, Observed) or bool({START, END} & {*constraint.region})
-    stacks = model.member_derivatives(sample.points, constraint.derivative_set).unbind(dim=1)
+    streams = network.derivatives_for(constraint)
+    stacks = model.member_derivatives(sample.points, streams).unbind(dim=1)
     later = [Sample(points, sample.normals) for points in model.member_points(sample.points)[1:]]
     samples = [sample] if at_one_time else [sample, *later]
     members = [
-        constraint.residuals(network.state_of(each, constraint.derivative_set, stack))
+        constraint.residuals(network.state_of(each, streams, stack))
         for each, stack in zip(samples, stacks, strict=False)
     ]
     return {term: torch.stack([member[term] for member in members]) for term in members[0]}

@@ -11,6 +11,9 @@ from torch import Tensor
 
 from flowpinn.optim.trials import clipped, wolfe_length
 
+_BLUR = 1 / 3  # a small residual is a difference of large terms, so has few of the digits left
+_PATIENCE = 200  # trials without a lower loss, after which the slopes are taken to be noise too
+
 
 @dataclass
 class Curvature:
@@ -68,8 +71,8 @@ class GuardedLBFGS:
 
     Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient).
 
-    On a plateau, a step may gain less than the loss can show in float32. A change in the last half
-    of its digits is therefore taken from the slopes at both ends, by the trapezoid rule. These are
+    On a plateau or near zero, a step may gain less than the loss can show in float32. A change that
+    rounding could blur is therefore taken from the slopes at both ends, by the trapezoid rule. These are
     Hager and Zhang's approximate Wolfe conditions (2005), doi:10.1137/030601880.
 
     `torch.optim.LBFGS` takes the same steps, but drops pairs with y·s ≤ 1e-10, accepts NaN, and
@@ -85,11 +88,12 @@ class GuardedLBFGS:
         self._evaluate, self._capacity = evaluate, memory
         self.weights = start
         self.loss, self._gradient = evaluate(start)
+        self._lowest, self._idle = self.loss, 0
         self._forget()
 
     def step(self) -> bool:
         """Take one iteration. False if not even steepest descent lowers the loss."""
-        if not 0 < self.loss < math.inf:
+        if not 0 < self.loss < math.inf or self._idle > _PATIENCE:
             return False
         gradient = self._gradient / self._unit
         if self._last is not None:
@@ -104,7 +108,8 @@ class GuardedLBFGS:
         return self._search(-gradient / gradient.norm() / gradient.norm(1))
 
     def state(self) -> dict[str, Any]:
-        return {"unit": self._unit, "last": self._last, "curvature": vars(self._curvature)}
+        memory = {"unit": self._unit, "last": self._last, "curvature": vars(self._curvature)}
+        return memory | {"progress": (self._lowest, self._idle)}
 
     def restore(self, state: dict[str, Any]) -> None:
         """Take up a `state`, having been made at the weights where it was taken."""
@@ -113,6 +118,7 @@ class GuardedLBFGS:
             return value.to(self.weights, copy=True) if isinstance(value, Tensor) else value
 
         self._unit, self._last = state["unit"], state["last"] and tuple(map(moved, state["last"]))
+        self._lowest, self._idle = state.get("progress", (self.loss, 0))
         self._curvature = Curvature(**{k: moved(v) for k, v in state["curvature"].items()})
 
     def _forget(self) -> None:
@@ -126,13 +132,14 @@ class GuardedLBFGS:
         if not -math.inf < slope < 0:
             return False
 
-        blur = math.sqrt(torch.finfo(direction.dtype).eps) * self.loss
+        blur = torch.finfo(direction.dtype).eps ** _BLUR * self.loss
 
         @cache
         def trial(length: float) -> _Trial:
             loss, gradient = self._evaluate(self.weights + length * direction)
             loss, incline = clipped(loss, (direction @ gradient).item(), self.loss)
-            change = loss - self.loss
+            self._idle = 0 if loss < self._lowest else self._idle + 1
+            self._lowest, change = min(loss, self._lowest), loss - self.loss
             if abs(change) <= blur:
                 change = length * (slope + incline) / 2
             return _Trial(change, incline, loss, gradient)

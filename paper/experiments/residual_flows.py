@@ -178,13 +178,13 @@ def pilot_cell(scale: Scale, problem: str, model: str, **choices: object) -> Cel
 
 
 def pilot(scale: Scale) -> list[Cell]:
-    """Both models get three weights on each equation, and three more shapes on convection."""
+    """Both models get three weights on each equation but heat, and more shapes on convection."""
     shaped = [
         pilot_cell(scale, "convection", model, weight=10, **shape)
         for model in ("ResPINN", "PINN")
         for shape in PILOT_SHAPES[model]
     ]
-    choices = product(("ResPINN", "PINN"), PROBLEMS, PILOT_WEIGHTS)
+    choices = product(("ResPINN", "PINN"), PROBLEMS[:3], PILOT_WEIGHTS)
     return [*(pilot_cell(scale, p, m, weight=w) for m, p, w in choices), *shaped]
 
 
