@@ -1,23 +1,29 @@
-"""An MLP and a ResPINN with the same layers and first weights, trained alike.
+"""The PINN and the ResPINN that `paper/` trained under the paper's protocol, with seed 0."""
 
-As in the paper's Figure 1, they differ only by a skip around every two layers. They are far
-smaller than the paper's, and trained by Gauss-Newton, so that a study takes about a minute.
-"""
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.nn.utils import vector_to_parameters
 
 import flowpinn as fp
 
-WIDTH, BLOCKS, STEPS = 14, 3, 60
+RECORDS = Path(__file__).parent.parent / "paper" / "results" / "laptop" / "residual-flows"
 
 
-def trained_pair(problem, report):
+def trained_pair(name, report):
+    """The problem of that name, and both networks."""
+    problem = getattr(fp.catalog, name)()
     models = {
-        "MLP": fp.MLP(problem, width=WIDTH, depth=1 + 2 * BLOCKS),
-        "ResPINN": fp.ResPINN(problem, width=WIDTH, blocks=BLOCKS, layers=2),
+        "PINN": fp.methods.PINN(problem, width=182),
+        "ResPINN": fp.methods.ResPINN(problem, width=32),
     }
-    for name, model in models.items():
-        solution = fp.solve(problem, model, fp.GaussNewton(report.options.steps, points=2048))
-        report.note(f"{name}: relative L2 error {solution.errors()['u'].l2:.1e}")
-    return models
+    for label, model in models.items():
+        with np.load(RECORDS / f"{name}-{label}-float32-seed0.npz") as record:
+            vector_to_parameters(torch.from_numpy(record["weights"]).double(), model.parameters())
+        error = fp.diagnostics.readout(problem, model).head[-1, 0]
+        report.note(f"{label}: relative L2 error {error:.1e}")
+    return problem, models
 
 
 def listed(values):

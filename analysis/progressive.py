@@ -1,20 +1,23 @@
 """Residual flows, Figure 4.
 
 The paper finds that the error on convection falls as blocks are added to a frozen residual flow.
-Here a narrow flow starts with three blocks and gains two, and a fresh head, in each round.
+Here its ResPINN at half the width starts with three blocks, and gains two and a fresh head in each
+round. All rounds follow its protocol, with the grid and the terms' weights of `paper/`.
 """
-
-from functools import partial
 
 import numpy as np
 from _report import Report
 
 import flowpinn as fp
 
-report = Report(__file__, __doc__, steps=60)
+report = Report(__file__, __doc__, steps=2000)
 problem = fp.catalog.convection()
+stage = fp.LBFGS(report.options.steps, memory=100, points=51**2, boundary_points=51, sampler="grid")
 rounds = fp.solve_progressively(
-    problem, partial(fp.ResPINN, width=10), fp.GaussNewton(report.options.steps)
+    problem,
+    lambda problem, **options: fp.methods.ResPINN(problem, width=32, **options).float(),
+    stage,
+    weights={"start": 100, "wrap": 100},
 )
 
 t, x = np.meshgrid(np.linspace(0, 1, 256), np.linspace(0, 2 * np.pi, 128))

@@ -5,14 +5,14 @@ read out by the model's own head, and by the best affine head.
 """
 
 from _report import Report
-from _trained import STEPS, listed, trained_pair
+from _trained import listed, trained_pair
 
 import flowpinn as fp
 
-report = Report(__file__, __doc__, STEPS)
-problem = fp.catalog.wave()
+report = Report(__file__, __doc__)
+problem, models = trained_pair("wave", report)
 ax = report.axes(1)
-for name, model in trained_pair(problem, report).items():
+for name, model in models.items():
     errors = fp.diagnostics.readout(problem, model)
     errors.plot(ax, name)
     report.note(f"{name}: own head {listed(errors.head[:, 0])}")

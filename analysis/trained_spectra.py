@@ -1,19 +1,19 @@
 """Residual flows, Figure 1.
 
 The paper finds that a trained ResPINN's step Jacobians have singular values near 1, and an MLP's
-do not. Here both are trained on convection. An MLP's step is one layer, and a ResPINN's is two.
+do not. Here both are trained on convection. An MLP's step is one layer, and a ResPINN's is three.
 """
 
 import numpy as np
 from _report import Report
-from _trained import STEPS, listed, trained_pair
+from _trained import listed, trained_pair
 
 import flowpinn as fp
 
-report = Report(__file__, __doc__, STEPS)
-problem = fp.catalog.convection()
+report = Report(__file__, __doc__)
+problem, models = trained_pair("convection", report)
 each, whole = report.axes(2)
-for name, model in trained_pair(problem, report).items():
+for name, model in models.items():
     values = fp.diagnostics.singular_values(problem, model)
     values.plot(each, name)
     values.plot(whole, name, end_to_end=True)

@@ -7,14 +7,14 @@ shown, on convection. Near a minimum, no sign is to be expected.
 
 import numpy as np
 from _report import Report
-from _trained import STEPS, listed, trained_pair
+from _trained import listed, trained_pair
 
 import flowpinn as fp
 
-report = Report(__file__, __doc__, STEPS)
-problem = fp.catalog.convection()
+report = Report(__file__, __doc__)
+problem, models = trained_pair("convection", report)
 sizes, *others = report.axes(3)
-for name, model in trained_pair(problem, report).items():
+for name, model in models.items():
     updates = fp.diagnostics.update_sizes(problem, model)
     updates.plot(sizes, name)
     report.note(f"{name}: median ‖T‖/‖z‖ by step {listed(np.median(updates.ratios, axis=1))}")

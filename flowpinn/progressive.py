@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from flowpinn.arguments import whole_number
 from flowpinn.errors import ConvergenceWarning
@@ -27,6 +27,7 @@ def solve_progressively(
     rounds: int = 4,
     first_blocks: int = 3,
     added_blocks: int = 2,
+    weights: Mapping[str, float] | None = None,
     seed: int = 0,
     seconds: float | None = None,
     progress: bool = True,
@@ -39,7 +40,7 @@ def solve_progressively(
     Args:
         model: `model(problem, blocks=…, seed=…)` builds a residual network, as
             `functools.partial(fp.ResPINN, width=12)` does.
-        stages, seconds: what each round runs, and for how long at most.
+        stages, weights, seconds: what each round runs, on which loss, and for how long at most.
     """
     rounds, added = whole_number("rounds", rounds), whole_number("added_blocks", added_blocks)
     if isinstance(model, Patches) or getattr(model, "func", model) is Patches:
@@ -61,7 +62,15 @@ def solve_progressively(
             if len(solutions) < rounds - 1:  # early rounds are expected to fall short
                 warnings.simplefilter("ignore", ConvergenceWarning)
             solutions.append(
-                solve(problem, grown, stages, seed=seed, seconds=seconds, progress=progress)
+                solve(
+                    problem,
+                    grown,
+                    stages,
+                    weights=weights,
+                    seed=seed,
+                    seconds=seconds,
+                    progress=progress,
+                )
             )
         if solutions[-1].history.stop_reason is StopReason.INTERRUPTED:
             break

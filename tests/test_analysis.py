@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 SCRIPTS = sorted(ROOT.glob("analysis/[!_]*.py"))
 STUDIES = {path.stem for path in SCRIPTS if path.stem.startswith("trained_")} | {"progressive"}
 SLOW = {"seam_bias", "shattering", "hessians"}
-STEPS = dict.fromkeys(STUDIES | {"ramps"}, 1) | {"seam_bias": 70}
+STEPS = {"progressive": 1, "ramps": 1, "seam_bias": 70}
 
 
 @pytest.fixture

@@ -1,14 +1,16 @@
 """The documentation's code runs as printed, and its figures are the recorded ones."""
 
+import json
 import re
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
-from support import Formula, is_coloured
+from support import Formula, is_coloured, weights_of
 
 import flowpinn as fp
 
@@ -19,6 +21,7 @@ PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["example"])
 
 
 def run_blocks(page):
@@ -130,18 +133,39 @@ def test_each_example_trains_and_draws_its_picture(script, monkeypatch):
     pyplot.close("all")
 
 
+@pytest.mark.parametrize(
+    ("name", "hero"), [("residual_flows", "ResPINN"), ("hard_constraints", "HC-PINN")]
+)
+def test_a_headline_compares_at_equal_weights_and_ends_on_json(name, hero, monkeypatch, capsys):
+    solve, sizes, seeds = fp.solve, [], []
+
+    def solve_briefly(problem, model, stages, seed, **options):
+        sizes.append(len(weights_of(model)))
+        seeds.append(seed)
+        return solve(problem, model, fp.Adam(1, points=64), seed=seed, **options)
+
+    monkeypatch.setattr(fp, "solve", solve_briefly)
+    sys.argv += ["--seed", "2", "--json"]
+    errors = runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["errors"]
+    assert json.loads(capsys.readouterr().out.splitlines()[-1]) == errors
+    assert (list(errors), seeds) == (["PINN", hero], [2, 2])
+    assert sizes[1] <= sizes[0] < 1.05 * sizes[1]
+
+
 RESULTS = {
     "allen_cahn": lambda solution, **_: solution.converged,
     "convection": lambda solutions, **_: all(
         s.converged and error_of(s) < 1e-4 for s in solutions.values()
     ),
     "distributed": lambda solution, **_: error_of(solution) < 1e-3,
+    "hard_constraints": lambda errors, **_: errors["HC-PINN"] < min(0.02, errors["PINN"] / 10),
     "inverse_diffusion": lambda solution, **_: (
         solution.converged and solution.unknowns["k"] == pytest.approx(0.1, rel=0.02)
     ),
     "obstacle": lambda solution, y, **_: abs(solution(x=3, y=y)["u"].sum() / 100 - 4 / 3) < 0.01,
     "own_loop": lambda solution, **_: error_of(solution) < 1e-4,
     "parametric": lambda efficiency, m, **_: efficiency == pytest.approx(np.tanh(m) / m, rel=1e-3),
+    "residual_flows": lambda errors, **_: errors["ResPINN"] < min(0.05, errors["PINN"] / 10),
     "schrodinger": lambda mass, **_: mass[1] == pytest.approx(mass[0], rel=1e-5),
 }
 
@@ -154,7 +178,7 @@ def test_each_example_gets_its_answer(script):
 
 @pytest.mark.parametrize(
     "script",
-    ["accuracy", "error_maps", "tasks", "step_cost", "time_to_accuracy", "large_network"],
+    ["accuracy", "error_maps", "tasks", "time_to_accuracy", "large_network"],
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):
     table = runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["table"]()
@@ -200,7 +224,7 @@ def test_no_page_says_that_recipes_know_nothing_of_the_solution():
     assert all(name in caveat for name in ("ginzburg_landau", "heat_2d_ms"))
 
 
-@pytest.mark.parametrize("script", ["untuned", "patches"])
+@pytest.mark.parametrize("script", ["untuned", "patches", "step_cost"])
 def test_the_benchmark_page_shows_each_table_of(script):
     page = (ROOT / "docs" / "benchmarks.md").read_text("utf-8")
     for table in runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["tables"]():

@@ -90,7 +90,7 @@ def blocks(section, folder, kind):
 
 def test_a_record_lands_beside_its_published_figure_and_the_rest_is_not_run(tmp_path):
     Store(tmp_path).write(rf.cell("laptop", "reaction", "KAN").config, record(0.125, **STARVED))
-    rows = blocks(residual_flows, tmp_path, "table")[0]["rows"]
+    rows = blocks(residual_flows, tmp_path, "table")[1]["rows"]
     assert [row for row in rows if row[-1] != "not run"] == [
         ["reaction", "KAN", "1.66e-2", "3.43e-2", "6.25e-2", "1.25e-1", "1.25e-1", "10†", "1"]
     ]

@@ -72,8 +72,8 @@ class GuardedLBFGS:
     Minimises one fixed function, given as `evaluate(θ)` = (loss ≥ 0, gradient).
 
     On a plateau or near zero, a step may gain less than the loss can show in float32. A change that
-    rounding could blur is therefore taken from the slopes at both ends, by the trapezoid rule. These are
-    Hager and Zhang's approximate Wolfe conditions (2005), doi:10.1137/030601880.
+    rounding could blur is therefore taken from the slopes at both ends, by the trapezoid rule.
+    These are Hager and Zhang's approximate Wolfe conditions (2005), doi:10.1137/030601880.
 
     `torch.optim.LBFGS` takes the same steps, but drops pairs with y·s ≤ 1e-10, accepts NaN, and
     reads two numbers back from a GPU for each pair at each step.

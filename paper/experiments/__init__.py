@@ -11,6 +11,7 @@ from experiments.cell import Cell, Scale
 EXPERIMENTS: Mapping[str, Callable[[Scale], list[Cell]]] = {
     "ours": ours.architectures,
     "rf-pilot": rf.pilot,
+    "rf-headline": rf.headline,
     "rf-table2": rf.table_2,
     "rf-table3": rf.table_3,
     "hc-headline": hc.headline,

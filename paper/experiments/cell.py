@@ -35,6 +35,11 @@ class Config:
         return False
 
     @property
+    def studied(self) -> bool:
+        """Whether the scripts of analysis/ look into its network, whose weights are then kept."""
+        return False
+
+    @property
     def gridded(self) -> bool:
         """Whether it is scored on the papers' grid too, which needs a box with time."""
         return True

@@ -5,10 +5,11 @@ of 100. A pilot chooses what it leaves open. Tables share a cell wherever they h
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import nn
@@ -20,6 +21,7 @@ from flowpinn import methods
 from flowpinn.training import Stage
 
 PROBLEMS = ("wave", "reaction", "convection", "heat")
+HEADLINE, SEEDS = ("PINN", "ResPINN", "O-PINN"), (0, 1, 2)
 TABLE_1 = (
     "PINNsFormer",
     "PINNsFormer-encoder",
@@ -48,7 +50,7 @@ MAPPED = ("PINN", "PINNsFormer", "PINNMamba", "ResPINN")
 
 _SIZES = {
     "paper": {"width_exponent": 1.0, "grid": 101, "steps": 20_000},
-    "laptop": {"width_exponent": 0.8334, "grid": 51, "steps": 10_000, "core_seconds": 900},
+    "laptop": {"width_exponent": 0.8334, "grid": 51, "steps": 6000, "core_seconds": 900},
     "tiny": {"width_exponent": 0.25, "grid": 5, "steps": 2},
 }
 _PILOT_SEED, _PILOT_STEPS = 10, 3000
@@ -57,6 +59,14 @@ PILOT_SHAPES = {
     "PINN": ({"depth": 2}, {"depth": 6}, {"depth": 9}),
     "ResPINN": ({"alpha": 0.3}, {"alpha": 1.0}, {"linear_ends": True}),
 }
+WEIGHTS = {
+    "PINN": {"wave": 100, "reaction": 10, "convection": 10, "heat": 1},
+    "ResPINN": {"wave": 100, "reaction": 10, "convection": 100, "heat": 1},
+}
+"""The pilot's best. O-PINN takes those of ResPINN, and the other methods those of the PINN.
+
+No other shape beat ResPINN's, and the PINN failed alike at every depth, so it keeps the paper's.
+"""
 _UPDATES_IN_A_CALL = 20
 
 
@@ -88,6 +98,11 @@ class ResidualFlows(Config):
     @property
     def pictured(self) -> bool:
         return self.model in MAPPED and self.bits == 32 and self.seed == 0
+
+    @property
+    def studied(self) -> bool:
+        is_pair = self.model in ("PINN", "ResPINN") and self.problem in ("convection", "wave")
+        return self.pictured and is_pair and self.scale == "laptop"
 
     def width(self, published: int) -> int:
         return 2 * round(published**self.width_exponent / 2)
@@ -165,9 +180,20 @@ def _stage(config: ResidualFlows) -> Stage:
     return fp.LBFGS(config.steps, memory=100, **grid)
 
 
-def cell(scale: Scale, problem: str, model: str, bits: int = 32) -> Cell:
-    config = ResidualFlows(scale=scale, problem=problem, model=model, bits=bits, **_SIZES[scale])
-    return Cell(set_up, config)
+def cell(scale: Scale, problem: str, model: str, bits: int = 32, seed: int = 0) -> Cell:
+    weight = WEIGHTS["ResPINN" if model.startswith(("ResPINN", "O-PINN")) else "PINN"][problem]
+    choices = {"problem": problem, "model": model, "bits": bits, "seed": seed, "weight": weight}
+    return Cell(set_up, ResidualFlows(scale=scale, **choices, **_SIZES[scale]))
+
+
+def entry(scale: Scale, problem: str, model: str, bits: int = 32) -> list[Cell]:
+    """A cell for each seed of one entry of a table."""
+    seeds = SEEDS if scale == "laptop" and model in HEADLINE else SEEDS[:1]
+    return [cell(scale, problem, model, bits, seed) for seed in seeds]
+
+
+def _entries(scale: Scale, choices: Iterable[tuple[Any, ...]]) -> list[Cell]:
+    return [each for choice in choices for each in entry(scale, *choice)]
 
 
 def pilot_cell(scale: Scale, problem: str, model: str, **choices: object) -> Cell:
@@ -188,20 +214,24 @@ def pilot(scale: Scale) -> list[Cell]:
     return [*(pilot_cell(scale, p, m, weight=w) for m, p, w in choices), *shaped]
 
 
+def headline(scale: Scale) -> list[Cell]:
+    return _entries(scale, product(PROBLEMS, HEADLINE))
+
+
 def table_1(scale: Scale) -> list[Cell]:
-    return [cell(scale, *choice) for choice in product(PROBLEMS[:3], TABLE_1)]
+    return _entries(scale, product(PROBLEMS[:3], TABLE_1))
 
 
 def table_2(scale: Scale) -> list[Cell]:
-    return [cell(scale, *choice) for choice in product(PROBLEMS, TABLE_2)]
+    return _entries(scale, product(PROBLEMS, TABLE_2))
 
 
 def table_3(scale: Scale) -> list[Cell]:
-    return [cell(scale, *choice) for choice in product(PROBLEMS[:3], TABLE_3)]
+    return _entries(scale, product(PROBLEMS[:3], TABLE_3))
 
 
 def table_7(scale: Scale) -> list[Cell]:
-    return [cell(scale, problem, *column) for problem, column in product(PROBLEMS, TABLE_7)]
+    return _entries(scale, ((problem, *column) for problem, column in product(PROBLEMS, TABLE_7)))
 
 
 def table_8(scale: Scale) -> list[Cell]:

@@ -88,6 +88,15 @@ def no_worse(subject: str, first: Runs, second: Runs, equal_time: bool = False) 
     return Finding(outcome, subject, _errors(first, second))
 
 
+def reproduces(subject: str, runs: Runs, published: float, is_full_size: bool) -> Finding:
+    """The error is within the margin of the published one. A smaller run may well miss it."""
+    if lack := lacking(subject, runs):
+        return lack
+    miss: Outcome = "against" if is_full_size else "undecided"
+    detail = f"{number(runs.error, 2)} against {number(published, 2)} published"
+    return Finding("for" if runs.error < MARGIN * published else miss, subject, detail)
+
+
 def _wins(winner: Runs, loser: Runs) -> bool:
     return MARGIN * winner.error <= loser.error and max(winner.errors()) < min(loser.errors())
 

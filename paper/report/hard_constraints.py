@@ -8,7 +8,7 @@ from statistics import mean
 from experiments import hard_constraints as hc
 from experiments.cell import Scale
 from report import figures, published
-from report.claims import MARGIN, Claim, Finding, better, essential, lacking, no_worse
+from report.claims import MARGIN, Claim, Finding, better, essential, lacking, no_worse, reproduces
 from report.document import Document, Metric, Row, spoken
 from report.runs import Runs, number
 from sweep.store import Store
@@ -21,6 +21,7 @@ _FIELD_NAMES = {"gray_scott": ("u", "v"), "schrodinger": ("real", "imag.")}
 def write(document: Document, store: Store, scale: Scale) -> None:
     section = _Section(document, store, scale)
     section.protocol()
+    section.headline()
     section.table_1()
     for problem in hc.ABLATIONS:
         section.ablation(problem)
@@ -70,6 +71,7 @@ class _Section:
 
     def protocol(self) -> None:
         ours, theirs = (hc.cell(s, "allen_cahn_case1").config for s in (self.scale, "paper"))
+        modes = hc.full_scheme(self.scale, "allen_cahn_case1").config.modes
         widths = " and ".join(f"{width} → {ours.width(width)}" for width in (32, 128))
         self.document.heading("Stability in Training PINNs for Stiff PDEs", level=1)
         self.document.text(
@@ -77,7 +79,7 @@ class _Section:
             f"{theirs.steps:,} steps of Adam and a tenth as many of L-BFGS. At {self.scale} scale "
             f"we take {ours.points:,} points and the steps stated at each table, with one seed, "
             f"and widths become {widths}. A run returns its best state on held-out points. Where "
-            f"the paper is silent we chose: float32; m = {hc.MODES} modes; a step with "
+            f"the paper is silent we chose: float32; m = {modes} modes; a step with "
             "mini-batches is one pass over all five; and advection ends at t = 1, with C = 1. "
             "Kuramoto-Sivashinsky has the fourth derivative that the paper's text describes, not "
             "the third that it prints."
@@ -95,6 +97,28 @@ class _Section:
                 "There the full scheme fits its few fixed points while the held-out loss rises, "
                 "and pilot runs with several times the steps did no better."
             )
+
+    def headline(self) -> None:
+        self.document.heading("The full scheme and the plain PINN, at the published size")
+        self.document.text(
+            "These runs take what the paper leaves open from its first author's notebooks on "
+            f"Allen-Cahn: m = {hc.NOTEBOOK_MODES}, torch's own first weights past the first layer, "
+            "self-adaptive weights that start at 1, and a rate that falls by 1% in 1,000 steps. "
+            "Allen-Cahn also has their 9,216 points and γ₁ = 1e-4, where the paper prints 1e-3. "
+            "The notebooks show other errors than the paper on two problems."
+        )
+        rows, near, cured = [], [], []
+        for problem in hc.HEADLINE:
+            pair = {"HC-PINN": hc.FULL_SCHEME[problem], "PINN": hc.Switches()}
+            runs = {m: Runs.of(self.store, hc.cell("paper", problem, r)) for m, r in pair.items()}
+            theirs = {model: published.hard_constraints(problem, r) for model, r in pair.items()}
+            rows += [Row((spoken(problem), m), [theirs[m]], runs[m]) for m in pair]
+            shown = published.HC_NOTEBOOKS.get(problem, theirs["HC-PINN"])
+            near.append(reproduces(spoken(problem), runs["HC-PINN"], shown, is_full_size=True))
+            cured.append(better(spoken(problem), *runs.values()))
+        self.document.comparison(("problem", "method"), [_L2], rows, "paper")
+        self.document.claim(Claim.of("HC-PINN reaches its authors' errors.", near))
+        self.document.claim(Claim.of("HC-PINN is far more accurate than a plain PINN.", cured))
 
     def table_1(self) -> None:
         self.document.heading("Table 1: against causal training and enhanced RBA")

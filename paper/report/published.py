@@ -1,5 +1,8 @@
 """The figures that the two papers print, in the order of the rows and columns of `experiments`."""
 
+from experiments.hard_constraints import ABLATIONS, SYSTEM_ROWS, Switches
+from experiments.residual_flows import PROBLEMS
+
 # Physics-Informed Residual Flows.
 
 RF_TABLE_1 = {  # rMAE on wave, reaction and convection
@@ -67,6 +70,13 @@ RF_TABLE_8 = {  # weights, seconds for a call of L-BFGS, and MiB, on wave
     "PirateNet": (724_000, 3.12, 7324),
 }
 
+
+def residual_flows(problem: str, model: str) -> float | None:
+    """A model's L2 error in Table 2, or else in Table 3, which has no column for heat."""
+    errors = (RF_TABLE_2 if model in RF_TABLE_2 else RF_TABLE_3)[model]
+    return dict(zip(PROBLEMS, (l2 for _, l2 in errors), strict=False)).get(problem)
+
+
 # Stability in Training PINNs for Stiff PDEs.
 
 HC_TABLE_1 = {  # labelled L2: causal training, enhanced RBA and HC-PINN
@@ -120,4 +130,14 @@ HC_TABLE_7 = {  # (L1, L2) at c = 30, 40, 50 and 60, as the mean of ten seeds
     "CINN": ((0.0478, 0.0579), (0.0714, 0.0852), (0.4692, 0.5365), (0.7293, 0.7134)),
     "baseline": ((0.0873, 0.1003), (0.3918, 0.4395), (0.7140, 0.7797), (0.8339, 0.8664)),
 }
+HC_NOTEBOOKS = {  # L2 of the full scheme, where the first author's notebooks show another
+    "kuramoto_sivashinsky": 1.46e-3,  # though up to t = 10, not 20
+    "schrodinger": 2.585e-3,
+}
 HC_SNAPSHOTS = {0.5: 8.04e-5, 1: 1.33e-4}  # L2 by time
+
+
+def hard_constraints(problem: str, row: Switches) -> float:
+    """A row's L2 error, in the worse field of a system."""
+    errors = HC_ABLATIONS[problem][ABLATIONS[problem].index(row)]
+    return max(errors) if ABLATIONS[problem] is SYSTEM_ROWS else errors[0]

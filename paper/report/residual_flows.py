@@ -9,9 +9,9 @@ from typing import Any
 from experiments import residual_flows as rf
 from experiments.cell import Scale
 from report import figures, published
-from report.claims import Claim, Finding, Outcome, better, lacking, no_worse
+from report.claims import Claim, Finding, Outcome, better, lacking, no_worse, reproduces
 from report.document import Document, Metric, Row
-from report.runs import Runs
+from report.runs import Runs, number
 from sweep.store import Store
 
 _BOTH = (Metric("rMAE", "l1"), Metric("rRMSE", "l2"))
@@ -32,6 +32,7 @@ _COST_MARGIN = 1.5  # times and sizes repeat far better than errors
 def write(document: Document, store: Store, scale: Scale) -> None:
     section = _Section(document, store, scale)
     section.protocol()
+    section.headline()
     section.table_2()
     section.published_size()
     section.table_1()
@@ -39,6 +40,7 @@ def write(document: Document, store: Store, scale: Scale) -> None:
     section.table_7()
     section.table_8()
     section.maps()
+    section.pilot()
 
 
 def _named(model: str) -> str:
@@ -60,10 +62,10 @@ class _Section:
     scale: Scale
 
     def runs(self, problem: str, model: str, bits: int = 32) -> Runs:
-        return Runs.of(self.store, rf.cell(self.scale, problem, model, bits))
+        return Runs.of(self.store, rf.entry(self.scale, problem, model, bits))
 
     def at_published_size(self) -> dict[tuple[str, str], Runs]:
-        cells = rf.twenty_minutes("paper")
+        cells = rf.published_size("paper")
         return {(c.config.problem, c.config.model): Runs.of(self.store, c) for c in cells}
 
     def compare(self, table: dict[str, Any], problems: tuple[str, ...]) -> None:
@@ -81,27 +83,66 @@ class _Section:
         self.document.text(
             f"The paper trains on a grid of {theirs.grid} × {theirs.grid} points with L-BFGS; its "
             f"sources take up to {theirs.steps:,} updates. At {self.scale} scale we take "
-            f"{ours.grid} × {ours.grid} points and {ours.steps:,} updates{cap}, with one seed, and "
+            f"{ours.grid} × {ours.grid} points and {ours.steps:,} updates{cap}, and "
             f"widths become {widths}; only KAN is too small to shrink. As in those sources, inputs "
             "are not scaled, weights start from Glorot's rule, the precision is float32, and the "
             "periodic loss matches values only, which is enough for these equations of first "
-            "order. Terms weigh 1, except that PINNMamba keeps its authors' weights."
+            "order. PINN, ResPINN and O-PINN show the median of three seeds at laptop scale, and "
+            "the others have one."
         )
         self.document.text(
-            "We depart from the sources in three ways. L-BFGS has no absolute tolerances, which "
-            "can freeze it in float32. A run returns its best state on held-out points, not its "
+            "We depart from the sources in three ways. L-BFGS has no absolute tolerances, and it "
+            "judges by slopes a change that float32 cannot show; otherwise it freezes on the "
+            "plateau of reaction. A run returns its best state on held-out points, not its "
             "last. The sequence networks use exact derivatives, and only their first member meets "
-            "the initial velocity. Where the paper is silent we chose: ResPINN's step is α = 0.1; "
+            "the initial velocity. The pilot below chose α and the terms' weights, though "
+            "PINNMamba keeps its authors'. Where else the paper is silent we chose: "
             "O-PINN takes two RK4 steps; RoPINN and SOAP train the plain PINN, SOAP at a rate "
             "that rises to 1e-3 and falls to 1e-4; and PirateNet is the bare network under "
             "L-BFGS, without its authors' recipe."
         )
 
+    def headline(self) -> None:
+        self.document.heading("Residual flows against the plain PINN")
+        self.document.text(
+            "Published figures are from Table 2, and O-PINN's from Table 3, which leaves out heat."
+        )
+        rows, near = [], []
+        for problem, model in product(rf.PROBLEMS, rf.HEADLINE):
+            runs, theirs = self.runs(problem, model), published.residual_flows(problem, model)
+            start = [problem, model, number(theirs) if theirs else "–"]
+            if runs.lack:
+                rows.append([*start, runs.lack])
+            else:
+                seeds = ", ".join(number(error, 2) for error in runs.errors())
+                rows.append([*start, number(runs.error), seeds, f"{runs.evaluations:,.0f}"])
+            if theirs and model != "PINN":
+                near.append(reproduces(f"{problem}, {model}", runs, theirs, self.scale == "paper"))
+        header = ["published\nL2", f"ours, {self.scale}\nL2", "by seed", "evaluations"]
+        self.document.table([*_COLUMNS, *header], rows, labels=2)
+        self.document.claim(Claim.of("ResPINN and O-PINN reach the published errors.", near))
+        cured = (better(p, self.runs(p, "ResPINN"), self.runs(p, "PINN")) for p in rf.PROBLEMS)
+        self.document.claim(Claim.of("ResPINN is far more accurate than a plain PINN.", cured))
+
+    def pilot(self) -> None:
+        cells = rf.pilot(self.scale)
+        self.document.heading("The pilot")
+        self.document.text(
+            f"Each trial takes {cells[0].config.steps:,} updates, on a seed that no table uses. "
+            "The weight is that of every initial and boundary term, beside the equation's. Linear "
+            "ends leave out the last activation of each block. Heat was not tuned."
+        )
+        rows = []
+        for each in sorted(cells, key=lambda c: (c.config.problem, c.config.model)):
+            config, runs = each.config, Runs.of(self.store, each)
+            shape = f"{config.depth} layers" if config.model == "PINN" else f"α = {config.alpha:g}"
+            labels = [config.problem, config.model, shape + ", linear ends" * config.linear_ends]
+            rows.append([*labels, f"{config.weight:g}", runs.lack or number(runs.error)])
+        self.document.table([*_COLUMNS, "shape", "weight", "L2"], rows, labels=4)
+
     def table_2(self) -> None:
         self.document.heading("Table 2: ten methods on four equations")
         self.compare(published.RF_TABLE_2, rf.PROBLEMS)
-        cured = (better(p, self.runs(p, "ResPINN"), self.runs(p, "PINN")) for p in rf.PROBLEMS)
-        self.document.claim(Claim.of("ResPINN is far more accurate than a plain PINN.", cured))
         lowest = (
             better(
                 f"{problem}, {_named(model)}",
@@ -114,23 +155,19 @@ class _Section:
 
     def published_size(self) -> None:
         entries = self.at_published_size()
-        minutes = rf.twenty_minutes("paper")[0].config.core_seconds / 60
         self.document.heading("Table 2 at the published size")
-        self.document.text(
-            f"The published widths and grid, stopped after {minutes:g} minutes of one core, and so "
-            "after a small part of the published number of updates."
-        )
+        self.document.text("The published widths and grid, with one seed, run to the end.")
         rows = (
             Row(key, published.RF_TABLE_2[key[1]][rf.PROBLEMS.index(key[0])], runs)
             for key, runs in entries.items()
         )
         self.document.comparison(_COLUMNS, _BOTH, rows, "paper")
         findings = (
-            better(problem, runs, entries[problem, "PINN"], equal_time=True)
+            better(problem, runs, entries[problem, "PINN"])
             for (problem, model), runs in entries.items()
             if model == "ResPINN"
         )
-        statement = "At the published size and equal time, ResPINN beats a plain PINN."
+        statement = "At the published size, ResPINN beats a plain PINN."
         self.document.claim(Claim.of(statement, findings))
 
     def table_1(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.utils import parameters_to_vector
 
 import flowpinn as fp
 from experiments.cell import Cell
@@ -25,6 +26,8 @@ def run_cell(cell: Cell, store: Store, device: str = "cpu") -> None:
         traceback.print_exc()
         store.write(cell.config, origin | {"failure": f"{type(error).__name__}: {error}"})
         return
+    if cell.config.studied:
+        maps["weights"] = parameters_to_vector(solution.model.parameters()).numpy(force=True)
     if cell.config.pictured:
         store.write_maps(cell.config, maps)
     store.write(cell.config, origin | effort | {"errors": errors})

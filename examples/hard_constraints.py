@@ -1,0 +1,40 @@
+"""Allen-Cahn's equation defeats a plain PINN, but not one whose initial values are built in.
+
+The networks are those of *Stability in Training PINNs for Stiff PDEs*, with under half of its
+points and a fifth of its steps. This takes about seven minutes on two cores.
+"""
+
+import argparse
+import json
+import warnings
+
+from matplotlib import pyplot
+
+import flowpinn as fp
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seed", type=int, default=0)
+parser.add_argument("--json", action="store_true", help="end on the errors as one line of JSON")
+options = parser.parse_args()
+warnings.simplefilter("ignore", fp.ConvergenceWarning)  # each verdict is printed below
+
+problem = fp.catalog.allen_cahn()
+points = {"points": 4096, "boundary_points": 128, "sampler": "latin", "resample_every": None}
+methods = {
+    "PINN": (fp.methods.PINN(problem, width=35, depth=7, seed=options.seed), ()),
+    "HC-PINN": (fp.methods.HCPINN(problem, seed=options.seed), fp.SelfAdaptive()),
+}
+
+errors = {}
+rows = pyplot.figure(figsize=(12, 6), layout="constrained").subfigures(len(methods))
+for row, (name, (model, rule)) in zip(rows, methods.items(), strict=True):
+    stages = [fp.Adam(8000, weighting=rule, **points), fp.LBFGS(3000, weighting=rule, **points)]
+    solution = fp.solve(problem, model.float(), stages, weights={}, seed=options.seed)
+    errors[name] = solution.errors()["u"].l2
+    size = sum(weights.numel() for weights in model.parameters())
+    summary = f"{name}, {size:,} weights: relative L2 error {errors[name]:.1e}"
+    print(f"{summary}\n  {solution.verdict}")
+    row.suptitle(summary)
+    fp.plot.field(solution, axes=row.subplots(1, 3))
+pyplot.savefig("hard_constraints.png")
+print(json.dumps(errors) if options.json else "The picture is in hard_constraints.png")
