@@ -1,6 +1,7 @@
 """No tensor is left on the wrong device. The device is a pretended one, so these need no GPU."""
 
 import copy
+import re
 from functools import partial
 
 import numpy as np
@@ -309,7 +310,8 @@ def test_diagnostics_are_those_of_the_cpu(name, dtype, heat):
     measure = getattr(fp.diagnostics, name)
     here = measure(heat, model, points)
     with Pretended(float64=dtype == torch.float64) as device:
-        assert repr(measure(heat, model.to(device), points)) == repr(here)
+        there = measure(heat, model.to(device), points)
+        assert re.sub(r"[\d.]+ s\b", "", repr(there)) == re.sub(r"[\d.]+ s\b", "", repr(here))
         assert {weight.device for weight in model.parameters()} == {device}
 
 

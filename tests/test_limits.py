@@ -43,6 +43,7 @@ def a_second_for_each_evaluation(monkeypatch):
         return state(*arguments)
 
     monkeypatch.setattr(Network, "state", slow)
+    monkeypatch.setattr(Network, "joint_states", lambda *_: {})  # which would pass the clock by
     monkeypatch.setattr(time, "perf_counter", lambda: seconds[0])
     return seconds
 

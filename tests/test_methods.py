@@ -48,6 +48,9 @@ def shaken(model):
 @pytest.mark.parametrize(
     ("build", "count"),
     [
+        (methods.ResPINN, 125_117),
+        (methods.OPINN, 12_807),
+        (methods.HCPINN, 7489),
         (methods.PINN, 527_361),
         (methods.FLS, 527_361),
         (methods.QRes, 396_545),
@@ -338,3 +341,9 @@ STEADY = fp.Problem(
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_the_papers_hard_start_is_its_ansatz_where_the_start_is_smooth():
+    model, points = methods.HCPINN(CONVECTION, width=4, decay=0.3), points_in(CONVECTION, 16)
+    (t, x), network = points.T, model.head(model.flow(model.encode(points)))[:, 0]
+    assert relative(model(points)[:, 0], torch.exp(-0.3 * t) * x.sin() + t * network) < 1e-12

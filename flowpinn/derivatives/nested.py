@@ -44,6 +44,10 @@ def nested_rows(
     module: nn.Module, points: Tensor, derivative_set: DerivativeSet, cotangent: Tensor
 ) -> list[Rows]:
     """For each trained θ, the `(N, θ.numel())` matrix ∂/∂θ Σ_sf (cotangent · stack)[s, n, f]."""
+    if isinstance(derivative_set, PooledDerivativeSet):
+        blank = cotangent.new_zeros(len(derivative_set.full), *cotangent.shape[1:])
+        (spread,) = func.vjp(derivative_set.pool, blank)[1](cotangent)
+        return nested_rows(module, points, derivative_set.full, spread)
 
     def derivative(weights: dict[str, Tensor], point: Tensor, index: MultiIndex) -> Tensor:
         if not any(index):
