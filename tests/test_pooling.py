@@ -27,6 +27,15 @@ def in_place(u_t, u_x):
     return u_t + u_x
 
 
+def in_a_corner(t, x, u_t, u_x):
+    corner = (t > 0.99) & (x > 29)
+    return u_t + u_x + (corner * u_x if corner.any() else 0)
+
+
+def by_a_count(u, u_t, u_x):
+    return u_t + (2 * u_x if len(u[u > 100]) else u_x)
+
+
 STREAMS = {
     "direction": (lambda u_t, u_x: u_t + 50 * u_x, 2),
     "within a function": (lambda x, u, u_t, u_x: (u - u_x / 3 + x + u_t).sin() * u, 2),
@@ -45,6 +54,10 @@ STREAMS = {
     "two directions": (lambda u_t, u_x: (u_t + u_x) * (u_t - u_x), 3),
     "keyword": (lambda u_t, u_x: torch.add(u_t, u_x, alpha=2), 3),
     "in place": (in_place, 3),
+    "a branch": (in_a_corner, 3),
+    "a branch by a count": (by_a_count, 3),
+    "out of sight": (lambda u_t, u_x: u_t + torch.func.grad(lambda p: p.square().sum())(u_x), 3),
+    "partly so": (lambda u_t, u_x: u_t + u_x + torch.func.grad(lambda p: p.sin().sum())(u_x), 3),
 }
 POOLED = ["direction", "signs", "heat", "slow heat", "flame", "laplacian", "mixed", "a part apart"]
 
@@ -108,6 +121,15 @@ def test_conditions_that_share_a_pass_have_the_residuals_of_their_own(build):
     for constraint, sample in batch.samples.items():
         for term, alone in objective.residuals({constraint: sample}).items():
             assert torch.allclose(together[term], alone, rtol=1e-11, atol=1e-13)
+
+
+def test_each_term_of_a_loop_of_ones_own_has_its_own_backward_pass():
+    problem = fp.catalog.heat()
+    model = fp.ResPINN(problem, width=4)
+    for term in fp.Loss(problem, model, points=16).terms().values():
+        model.zero_grad()
+        term.backward()
+        assert model.head.weight.grad.any()
 
 
 def test_a_loop_of_ones_own_may_change_a_coefficient():

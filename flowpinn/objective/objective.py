@@ -134,9 +134,10 @@ class Objective:
         """The loss by term. A sequence network's is the mean over members, with any alignment."""
         model = self.network.sequence
         if model is None:
-            residuals = self.residuals(batch.samples).items()
-            return {
-                term: (self._factor(batch, term, r) * r).square().sum() for term, r in residuals
+            return {  # each condition by itself, so that it has a graph of its own
+                term: (self._factor(batch, term, r) * r).square().sum()
+                for c, sample in batch.samples.items()
+                for term, r in self.residuals({c: sample}).items()
             }
         losses = {
             term: (self._pointwise(batch, term, sample, r[0]) * r).square().sum() / len(r)

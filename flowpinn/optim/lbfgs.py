@@ -140,7 +140,7 @@ class GuardedLBFGS:
             loss, incline = clipped(loss, (direction @ gradient).item(), self.loss)
             self._idle = 0 if loss < self._lowest else self._idle + 1
             self._lowest, change = min(loss, self._lowest), loss - self.loss
-            if abs(change) <= blur:
+            if -blur <= change and loss <= self._lowest + blur:
                 change = length * (slope + incline) / 2
             return _Trial(change, incline, loss, gradient)
 
