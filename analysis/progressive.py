@@ -2,7 +2,7 @@
 
 The paper finds that the error on convection falls as blocks are added to a frozen residual flow.
 Here its ResPINN at half the width starts with three blocks, and gains two and a fresh head in each
-round. All rounds follow its protocol, with the grid and the terms' weights of `paper/`.
+round. Each is trained as in `examples/residual_flows.py`.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ import flowpinn as fp
 
 report = Report(__file__, __doc__, steps=2000)
 problem = fp.catalog.convection()
-stage = fp.LBFGS(report.options.steps, memory=100, points=51**2, boundary_points=51, sampler="grid")
+stage = fp.LBFGS(report.options.steps, memory=100, points=2560, boundary_points=128)
 rounds = fp.solve_progressively(
     problem,
     lambda problem, **options: fp.methods.ResPINN(problem, width=32, **options).float(),

@@ -1,7 +1,8 @@
 """Convection at speed 50 defeats a plain PINN, but not a residual flow of as many weights.
 
 The protocol is that of *Physics-Informed Residual Flows*, at half its width and a quarter of its
-points: L-BFGS in float32, on a fixed grid. This takes about five minutes on two cores.
+points: L-BFGS in float32, on fixed points. They are Sobol's, since a square grid of so few has gaps
+in time in which a network can hide. This takes about five minutes on two cores.
 """
 
 import argparse
@@ -19,7 +20,7 @@ options = parser.parse_args()
 warnings.simplefilter("ignore", fp.ConvergenceWarning)  # each verdict is printed below
 
 problem = fp.catalog.convection()
-stage = fp.LBFGS(6000, memory=100, points=51**2, boundary_points=51, sampler="grid")
+stage = fp.LBFGS(5000, memory=100, points=2560, boundary_points=128)
 # Each model has the weight of the initial and periodic terms that suited it best in a pilot.
 methods = {
     "PINN": (fp.methods.PINN(problem, width=125, seed=options.seed), 10),

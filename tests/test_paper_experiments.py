@@ -13,6 +13,7 @@ import flowpinn as fp
 from experiments import EXPERIMENTS, hc, ours, rf, tasks
 from experiments.cell import Cell, Setup
 from experiments.printed import with_printed_losses
+from flowpinn.geometry import Sampler
 from flowpinn.objective import Objective
 from sweep import machine
 from sweep.measure import run_cell
@@ -161,3 +162,11 @@ def test_a_record_is_marked_when_the_package_differs_from_its_commit(tmp_path, m
     clean = machine.commit()
     package.write_text("changed = True")
     assert (len(clean), machine.commit()) == (10, f"{clean}+changes")
+
+
+@pytest.mark.parametrize(("name", "nodes"), [("convection", [101, 26]), ("wave", [51, 51])])
+def test_the_laptops_grid_is_finer_in_time_where_the_solution_is(name, nodes):
+    problem, _, (stage,), _ = set_up(rf.cell("laptop", name, "O-PINN"))
+    points = problem.domain.sample((), stage.points, Sampler(None, stage.sampler)).points
+    assert [len(axis.unique()) for axis in points.T] == nodes
+    assert points.amax(dim=0).tolist() == [high for _, high in problem.domain.bounds.values()]

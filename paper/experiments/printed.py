@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import flowpinn as fp
+from flowpinn.geometry import Region, Sample, Sampler
 from flowpinn.problem.conditions import Context
 from flowpinn.problem.constraints import Constraint, PeriodicConstraint
 from flowpinn.problem.expression import Expression
@@ -45,6 +46,24 @@ class EqualPoints(Weighting):
 
     def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
         return {}
+
+
+class _GriddedBox(fp.Box):
+    """A box over (t, x) whose grids have `times` rows, where the library's own are square."""
+
+    times: int
+
+    def sample(self, region: Region, count: int, sampler: Sampler) -> Sample:
+        if region or sampler.kind != "grid":
+            return super().sample(region, count, sampler)
+        rows, columns = (sampler(n, 1)[:, 0] for n in (self.times, round(count / self.times)))
+        return Sample.inside(self._stretch(torch.cartesian_prod(rows, columns)))
+
+
+def on_a_grid(problem: fp.Problem, times: int) -> fp.Problem:
+    domain = _GriddedBox(**problem.domain.bounds)
+    domain.times = times
+    return replace(problem, domain=domain)
 
 
 def with_printed_losses(problem: fp.Problem) -> fp.Problem:

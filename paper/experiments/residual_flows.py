@@ -16,7 +16,7 @@ from torch import nn
 
 import flowpinn as fp
 from experiments.cell import Cell, Config, Scale, Setup
-from experiments.printed import with_printed_losses
+from experiments.printed import on_a_grid, with_printed_losses
 from flowpinn import methods
 from flowpinn.training import Stage
 
@@ -74,6 +74,7 @@ _UPDATES_IN_A_CALL = 20
 class ResidualFlows(Config):
     """A published width w becomes w ** `width_exponent`. `steps` counts updates of the weights.
 
+    The grid has `grid`² nodes, on `times` rows of time.
     `weight` is that of each initial and boundary term, beside the equation's. `alpha` is a
     ResPINN's step, and `linear_ends` leaves out the last activation of its blocks. `depth` is the
     PINN's; at any depth, it has about as many weights.
@@ -84,6 +85,7 @@ class ResidualFlows(Config):
     width_exponent: float
     grid: int
     steps: int
+    times: int
     weight: float = 1
     alpha: float = 0.1
     linear_ends: bool = False
@@ -122,6 +124,7 @@ class Pilot(ResidualFlows):
 
 def set_up(config: ResidualFlows) -> Setup:
     problem = with_printed_losses(getattr(fp.catalog, config.problem)())
+    problem = on_a_grid(problem, config.times)
     model = _model(config, problem).to({32: torch.float32, 64: torch.float64}[config.bits])
     weights = {c.name: config.weight for c in problem.constraints if not c.is_equation}
     if config.model.startswith("PINNMamba"):  # its authors' weights
@@ -168,7 +171,7 @@ def _model(config: ResidualFlows, problem: fp.Problem) -> nn.Module:
 def _stage(config: ResidualFlows) -> Stage:
     grid = {
         "points": config.grid**2,
-        "boundary_points": config.grid,
+        "boundary_points": config.times,
         "sampler": "grid",
         "resample_every": None,
     }
@@ -183,7 +186,9 @@ def _stage(config: ResidualFlows) -> Stage:
 def cell(scale: Scale, problem: str, model: str, bits: int = 32, seed: int = 0) -> Cell:
     weight = WEIGHTS["ResPINN" if model.startswith(("ResPINN", "O-PINN")) else "PINN"][problem]
     choices = {"problem": problem, "model": model, "bits": bits, "seed": seed, "weight": weight}
-    return Cell(set_up, ResidualFlows(scale=scale, **choices, **_SIZES[scale]))
+    # On fewer rows, a flow may meet the equation on each and do what it likes between them.
+    times = 101 if (scale, problem) == ("laptop", "convection") else _SIZES[scale]["grid"]
+    return Cell(set_up, ResidualFlows(scale=scale, times=times, **choices, **_SIZES[scale]))
 
 
 def entry(scale: Scale, problem: str, model: str, bits: int = 32) -> list[Cell]:
@@ -197,7 +202,7 @@ def _entries(scale: Scale, choices: Iterable[tuple[Any, ...]]) -> list[Cell]:
 
 
 def pilot_cell(scale: Scale, problem: str, model: str, **choices: object) -> Cell:
-    sizes = _SIZES[scale] | {"core_seconds": None}
+    sizes = _SIZES[scale] | {"core_seconds": None, "times": _SIZES[scale]["grid"]}
     sizes["steps"] = min(sizes["steps"], _PILOT_STEPS)
     settings = {"scale": scale, "problem": problem, "model": model, "bits": 32, "seed": _PILOT_SEED}
     return Cell(set_up, Pilot(**settings, **sizes, **choices))

@@ -91,6 +91,8 @@ class _Section:
             "the others have one."
         )
         self.document.text(
+            "At laptop scale, convection has those points on 101 times, since on 51 a flow often "
+            "met the equation at every node and not between them. Its pilot had 51. "
             "We depart from the sources in three ways. L-BFGS has no absolute tolerances, and it "
             "judges by slopes a change that float32 cannot show; otherwise it freezes on the "
             "plateau of reaction. A run returns its best state on held-out points, not its "
