@@ -1,7 +1,7 @@
 """Allen-Cahn's equation defeats a plain PINN, but not one whose initial values are built in.
 
-The networks are those of *Stability in Training PINNs for Stiff PDEs*, with under half of its
-points and a fifth of its steps. This takes about seven minutes on two cores.
+The networks are those of *Stability in Training PINNs for Stiff PDEs*, with a quarter of its
+points and a tenth of its steps. Its 16 modes can need more of both, so this has 4.
 """
 
 import argparse
@@ -19,16 +19,17 @@ options = parser.parse_args()
 warnings.simplefilter("ignore", fp.ConvergenceWarning)  # each verdict is printed below
 
 problem = fp.catalog.allen_cahn()
-points = {"points": 4096, "boundary_points": 128, "sampler": "latin", "resample_every": None}
+points = {"points": 4096, "boundary_points": 128, "resample_every": None}
 methods = {
-    "PINN": (fp.methods.PINN(problem, width=35, depth=7, seed=options.seed), ()),
-    "HC-PINN": (fp.methods.HCPINN(problem, seed=options.seed), fp.SelfAdaptive()),
+    "PINN": (fp.methods.PINN(problem, width=33, depth=7, seed=options.seed), ()),
+    "HC-PINN": (fp.methods.HCPINN(problem, modes=4, seed=options.seed), fp.SelfAdaptive()),
 }
 
 errors = {}
 rows = pyplot.figure(figsize=(12, 6), layout="constrained").subfigures(len(methods))
 for row, (name, (model, rule)) in zip(rows, methods.items(), strict=True):
-    stages = [fp.Adam(8000, weighting=rule, **points), fp.LBFGS(3000, weighting=rule, **points)]
+    shared = points | {"weighting": rule}
+    stages = [fp.Adam(3000, lr=2e-3, **shared), fp.LBFGS(2500, **shared)]
     solution = fp.solve(problem, model.float(), stages, weights={}, seed=options.seed)
     errors[name] = solution.errors()["u"].l2
     size = sum(weights.numel() for weights in model.parameters())

@@ -2,7 +2,7 @@
 
 The protocol is that of *Physics-Informed Residual Flows*, at half its width and a quarter of its
 points: L-BFGS in float32, on fixed points. They are Sobol's, since a square grid of so few has gaps
-in time in which a network can hide. This takes about five minutes on two cores.
+in time in which a network can hide.
 """
 
 import argparse
