@@ -20,7 +20,8 @@ def trained_pair(name, report):
     }
     for label, model in models.items():
         with np.load(RECORDS / f"{name}-{label}-float32-seed0.npz") as record:
-            vector_to_parameters(torch.from_numpy(record["weights"]).double(), model.parameters())
+            weights = torch.from_numpy(record["model.weights"]).double()
+        vector_to_parameters(weights, model.parameters())
         error = fp.diagnostics.readout(problem, model).head[-1, 0]
         report.note(f"{label}: relative L2 error {error:.1e}")
     return problem, models

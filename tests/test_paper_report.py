@@ -10,7 +10,7 @@ from experiments import EXPERIMENTS, hc, rf
 from report import hard_constraints, published, residual_flows
 from report.claims import Claim, Finding, better, no_worse
 from report.document import Document
-from report.runs import Runs
+from report.runs import Runs, number
 from sweep.store import RECORDED, Store
 
 
@@ -136,3 +136,13 @@ def test_no_recorded_file_is_left_over_from_another_configuration():
     current = {cell.config.name for cell in cells if Store().read(cell.config)}
     files = (path for path in RECORDED.rglob("*") if path.suffix in (".json", ".npz"))
     assert {path.relative_to(RECORDED).with_suffix("").as_posix() for path in files} == current
+
+
+@pytest.mark.parametrize("problem", rf.PROBLEMS)
+def test_the_readme_has_the_recorded_and_the_published_errors(problem):
+    cells = [problem]
+    for model in rf.HEADLINE:
+        ours = Runs.of(Store(), rf.entry("laptop", problem, model)).error
+        theirs = published.residual_flows(problem, model)
+        cells.append(number(ours, 2) + (f" ({number(theirs, 2)})" if theirs else ""))
+    assert f"| {' | '.join(cells)} |" in (RECORDED.parents[1] / "README.md").read_text("utf-8")

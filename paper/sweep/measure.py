@@ -27,7 +27,8 @@ def run_cell(cell: Cell, store: Store, device: str = "cpu") -> None:
         store.write(cell.config, origin | {"failure": f"{type(error).__name__}: {error}"})
         return
     if cell.config.studied:
-        maps["weights"] = parameters_to_vector(solution.model.parameters()).numpy(force=True)
+        weights = parameters_to_vector(solution.model.parameters())
+        maps["model.weights"] = weights.numpy(force=True)
     if cell.config.pictured:
         store.write_maps(cell.config, maps)
     store.write(cell.config, origin | effort | {"errors": errors})
