@@ -204,7 +204,7 @@ class Objective:
         fewest, most = _PIECE_ROWS
         size = min(max(_PIECE_ENTRIES // self.network.size, fewest), most)
         size *= 1 if self.network.like.is_cpu else _GPU_FACTOR
-        torch.empty(_LARGE_BLOCK, dtype=torch.uint8, device="cpu")
+        torch.empty(_LARGE_BLOCK, dtype=torch.uint8, device="cpu")  # made only to be freed
         is_small = all(c.rows(sample) < 2 * size for c, sample in batch.samples.items())
         if is_small or batch.residuals or self.network.sequence is not None:
             return [batch]
