@@ -13,6 +13,11 @@ Scale: TypeAlias = Literal["laptop", "paper", "tiny"]
 """The published protocol is "paper". "tiny" only shows that a cell runs."""
 
 
+def published(scale: Scale) -> Scale:
+    """The scale of an experiment that is never shrunk, except for the tests."""
+    return "tiny" if scale == "tiny" else "paper"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Config:
     """Everything that decides a run. `core_seconds` caps the processor time of its training."""

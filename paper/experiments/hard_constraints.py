@@ -4,7 +4,7 @@ All follow its protocol: seven tanh layers on unscaled inputs, fixed Latin-hyper
 weights of 1, and Adam followed by a tenth as many steps of L-BFGS. A hard start is the printed
 ansatz e^{-Ct} u0 + t·u, and without periodic features the loss matches values alone.
 
-At the paper's scale, what it leaves open is taken from its first author's notebooks.
+What it leaves open is taken from its first author's notebooks, and so are the problems.
 """
 
 from dataclasses import dataclass, replace
@@ -15,20 +15,15 @@ from typing import ClassVar, NamedTuple
 import torch
 
 import flowpinn as fp
-from experiments.cell import Cell, Config, Scale, Setup
-from experiments.printed import (
-    EqualPoints,
-    SelfAdaptiveEverywhere,
-    SelfAdaptiveFromOne,
-    with_printed_losses,
-    without_seams,
-)
+from experiments import notebooks
+from experiments.cell import Cell, Config, Scale, Setup, published
+from experiments.printed import EqualPoints, SelfAdaptiveFromOne, with_printed_losses, without_seams
 from flowpinn import methods
 from flowpinn.methods.headline import notebook_network
 from flowpinn.training import Stage
 
 IC1, IC2 = 1.0, 0.1
-MODES, NOTEBOOK_MODES = 2, 16  # the paper does not say
+MODES = 16  # of the notebooks
 MODES_TRIED = (1, 2, 4, 8, 16, 32)
 SPEEDS = (30, 40, 50, 60)
 
@@ -85,32 +80,19 @@ TABLE_7_METHODS = ("HC-PINN", "CINN", "baseline")
 TABLE_7_SEEDS = {"paper": range(10), "laptop": range(3), "tiny": range(1)}
 
 _SIZES = {
-    "paper": {"width_exponent": 1.0, "points": 16_384, "steps": 50_000, "notebook": True},
-    "laptop": {"width_exponent": 0.8, "points": 1024},
+    "paper": {"width_exponent": 1.0, "points": 16_384, "steps": 50_000},
+    "laptop": {"width_exponent": 1.0, "points": 4096, "steps": 10_000},
     "tiny": {"width_exponent": 0.25, "points": 25, "steps": 2},
 }
-# Alike for all rows of a table, and such that a typical row takes the time that its table is given.
-_LAPTOP_STEPS = {
-    "allen_cahn_case1": 10_000,
-    "allen_cahn_case2": 3000,
-    "kuramoto_sivashinsky": 1500,
-    "cahn_hilliard": 1500,
-    "gray_scott": 1500,
-    "schrodinger": 1500,
-    "allen_cahn_2d": 2000,
-    **{f"advection{speed}": 4000 for speed in SPEEDS},
-}
-_LAPTOP_TABLE_1_STEPS = dict(zip(TABLE_1_PROBLEMS, (6000, 6000, 3000, 3000), strict=True))
 _BOUNDARY_POINTS = 128
-_NOTEBOOK_POINTS, _NOTEBOOK_GAMMA = 96**2, 1e-4  # of Allen-Cahn; the paper prints 16,384 and 1e-3
+_ALLEN_CAHN_POINTS = 96**2  # of the notebooks; the paper prints 16,384
 _BATCHES = 5
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardConstraints(Config):
     """A published width w becomes w ** `width_exponent`. `steps` counts Adam's passes over the
-    points, each of which is five updates if `batched`. `polished` adds L-BFGS. `notebook` takes
-    their γ₁, first weights and falling rate from the author's notebooks."""
+    points, each of which is five updates if `batched`. `polished` adds L-BFGS."""
 
     method: str = "PINN"
     modes: int = 0
@@ -118,7 +100,6 @@ class HardConstraints(Config):
     adaptive: bool = False
     batched: bool = False
     polished: bool = True
-    notebook: bool = False
     width_exponent: float
     points: int
     steps: int
@@ -148,9 +129,7 @@ class HardConstraints(Config):
 
 
 def set_up(config: HardConstraints) -> Setup:
-    name, _, speed = config.problem.partition("advection")
-    stated = {"gamma1": _NOTEBOOK_GAMMA} if config.notebook and "allen_cahn" in name else {}
-    problem = fp.catalog.advection(float(speed)) if speed else getattr(fp.catalog, name)(**stated)
+    problem = notebooks.problem(config.problem)
     if config.method in ("causal", "RBA"):
         recipe = methods.causal_training if config.method == "causal" else methods.enhanced_rba
         sizes = {"steps": config.steps, "width": config.width(128), "points": config.points}
@@ -158,42 +137,38 @@ def set_up(config: HardConstraints) -> Setup:
         # The paper gives its rivals "the same data".
         adam = replace(adam, sampler="latin", boundary_points=_BOUNDARY_POINTS)
         return Setup(without_seams(problem), model.to(torch.float32), [adam], weights)
-    features = methods.Harmonics(problem, config.modes, constant=config.modes > 0)
     periodic = problem
     start = partial(fp.HardConstraints, without_seams(problem), ramp="linear", scaled=False)
     problem = without_seams(problem) if config.modes else with_printed_losses(problem)
     sizes = {"width": config.width(32), "depth": 7, "seed": config.seed}
     output = None if config.decay is None else start(decay=config.decay)
     if config.method == "CINN":
-        model = methods.CINN(problem, {"x": float(speed)}, **sizes)
-    elif config.notebook:
-        model = notebook_network(periodic, modes=config.modes, output=output, **sizes)
+        speed = float(config.problem.removeprefix("advection"))
+        model = methods.CINN(problem, {"x": speed}, **sizes)
     else:
-        model = methods.PINN(problem, embedding=features, output=output, **sizes)
+        model = notebook_network(periodic, modes=config.modes, output=output, **sizes)
     return Setup(problem, model.to(torch.float32), _stages(config), weights={})
 
 
 def _stages(config: HardConstraints) -> list[Stage]:
-    adaptive = SelfAdaptiveFromOne() if config.notebook else SelfAdaptiveEverywhere()
     shared = {
         "points": config.points,
         "boundary_points": _BOUNDARY_POINTS,
         "sampler": "latin",
         "resample_every": None,
-        "weighting": adaptive if config.adaptive else EqualPoints(),
+        "weighting": SelfAdaptiveFromOne() if config.adaptive else EqualPoints(),
     }
     batches = _BATCHES if config.batched else 1
-    final = 1e-3 * 0.99 ** (config.steps / 1000) if config.notebook else None
+    final = 1e-3 * 0.99 ** (config.steps / 1000)
     adam = fp.Adam(batches * config.steps, final_lr=final, batches=batches, **shared)
     return [adam, fp.LBFGS(max(config.steps // 10, 1), **shared)] if config.polished else [adam]
 
 
 def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
-    options = {"steps": _LAPTOP_STEPS[problem]} | _SIZES[scale] | row._asdict()
-    modes = NOTEBOOK_MODES if scale == "paper" else MODES
-    options["modes"] = modes if options.pop("periodic") else 0
+    options = _SIZES[scale] | row._asdict()
+    options["modes"] = MODES if options.pop("periodic") else 0
     if "allen_cahn" in problem and scale == "paper":
-        options["points"] = 10_000 if problem == "allen_cahn_2d" else _NOTEBOOK_POINTS
+        options["points"] = 10_000 if problem == "allen_cahn_2d" else _ALLEN_CAHN_POINTS
     return Cell(set_up, HardConstraints(scale=scale, problem=problem, **options | changes))
 
 
@@ -203,13 +178,9 @@ def full_scheme(scale: Scale, problem: str, **changes: object) -> Cell:
 
 def table_1_cell(scale: Scale, problem: str, method: str) -> Cell:
     """Adam alone for all three, as the table's caption says."""
-    budget = {
-        "steps": _SIZES[scale].get("steps", _LAPTOP_TABLE_1_STEPS[problem]),
-        "polished": False,
-    }
     if method == "HC-PINN":
-        return full_scheme(scale, problem, **budget)
-    return cell(scale, problem, method=method, **budget)
+        return full_scheme(scale, problem, polished=False)
+    return cell(scale, problem, method=method, polished=False)
 
 
 def table_7_cell(scale: Scale, speed: int, method: str, seed: int) -> Cell:
@@ -221,14 +192,12 @@ def table_7_cell(scale: Scale, speed: int, method: str, seed: int) -> Cell:
 
 
 def modes_cell(scale: Scale, problem: str, modes: int) -> Cell:
-    steps = cell(scale, "allen_cahn_case2").config.steps
-    return full_scheme(scale, problem, modes=modes, steps=steps)
+    return full_scheme(scale, problem, modes=modes)
 
 
 def headline(scale: Scale) -> list[Cell]:
     """The full scheme and the plain baseline, at the published size whatever the scale."""
-    scale = "tiny" if scale == "tiny" else "paper"
-    return [make(scale, problem) for make in (full_scheme, cell) for problem in HEADLINE]
+    return [make(published(scale), name) for make in (full_scheme, cell) for name in HEADLINE]
 
 
 def table_1(scale: Scale) -> list[Cell]:

@@ -24,15 +24,11 @@ class PeriodicInValue(fp.Periodic):
         return PeriodicConstraint(name, context.domain, self.axis, matched)
 
 
-class SelfAdaptiveEverywhere(fp.SelfAdaptive):
-    """The hard-constraints paper gives the seam's points weights too."""
+class SelfAdaptiveFromOne(fp.SelfAdaptive):
+    """The hard-constraints paper weights the seam's points too, and its notebooks start at 1."""
 
     def applies_to(self, constraint: Constraint) -> bool:
         return True
-
-
-class SelfAdaptiveFromOne(SelfAdaptiveEverywhere):
-    """Its first author's notebooks start every weight at 1."""
 
     def first_weights(self, count: int, rng: np.random.Generator) -> Tensor:
         return torch.ones(count)

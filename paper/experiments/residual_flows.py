@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 import flowpinn as fp
-from experiments.cell import Cell, Config, Scale, Setup
+from experiments.cell import Cell, Config, Scale, Setup, published
 from experiments.printed import on_a_grid, with_printed_losses
 from flowpinn import methods
 from flowpinn.training import Stage
@@ -68,6 +68,7 @@ WEIGHTS = {
 No other shape beat ResPINN's, and the PINN failed alike at every depth, so it keeps the paper's.
 """
 _UPDATES_IN_A_CALL = 20
+_TIMED_STEPS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,6 +121,17 @@ class Pilot(ResidualFlows):
     def variant(self) -> str:
         shape = f"depth{self.depth}" if self.model == "PINN" else f"alpha{self.alpha:g}"
         return f"{self.model}-{shape}{'-linear' * self.linear_ends}-weight{self.weight:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timed(ResidualFlows):
+    """A few steps, for their cost. Run these one at a time, on one machine."""
+
+    study: ClassVar[str] = "residual-flows-timed"
+
+    @property
+    def pictured(self) -> bool:
+        return False
 
 
 def set_up(config: ResidualFlows) -> Setup:
@@ -240,7 +252,9 @@ def table_7(scale: Scale) -> list[Cell]:
 
 
 def table_8(scale: Scale) -> list[Cell]:
-    return [cell(scale, "wave", model) for model in TABLE_8]
+    """At the published size, whatever the scale."""
+    full = (cell(published(scale), "wave", model).config.to_data() for model in TABLE_8)
+    return [Cell(set_up, Timed(**c | {"steps": min(c["steps"], _TIMED_STEPS)})) for c in full]
 
 
 def maps(scale: Scale) -> list[Cell]:
@@ -250,4 +264,4 @@ def maps(scale: Scale) -> list[Cell]:
 def published_size(scale: Scale) -> list[Cell]:
     """The paper's headline pair at its published size, whatever the scale."""
     choices = product(("ResPINN", "PINN"), ("reaction", "convection"))
-    return [cell("tiny" if scale == "tiny" else "paper", p, model) for model, p in choices]
+    return [cell(published(scale), p, model) for model, p in choices]

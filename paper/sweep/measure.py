@@ -11,6 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 import flowpinn as fp
 from experiments.cell import Cell
+from flowpinn.solution import History
 from sweep import machine
 from sweep.scoring import score
 from sweep.store import Store
@@ -58,9 +59,17 @@ def _train(cell: Cell, device: str) -> tuple[fp.Solution, dict[str, Any]]:
         "evaluations": sum(stage.evaluations for stage in summaries),
         "seconds": round(time.perf_counter() - wall, 1),
         "core_seconds": round(time.process_time() - core, 1),
+        "step_milliseconds": _step_milliseconds(solution.history),
         "gigaflops": machine.gigaflops(device),
         "idle_megabytes": idle,
         "peak_megabytes": machine.peak_megabytes(device),
         "ended": str(reason),
         "converged": solution.converged,
     }
+
+
+def _step_milliseconds(history: History) -> float:
+    """The mean over the second half of the steps, which leaves out starting and the verdict."""
+    last = history.records[-1]
+    middle = [record for record in history.records if 2 * record.step <= last.step][-1]
+    return round(1000 * (last.seconds - middle.seconds) / max(last.step - middle.step, 1), 2)
