@@ -4,12 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
+from support import true_error
+from torch.nn.utils import vector_to_parameters
 
 import flowpinn as fp
+from experiments import rf
 from flowpinn.geometry import Stream
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.objective import Network, judge
 from flowpinn.verdict import ResidualMonitor, Uncertainty, conclude
+from sweep.store import Store
 
 
 def read(problem, model):
@@ -70,3 +74,17 @@ def test_unknowns_can_be_read_at_other_weights():
     assert unknowns.values() == {"k": 2.0}
     unknowns.shifts.data = shifts
     assert unknowns().equal(elsewhere)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda model: model, torch.nn.Sequential], ids=["built-in", "own"]
+)
+def test_the_error_of_a_large_network_on_a_fast_wave_is_estimated(wrap):
+    """The tangents of a default flow alone gave a sixtieth of it, and called it converged."""
+    problem, cell = fp.catalog.convection(), rf.cell("laptop", "convection", "ResPINN")
+    model = cell.set_up(cell.config).model
+    weights = Store().read_maps(cell.config)["model.weights"]
+    vector_to_parameters(torch.from_numpy(weights), model.parameters())
+    solution = fp.Loss(problem, wrap(model)).solution()
+    assert solution.verdict.error == pytest.approx(true_error(solution), rel=0.2)
+    assert solution.verdict.reason is fp.Reason.LARGE_ERROR

@@ -1,6 +1,6 @@
 """Derivatives of any pointwise function, by differentiating it again and again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, func, nn
@@ -40,14 +40,19 @@ def _gradient(column: Tensor, points: Tensor) -> Tensor:
     return torch.autograd.grad(column.sum(), points, create_graph=True, materialize_grads=True)[0]
 
 
+@torch.no_grad()
 def nested_rows(
-    module: nn.Module, points: Tensor, derivative_set: DerivativeSet, cotangent: Tensor
+    module: nn.Module,
+    points: Tensor,
+    derivative_set: DerivativeSet,
+    cotangent: Tensor,
+    parameters: Sequence[Tensor],
 ) -> list[Rows]:
-    """For each trained θ, the `(N, θ.numel())` matrix ∂/∂θ Σ_sf (cotangent · stack)[s, n, f]."""
+    """For each parameter θ, the `(N, θ.numel())` matrix ∂/∂θ Σ_sf (cotangent · stack)[s, n, f]."""
     if isinstance(derivative_set, PooledDerivativeSet):
         blank = cotangent.new_zeros(len(derivative_set.full), *cotangent.shape[1:])
         (spread,) = func.vjp(derivative_set.pool, blank)[1](cotangent)
-        return nested_rows(module, points, derivative_set.full, spread)
+        return nested_rows(module, points, derivative_set.full, spread, parameters)
 
     def derivative(weights: dict[str, Tensor], point: Tensor, index: MultiIndex) -> Tensor:
         if not any(index):
@@ -62,7 +67,8 @@ def nested_rows(
         stack = torch.stack([derivative(weights, point, derivative_set.indices[s]) for s in used])
         return (factors * stack).sum()
 
-    weights = {name: p.detach() for name, p in module.named_parameters() if p.requires_grad}
+    names: dict[Tensor, str] = {p: name for name, p in module.named_parameters()}
+    weights = {names[p]: p.detach() for p in parameters}
     rows = func.vmap(func.grad(pairing), in_dims=(None, 0, 1), chunk_size=_POINTS_PER_CHUNK)(
         weights, points, cotangent[used]
     )

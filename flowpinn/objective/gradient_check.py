@@ -73,6 +73,6 @@ def _misses(
     yield abs(slope - expected.sum()).item() / math.sqrt(len(points))
     # Where torch.func cannot transform a module, Gauss-Newton refuses it and the rest can train.
     with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
-        rows = nested_rows(network.module, points, derivative_set, cotangent)
+        rows = nested_rows(network.module, points, derivative_set, cotangent, network.parameters)
         jacobian = torch.cat([block.dense() for block in rows], dim=1)
         yield (jacobian @ direction - expected).norm().item()

@@ -25,11 +25,17 @@ class Network:
     """A pointwise module from `(N, axes)` to `(N, fields)`, seen through its trained weights.
 
     Those of `unknowns` come last. Without them, a problem's unknowns stay at their first guesses.
+    With `only`, it is seen through those parameters alone.
     """
 
-    def __init__(self, module: nn.Module, unknowns: Unknowns | None = None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        unknowns: Unknowns | None = None,
+        only: Sequence[nn.Parameter] | None = None,
+    ) -> None:
         self.module, self.unknowns = module, unknowns
-        self._own = [p for p in module.parameters() if p.requires_grad]
+        self._own = [p for p in (module.parameters() if only is None else only) if p.requires_grad]
         self.parameters = self._own + ([] if unknowns is None else [unknowns.to(self.like).shifts])
         self.size = sum(p.numel() for p in self.parameters)
         sharp = [part for part in module.modules() if isinstance(part, EnrichedEmbedding)]
@@ -152,7 +158,7 @@ class Network:
             return self.state(sample, derivative_set), lambda cotangent: []
         if self.carrier is None or self.sequence is not None:  # a tape has one row for each point
             return self.state(sample, derivative_set), partial(
-                nested_rows, self.module, sample.points, derivative_set
+                nested_rows, self.module, sample.points, derivative_set, parameters=self._own
             )
         tape = Tape()
         with torch.enable_grad():

@@ -4,18 +4,18 @@ Small residuals prove little where an equation amplifies them, or has many solut
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from flowpinn.derivatives import DerivativeSet, Rows
-from flowpinn.geometry import START, Sample, Sampler, Stream, random_stream
-from flowpinn.models import Rescale, ResPINN
+from flowpinn.derivatives import DerivativeSet
+from flowpinn.geometry import START, Sampler, Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Batch, Objective
-from flowpinn.problem import Constraint, Observed, Problem, State
+from flowpinn.objective.surrogate import SurrogateJacobian
+from flowpinn.problem import Constraint, Observed, Problem
 from flowpinn.verdict import Readings, Uncertainty
 
 # The largest change of a weight that is considered. It only keeps the matrix invertible: a lower
@@ -170,25 +170,3 @@ def _standardised(problem: Problem, network: Network, readings: Readings) -> Obj
                 weights[term] = 1 / math.hypot(1 / weights[term], reading.noise / math.sqrt(count))
             terms.setdefault(reading.constraint, []).append(term)
     return Objective(problem, network, terms, weights)
-
-
-class SurrogateJacobian(Network):
-    """A network's own residuals with the Jacobian of a default model.
-
-    It stands in where the network's Jacobian is too costly, or too narrow to show its errors.
-    """
-
-    def __init__(self, problem: Problem, network: Network, readings: Readings) -> None:
-        model = ResPINN(problem, breaks=network.breaks, boundary_layers=network.layers)
-        super().__init__(model.to(network.like), network.unknowns)
-        # Its reach is in units of these sizes, so they must be measured, not guessed.
-        assert isinstance(model.output, Rescale)
-        model.output.sizes.copy_(readings.magnitudes.where(readings.magnitudes > 0, 1))
-        self._actual = network
-
-    def linearise(
-        self, sample: Sample, derivative_set: DerivativeSet
-    ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
-        with torch.no_grad():
-            state = self._actual.state(sample, derivative_set)
-        return state, super().linearise(sample, derivative_set)[1]
