@@ -23,7 +23,8 @@ from flowpinn.methods.headline import notebook_network
 from flowpinn.training import Stage
 
 IC1, IC2 = 1.0, 0.1
-MODES = 16  # of the notebooks
+MODES = {"paper": 16, "laptop": 4, "tiny": 2}
+"""The notebooks have 16. With a quarter of the points, so many fit those points alone."""
 MODES_TRIED = (1, 2, 4, 8, 16, 32)
 SPEEDS = (30, 40, 50, 60)
 
@@ -166,7 +167,7 @@ def _stages(config: HardConstraints) -> list[Stage]:
 
 def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
     options = _SIZES[scale] | row._asdict()
-    options["modes"] = MODES if options.pop("periodic") else 0
+    options["modes"] = MODES[scale] if options.pop("periodic") else 0
     if "allen_cahn" in problem and scale == "paper":
         options["points"] = 10_000 if problem == "allen_cahn_2d" else _ALLEN_CAHN_POINTS
     return Cell(set_up, HardConstraints(scale=scale, problem=problem, **options | changes))

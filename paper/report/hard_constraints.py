@@ -66,23 +66,25 @@ class _Section:
                     _described(problem, on), self.runs(problem, on), self.runs(problem, off)
                 )
 
-    def steps(self, problem: str) -> str:
-        return f"{hc.cell(self.scale, problem).config.steps:,} steps of Adam, then L-BFGS."
-
     def protocol(self) -> None:
-        ours, theirs = (hc.cell(s, "allen_cahn_case1").config for s in (self.scale, "paper"))
-        modes = hc.full_scheme(self.scale, "allen_cahn_case1").config.modes
-        widths = " and ".join(f"{width} → {ours.width(width)}" for width in (32, 128))
+        ours, theirs = (hc.full_scheme(s, "schrodinger").config for s in (self.scale, "paper"))
         self.document.heading("Stability in Training PINNs for Stiff PDEs", level=1)
         self.document.text(
             f"The paper trains seven tanh layers on {theirs.points:,} fixed points, by "
-            f"{theirs.steps:,} steps of Adam and a tenth as many of L-BFGS. At {self.scale} scale "
-            f"we take {ours.points:,} points and the steps stated at each table, with one seed, "
-            f"and widths become {widths}. A run returns its best state on held-out points. Where "
-            f"the paper is silent we chose: float32; m = {modes} modes; a step with "
-            "mini-batches is one pass over all five; and advection ends at t = 1, with C = 1. "
-            "Kuramoto-Sivashinsky has the fourth derivative that the paper's text describes, not "
-            "the third that it prints."
+            f"{theirs.steps:,} steps of Adam and a tenth as many of L-BFGS. What it leaves open we "
+            f"take from its first author's notebooks: float32; m = {theirs.modes} modes; torch's "
+            "own first weights past the first layer; self-adaptive weights that start at 1; a rate "
+            "that falls by 1% in 1,000 steps; and a step with mini-batches is one pass over all "
+            f"five. At {self.scale} scale we take {ours.points:,} points, {ours.steps:,} steps and "
+            f"m = {ours.modes}. There is one seed, and a run returns its best state on held-out "
+            "points."
+        )
+        self.document.text(
+            "The problems are the notebooks' too, where those differ from the text. Allen-Cahn has "
+            "γ₁ = 1e-4, and 9,216 points at the paper's scale. Kuramoto-Sivashinsky has a fourth "
+            "derivative, and ends at t = 10. Gray-Scott has k = 0.0662. Cahn-Hilliard is two "
+            "equations of second order. We found no notebook for advection, and end it at t = 1, "
+            "with C = 1."
         )
         self.document.text(
             "Two things are as printed, though the library avoids them. A hard start is the "
@@ -91,21 +93,12 @@ class _Section:
             "loss” match only values across the seam, which leaves these equations, other than "
             "advection, with many solutions: those rows do not measure periodic features alone."
         )
-        if self.scale == "laptop":
-            self.document.text(
-                "This scale is too small for Kuramoto-Sivashinsky, Cahn-Hilliard and advection. "
-                "There the full scheme fits its few fixed points while the held-out loss rises, "
-                "and pilot runs with several times the steps did no better."
-            )
 
     def headline(self) -> None:
         self.document.heading("The full scheme and the plain PINN, at the published size")
         self.document.text(
-            "These runs take what the paper leaves open from its first author's notebooks on "
-            f"Allen-Cahn: m = {hc.NOTEBOOK_MODES}, torch's own first weights past the first layer, "
-            "self-adaptive weights that start at 1, and a rate that falls by 1% in 1,000 steps. "
-            "Allen-Cahn also has their 9,216 points and γ₁ = 1e-4, where the paper prints 1e-3. "
-            "The notebooks show other errors than the paper on two problems."
+            "On Kuramoto-Sivashinsky and Schrödinger the notebooks show larger errors than the "
+            "paper, and ours are held to those."
         )
         rows, near, cured = [], [], []
         for problem in hc.HEADLINE:
@@ -122,14 +115,9 @@ class _Section:
 
     def table_1(self) -> None:
         self.document.heading("Table 1: against causal training and enhanced RBA")
-        steps = ", ".join(
-            f"{hc.table_1_cell(self.scale, problem, 'RBA').config.steps:,}"
-            for problem in hc.TABLE_1_PROBLEMS
-        )
         self.document.text(
-            f"All three take the same points and steps of Adam ({steps}, by problem) and no "
-            "L-BFGS, as the paper's caption says. The rivals were designed for 300,000 steps. "
-            "The paper's "
+            "All three take the same points and steps of Adam, and no L-BFGS, as the paper's "
+            "caption says. The rivals were designed for 300,000 steps. The paper's "
             "own HC-PINN figures are those of its ablations, which add L-BFGS; on Allen-Cahn II "
             "and Cahn-Hilliard they are those tables' L1 errors."
         )
@@ -151,7 +139,6 @@ class _Section:
 
     def ablation(self, problem: str) -> None:
         self.document.heading(f"Table {_TABLE_NUMBERS[problem]}: ablation on {spoken(problem)}")
-        self.document.text(f"{self.steps(problem)} Hard starts are the printed ansatz.")
         fields = _FIELD_NAMES.get(problem, ())
         metrics = [Metric(f"L2, {name}", "l2", at) for at, name in enumerate(fields)] or [_L2, _L1]
         shown = 4 if fields else 3
@@ -192,7 +179,7 @@ class _Section:
         seeds = hc.TABLE_7_SEEDS[self.scale]
         self.document.heading("Table 7: advection at four speeds")
         self.document.text(
-            f"{self.steps('advection30')} Means over {len(seeds)} seeds; the paper has ten. "
+            f"Means over {len(seeds)} seeds; the paper has ten. "
             "Its L2 errors for CINN and the "
             "baseline at c = 30, 40 and 50 have the same digits as those reported for CINN's own "
             "paper (Braga-Neto, arXiv:2212.14012), so they appear to be quoted and not rerun."
@@ -220,14 +207,14 @@ class _Section:
             }
             for p in hc.TABLE_1_PROBLEMS[:2]
         }
-        caption = f"The full scheme at {self.scale} scale. {self.steps('allen_cahn_case2')}"
+        caption = f"The full scheme at {self.scale} scale."
         caption += " Fewer points than the paper's may count against many modes." * (
             self.scale != "paper"
         )
         self.document.figure(figures.error_by_modes(curves), caption)
-        most = hc.MODES_TRIED[-1]
+        few, most = hc.MODES_TRIED[1], hc.MODES_TRIED[-1]
         findings = (
-            better(f"{name}, m = {hc.MODES} and {most}", curve[hc.MODES], curve[most])
+            better(f"{name}, m = {few} and {most}", curve[few], curve[most])
             for name, curve in curves.items()
         )
         self.document.claim(Claim.of("Many Fourier modes are worse than few.", findings))
@@ -250,7 +237,6 @@ class _Section:
         cell = hc.full_scheme(self.scale, "allen_cahn_2d")
         runs, maps = Runs.of(self.store, cell), self.store.read_maps(cell.config)
         self.document.heading("Allen-Cahn in two dimensions")
-        self.document.text(self.steps("allen_cahn_2d"))
         rows, findings = [], []
         for time, theirs in published.HC_SNAPSHOTS.items():
             subject = f"t = {time:g}"

@@ -9,7 +9,7 @@ from typing import Any
 from experiments import residual_flows as rf
 from experiments.cell import Scale
 from report import figures, published
-from report.claims import Claim, Finding, Outcome, better, lacking, no_worse, reproduces
+from report.claims import Claim, Finding, better, lacking, no_worse, reproduces
 from report.document import Document, Metric, Row
 from report.runs import Runs, number
 from sweep.store import Store
@@ -47,8 +47,8 @@ def _named(model: str) -> str:
     return _NAMES.get(model, model)
 
 
-def _seconds(record: dict[str, Any]) -> float:
-    return record["core_seconds"] / max(record["evaluations"], 1)
+def _milliseconds(record: dict[str, Any]) -> float:
+    return record["step_milliseconds"]
 
 
 def _megabytes(record: dict[str, Any]) -> float:
@@ -227,54 +227,35 @@ class _Section:
 
     def table_8(self) -> None:
         self.document.heading("Table 8: cost")
+        timed = {cell.config.model: Runs.of(self.store, cell) for cell in rf.table_8("paper")}
+        devices = {r["hardware"]["device"] for runs in timed.values() for r in runs.finished}
         self.document.text(
-            "On wave, with the errors of Table 2; the last two rows are on convection at the "
-            "published size. Time and memory are relative to the PINN's. Ours are for one "
-            "evaluation, and for the growth of the whole process; both include scoring on held-out "
-            "points. The published ones are from a GPU. “About as much” allows "
-            f"{_COST_MARGIN} times the published ratio, and a shrunken run cannot contradict a "
-            "cost."
+            "On wave, at the published size. Time and memory are relative to the PINN's. Ours are "
+            "for one update, with its share of scoring on held-out points, and for the growth of "
+            f"the peak{''.join(f', on {device}' for device in sorted(devices))}. The published "
+            f"ones are from a GPU. “About as much” allows {_COST_MARGIN} times the published ratio."
         )
-        large = self.at_published_size()
-        entries = [
-            (self.scale, m, self.runs("wave", m), self.runs("wave", "PINN")) for m in rf.TABLE_8
-        ]
-        entries += [
-            ("paper", m, large["convection", m], large["convection", "PINN"])
-            for m in rf.TABLE_8[:2]
-        ]
         theirs = [f"published\n{name}" for name in ("weights", "time", "memory")]
         ours = [f"ours\n{name}" for name in ("weights", "time", "memory", "ms", "MiB")]
-        self.document.table(["scale", "model", *theirs, *ours], (_cost_row(*e) for e in entries), 2)
-        self._cost_claims(large)
+        rows = (_cost_row(model, runs, timed["PINN"]) for model, runs in timed.items())
+        self.document.table(["model", *theirs, *ours], rows, labels=1)
+        self._cost_claims(timed)
 
-    def _cost_claims(self, large: dict[tuple[str, str], Runs]) -> None:
-        flow, plain = large["convection", "ResPINN"], large["convection", "PINN"]
-        (count, seconds, memory), base = (
-            published.RF_TABLE_8["ResPINN"],
-            published.RF_TABLE_8["PINN"],
-        )
+    def _cost_claims(self, timed: dict[str, Runs]) -> None:
+        flow, plain = timed["ResPINN"], timed["PINN"]
+        (count, seconds, memory), base = (published.RF_TABLE_8[m] for m in ("ResPINN", "PINN"))
         if not (size := lacking("weights", flow)):
             ours = flow.finished[0]["weights"]
-            size = Finding(
-                "for" if math.isclose(ours, count, rel_tol=0.1) else "against",
-                "weights",
-                f"{ours:,}",
-            )
+            outcome = "for" if math.isclose(ours, count, rel_tol=0.1) else "against"
+            size = Finding(outcome, "weights", f"{ours:,}")
         self.document.claim(Claim.of(f"The ResPINN described has {count:,} weights.", [size]))
-        costs = []
-        for subject, measure, theirs in (
-            ("time", _seconds, seconds / base[1]),
-            ("memory", _megabytes, memory / base[2]),
-        ):
-            costs.append(
-                _cost(subject, flow, plain, measure, (0, _COST_MARGIN * theirs), "against")
-            )
-        statement = "At the published size, ResPINN costs about as much as a plain PINN."
-        self.document.claim(Claim.of(statement, costs))
-        plain, miss = self.runs("wave", "PINN"), "against" if self.scale == "paper" else "undecided"
+        costs = (
+            _cost("time", flow, plain, _milliseconds, (0, _COST_MARGIN * seconds / base[1])),
+            _cost("memory", flow, plain, _megabytes, (0, _COST_MARGIN * memory / base[2])),
+        )
+        self.document.claim(Claim.of("ResPINN costs about as much as a plain PINN.", costs))
         dear = (
-            _cost(model, self.runs("wave", model), plain, _seconds, (6, math.inf), miss)
+            _cost(model, timed[model], plain, _milliseconds, (6, math.inf))
             for model in ("PINNsFormer", "PINNMamba")
         )
         statement = "A sequence network's step costs six times a PINN's or more."
@@ -292,16 +273,16 @@ class _Section:
             self.document.figure(figures.models_side_by_side(maps), caption)
 
 
-def _cost_row(scale: str, model: str, runs: Runs, plain: Runs) -> list[str]:
+def _cost_row(model: str, runs: Runs, plain: Runs) -> list[str]:
     (count, seconds, memory), base = published.RF_TABLE_8[model], published.RF_TABLE_8["PINN"]
-    start = [scale, model, f"{count:,}", f"{seconds / base[1]:.2f}×", f"{memory / base[2]:.2f}×"]
+    start = [model, f"{count:,}", f"{seconds / base[1]:.2f}×", f"{memory / base[2]:.2f}×"]
     if runs.lack:
         return [*start, runs.lack]
     ratios = [
         "–" if plain.lack else f"{runs.typical(m) / plain.typical(m):.2f}×"
-        for m in (_seconds, _megabytes)
+        for m in (_milliseconds, _megabytes)
     ]
-    amounts = [f"{1000 * runs.typical(_seconds):,.0f}", f"{runs.typical(_megabytes):,.0f}"]
+    amounts = [f"{runs.typical(_milliseconds):,.1f}", f"{runs.typical(_megabytes):,.0f}"]
     return [*start, f"{runs.finished[0]['weights']:,}", *ratios, *amounts]
 
 
@@ -311,10 +292,9 @@ def _cost(
     plain: Runs,
     measure: Callable[[dict[str, Any]], float],
     claimed: tuple[float, float],
-    miss: Outcome,
 ) -> Finding:
     if lack := lacking(subject, runs, plain):
         return lack
     ratio = runs.typical(measure) / plain.typical(measure)
-    outcome = "for" if claimed[0] <= ratio <= claimed[1] else miss
+    outcome = "for" if claimed[0] <= ratio <= claimed[1] else "against"
     return Finding(outcome, subject, f"{ratio:.2f} times the PINN's")
