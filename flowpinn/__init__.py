@@ -23,6 +23,7 @@ from flowpinn.models import (
 )
 from flowpinn.patches import Patches
 from flowpinn.problem import (
+    Conservation,
     Data,
     Dirichlet,
     Equation,
@@ -82,6 +83,7 @@ __all__ = [
     "Ball",
     "Box",
     "Causal",
+    "Conservation",
     "ConvergenceWarning",
     "Data",
     "Dirichlet",

@@ -4,6 +4,7 @@ import math
 import time
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -22,6 +23,7 @@ from flowpinn.patches import Patches, obstacle_to_patches
 from flowpinn.problem import Problem, check_jumps
 from flowpinn.problem.coverage import data_stand_in
 from flowpinn.problem.trainable import check_trainable
+from flowpinn.problem.viscosity import shock_advice
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution
 from flowpinn.solution.journal import holds_flows
@@ -29,6 +31,7 @@ from flowpinn.solution.start import check_start, with_guesses_of
 from flowpinn.training import GaussNewton, Stage, best_saved_state, train
 from flowpinn.training.continuation import easier_problems
 from flowpinn.training.given_weights import Weights
+from flowpinn.verdict import Reason
 
 # Rounding in float64 hides a smaller error, and the estimate of a larger one cannot be trusted.
 _TIGHTEST, _LOOSEST = 1e-13, 0.1
@@ -123,6 +126,7 @@ def solve(
         solution = adapt(problem, patches, *beginning, through, options)
         if is_trial and not (solution.converged or solution.history.cut_short):
             solution = _better(solution, on_flow())
+    solution = _advised(solution)
     if communicator.rank == 0 and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -173,6 +177,16 @@ def _better(patches: Solution, flow: Solution) -> Solution:
     )
     best.history = History.joined(list(histories))
     return best
+
+
+def _advised(solution: Solution) -> Solution:
+    """With a word on shocks in its verdict, if one may be why it has failed."""
+    problem, verdict = solution.problem, solution.verdict
+    is_open = verdict.reason in (Reason.LARGE_RESIDUAL, Reason.UNFINISHED, Reason.AMPLIFIED)
+    if not (is_open and (advice := shock_advice(problem, isinstance(solution.model, Patches)))):
+        return solution
+    verdict = replace(verdict, doubt="; ".join(filter(None, [verdict.doubt, advice])))
+    return Solution(problem, solution.model, solution.history, verdict, solution.unknowns)
 
 
 def _followed(model: object, stages: object) -> list[nn.Parameter]:

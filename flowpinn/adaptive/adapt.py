@@ -16,6 +16,7 @@ from flowpinn.adaptive.budget import Budget
 from flowpinn.adaptive.checkpoint import Checkpoint, Saved
 from flowpinn.adaptive.passes import Passes
 from flowpinn.adaptive.setting import Setting
+from flowpinn.adaptive.shocks import with_shocks
 from flowpinn.communicator import Communicator
 from flowpinn.patches import Patches
 from flowpinn.problem import Problem
@@ -112,4 +113,12 @@ def _solved(
         passes.save()
     except OSError as error:  # the solution is worth more than its checkpoint
         warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=5)
-    return solution
+    if not (
+        setting.layout.is_inviscid
+        and passes.state.ended is StopReason.STALLED
+        and not solution.converged
+    ):
+        return solution
+    with torch.no_grad(), as_raised():
+        progress = options.progress and communicator.rank == 0
+        return with_shocks(solution, setting, options.tolerance, options.started, progress)

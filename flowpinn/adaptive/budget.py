@@ -58,6 +58,11 @@ class Budget:
             return StopReason.SECONDS
         return StopReason.LIMIT if self.work >= self._most_work else None
 
+    def nearest_limit(self) -> StopReason:
+        """Whether it has used more of its work or of its time."""
+        is_late = self.pressure() > self.work / self._most_work
+        return StopReason.SECONDS if is_late else StopReason.LIMIT
+
     def cuts_fit_short(self) -> bool:
         """Never with a checkpoint, which could not go on from the middle of a fit."""
         return self.must_finish and self._seconds_left() <= 0

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.adaptive.following import at_rest, following, longest_motion
 from flowpinn.adaptive.growth import longest_slab
 from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
@@ -40,6 +41,8 @@ _OVER_FLOOR = 1.5  # a shorter slab is not worth it for an error this near what 
 _OVER_LONGEST = 1.25  # a slab that was planned at the limit of growth is not solved again for it
 # So few slabs before a stop share the time, and are a little stretched if need be.
 _EVENED, _STRETCH = 4, 0.05
+# A change of this share of a field within that share of the width is far too slow to follow.
+_JUMP, _NARROW = 1e-3, 1e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +67,9 @@ class March(Strategy):
         boxes = _slab(setting, whole, whole.low[0, time], _FIRST * setting.layout.widths[time])
         return replace(self, guess=self.origin, boxes=boxes, slabs=(), squares={}, ended=None)
 
-    def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
+    def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self | None:
+        if setting.budget.must_finish and setting.budget.pressure() > 0.5:
+            return None  # another march would have less of the budget, and so be looser
         guessed = setting.layout.problem.scales.sizes.to(sizes)
         least = OF_SIZE * sizes.minimum(self.sizes).minimum(guessed)
         tolerance = factor * self.slackened(setting)
@@ -85,6 +90,8 @@ class March(Strategy):
             return replace(state, ended=StopReason.STALLED, detail=detail)
         if not fit.converged:
             return replace(state, boxes=_slab(setting, boxes, start, length / 4))
+        if layout.is_inviscid and _has_jump(setting, fit.fields, self.sizes):
+            return replace(state, ended=StopReason.STALLED, detail="the solution has a jump")
         longest = longest_slab(fit.linear)
         if can_shorten and length > _OVER_LONGEST * longest:
             return replace(state, boxes=_slab(setting, boxes, start, max(longest, length / 4)))
@@ -113,8 +120,19 @@ class March(Strategy):
             return setting.layout.problem.domain.describe(torch.from_numpy(place))
         return f"t={place[time]:g}"
 
+    def _mesh(self, setting: Setting) -> Mesh:
+        """That of the next fit, which is shorter than planned if its cells move too fast."""
+        layout, boxes, time = setting.layout, self.boxes, _time(setting)
+        can_move = self.slabs and layout.may_move
+        motion = following(setting, self.slabs[-1], boxes, self.sizes) if can_move else None
+        if motion is None:
+            return Mesh.of(layout, boxes)
+        if (longest := longest_motion(boxes, motion)) < 2 * boxes.halves[0, time]:
+            boxes = _slab(setting, boxes, boxes.low[0, time], longest)
+        return Mesh(layout, replace(Mesh.of(layout, boxes).cells, motion=motion))
+
     def _fit(self, setting: Setting, tolerance: float) -> Fit:
-        layout, trunk, mesh = setting.layout, setting.trunk, Mesh.of(setting.layout, self.boxes)
+        layout, trunk, mesh = setting.layout, setting.trunk, self._mesh(setting)
         earlier = None
         if self.slabs:
             earlier = Slab(Mesh(layout, self.slabs[-1].cells), trunk, self.slabs[-1].heads)
@@ -148,7 +166,9 @@ class March(Strategy):
         state = replace(state, sizes=sizes, least_sizes=sizes, rejections=0)
         if end == layout.whole.high[0, time]:
             return replace(state, ended=StopReason.TOLERANCE)
-        boxes = _regridded(setting, slab, sizes, tolerance, excess < _MERGED, marks & ~is_time)
+        boxes = _regridded(
+            setting, at_rest(slab), sizes, tolerance, excess < _MERGED, marks & ~is_time
+        )
         length = min(max(factor, 0.5) * (end - start), longest)
         return replace(state, boxes=_slab(setting, boxes, end, length))
 
@@ -161,6 +181,13 @@ class March(Strategy):
 def _time(setting: Setting) -> int:
     assert setting.layout.time is not None
     return setting.layout.time
+
+
+def _has_jump(setting: Setting, slab: Piecewise, sizes: Tensor) -> bool:
+    space = 1 - _time(setting)
+    is_narrow = 2 * slab.cells.frames.halves[:, space] < _NARROW * setting.layout.widths[space]
+    changes = (slab.heads[..., 1:] / sizes[:, None]).norm(dim=(1, 2)).cpu().numpy()
+    return bool((changes[is_narrow] > _JUMP).any())
 
 
 def _shares(setting: Setting, boxes: Boxes) -> Array:

@@ -9,6 +9,7 @@ from torch import Tensor
 from flowpinn.adaptive.newton import Fit
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.boxes import Points
+from flowpinn.patches.coordinates import own_coordinates
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.scaling import balanced_stretches
 from flowpinn.transfer import to_device
@@ -131,18 +132,17 @@ def _delays(fit: Fit) -> Array:
 
 def _centroids(fit: Fit) -> Array:
     """Where each cell's squared residuals lie on average, in its own coordinates."""
-    linear, frames = fit.linear, fit.linear.collocation.mesh.cells.frames
-    moments = np.zeros((len(frames), 1 + frames.low.shape[1]))
+    linear, cells = fit.linear, fit.linear.collocation.mesh.cells
+    moments = np.zeros((len(cells), 1 + cells.anchors.shape[1]))
     squares = (fit.residual * ~linear.is_data).square()
     for site, weights, span in zip(
         linear.collocation.sites, linear.weights, linear.spans, strict=True
     ):
         owners, by_point = site.probe.cells, squares[span].view_as(weights).sum(dim=1).cpu().numpy()
-        points = site.sample.points[-len(owners) :].cpu().numpy()
-        local = (points - frames.centres[owners]) / frames.halves[owners]
+        local = own_coordinates(cells, owners, site.sample.points[-len(owners) :]).cpu().numpy()
         by_point = np.resize(by_point, len(owners))  # for both sides of a face
         for moment, factor in zip(moments.T, [1, *local.T], strict=True):
-            moment += np.bincount(owners, by_point * factor, len(frames))
+            moment += np.bincount(owners, by_point * factor, len(cells))
     return moments[:, 1:] / np.maximum(moments[:, :1], 1e-300)
 
 

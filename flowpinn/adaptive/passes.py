@@ -145,6 +145,8 @@ class Passes:
             factor = aim / (_MARGIN * error) if error > 0 else 1
             factor = min(max(factor, _MOST_TIGHTENING), _LEAST_TIGHTENING)
             following = self.state.tightened(self.setting, factor, sizes)
+            if following is None:
+                self._note(self.setting.budget.nearest_limit())
         if following is not None and (reason := self.setting.budget.exhausted()):
             self._note(reason)
             return None

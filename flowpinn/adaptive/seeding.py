@@ -39,6 +39,10 @@ class Seeder:
         """Where the planes across an axis lie, in order."""
         return np.unique(self._positions[self._axes == axis])
 
+    def lasting(self, axis: int) -> Array:
+        """Those of them that have some length, as a kink in the initial values has not."""
+        return self._positions[(self._axes == axis) & (self._high > self._low).any(axis=1)]
+
     def conforming(self, boxes: Boxes) -> Boxes:
         """Cut until no plane passes through a box, and none is its own periodic neighbour."""
         is_own = np.arange(boxes.low.shape[1]) == self._axes[:, None]

@@ -52,8 +52,11 @@ class Strategy(ABC):
         """The state after one more fit."""
 
     @abstractmethod
-    def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
-        """A state that goes for an error `factor` times as large, over these measured sizes."""
+    def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self | None:
+        """A state that goes for an error `factor` times as large, over these measured sizes.
+
+        None if the budget could not give that.
+        """
 
     @abstractmethod
     def fields(self, setting: Setting) -> Piecewise:

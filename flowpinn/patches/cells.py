@@ -8,6 +8,7 @@ import numpy as np
 
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.patches.boxes import Boxes, Indices
+from flowpinn.patches.motion import Motion
 
 _PAIRS = 2**20  # of a point and a cell, whose distances are held at once
 
@@ -22,12 +23,14 @@ class Cells:
         zones: `(cells,)`, with one bit for each interface.
         anchors: `(cells, axes)`, a point in each. A file keeps these in place of the zones, whose
             numbers mean nothing outside one process.
+        motion: how the sides of the boxes move, if they do. Each box then has one cell.
     """
 
     boxes: Boxes
     box: Indices
     zones: Indices
     anchors: Array
+    motion: Motion | None = None
 
     def __len__(self) -> int:
         return len(self.box)
@@ -35,18 +38,24 @@ class Cells:
     @staticmethod
     def joined(parts: Sequence["Cells"]) -> "Cells":
         firsts = np.cumsum([0, *(len(part.boxes) for part in parts)])
+        motion = next((part.motion for part in parts if part.motion), None)
+        if motion is not None:
+            speeds = (part.motion.speeds if part.motion else 0 * part.boxes.low for part in parts)
+            motion = Motion(motion.time, np.vstack([*speeds]))
         return Cells(
             Boxes.joined([part.boxes for part in parts]),
             np.concatenate([part.box + first for part, first in zip(parts, firsts, strict=False)]),
             np.concatenate([part.zones for part in parts]),
             np.vstack([part.anchors for part in parts]),
+            motion,
         )
 
     def within(self, chosen: Mask) -> "Cells":
         """The cells of the chosen boxes."""
         kept = chosen[self.box]
         box = (chosen.cumsum() - 1)[self.box[kept]]
-        return Cells(self.boxes[chosen], box, self.zones[kept], self.anchors[kept])
+        motion = self.motion and Motion(self.motion.time, self.motion.speeds[chosen])
+        return Cells(self.boxes[chosen], box, self.zones[kept], self.anchors[kept], motion)
 
     def slabs(self, time: int | None) -> Iterator[tuple[Indices, "Cells"]]:
         """Those of each span along `time` that no box reaches out of, in order, and their numbers.
@@ -72,6 +81,20 @@ class Cells:
         """Whether it takes a point's zone to find its cell."""
         return len(self) > len(self.boxes)
 
+    def placed(self, owners: Indices, points: Array) -> Array:
+        """Where points of these cells' frames lie, once the cells have moved."""
+        return points if self.motion is None else self.motion.placed(self.frames, owners, points)
+
+    def clipped(self, owners: Indices, points: Array) -> Array:
+        """The points, each moved into the frame of its cell as that lies at the time."""
+        frames = self.frames[owners]
+        within = points.clip(frames.low, frames.high)
+        if self.motion is None:
+            return within
+        is_time = np.arange(2) == self.motion.time
+        ends = (np.where(is_time, within, corner) for corner in (frames.low, frames.high))
+        return points.clip(*(self.placed(owners, end) for end in ends))
+
     def of(self, boxes: Indices, zones: Indices | None = None) -> Indices:
         """The cell of each box and zone, or -1 if there is none. Without zones, its first."""
         firsts = self._firsts[boxes]
@@ -85,7 +108,8 @@ class Cells:
 
     def locate(self, points: Array, zones: Indices | None = None) -> Indices:
         """The cell of each point, or else the nearest one, if possible of the same zone."""
-        found = self.of(self.boxes.find(points), zones)
+        motion, boxes = self.motion, self.boxes
+        found = self.of(motion.find(boxes, points) if motion else boxes.find(points), zones)
         missed, frames = np.flatnonzero(found < 0), self.frames
         for part in np.array_split(missed, 1 + len(missed) * len(self) // _PAIRS):
             if len(part):

@@ -1,6 +1,6 @@
 """The conditions that join cells, which the order of a problem's equations implies."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from flowpinn.derivatives import MultiIndex
 from flowpinn.geometry import START, TIME
@@ -17,7 +17,6 @@ class Continuities:
     Attributes:
         faces: for each axis, every derivative along it that is below the equations' order.
         curves: those of all axes, for a curve on which only the equations' coefficients change.
-        values: the fields themselves, for an interface that states the rest.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -36,7 +35,11 @@ class Continuities:
         every = [derivative for derivatives in by_axis for derivative in derivatives]
         self.faces = [self._matching(derivatives) for derivatives in by_axis]
         self.curves = self._matching(every)
-        self.values = self._matching((field, index) for field, index in every if not any(index))
+        self._values = [(field, index) for field, index in every if not any(index)]
+
+    def values(self, jumping: Container[int]) -> Continuity | None:
+        """The fields themselves, but for some, on an interface that states the rest."""
+        return self._matching(value for value in self._values if value[0] not in jumping)
 
     def _matching(self, derivatives: Iterable[tuple[int, MultiIndex]]) -> Continuity | None:
         problem, matched = self._problem, dict[str, Expression]()

@@ -25,7 +25,7 @@ from flowpinn.patches.freedom import RIDGE, free_fields, sound_factor
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
-from flowpinn.patches.peaks import Peak, hidden_sources, merged, peaks
+from flowpinn.patches.peaks import Peak, hidden_sources, leaks, merged, peaks
 from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Constraint
@@ -91,11 +91,15 @@ class Estimate:
         rich, totals, volume = Trunk(trunk.axes, trunk.degree + _MORE_DEGREES, heads), [], 0.0
         earlier: Slab | None = None
         changes: Tensor | None = None
+        leaked = heads.new_zeros(1)
         for chosen, own in cells.slabs(layout.time if layout.marches else None):
             slab = Slab(Mesh(layout, own), trunk, heads[chosen.tolist()])
             linear = self._linearised(slab, earlier, rich)
             factor, gains = sound_factor(linear, self._rng)
-            changes, squares = self._examined(linear, factor, changes)
+            changes, squares, rest = self._examined(linear, factor, changes)
+            if layout.marches:
+                is_rough = trunk.is_rough(slab.heads / evidence.scaling.sizes[:, None])
+                leaked = leaked + leaks(linear, rest, is_rough & ~slab.mesh.cut)
             share = linear.collocation.volume.total
             del linear, factor  # so that another fits in the memory
             is_free = free_fields(gains, partial(self._linearised, slab, earlier, trunk), self._rng)
@@ -107,6 +111,7 @@ class Estimate:
         # At a singular point, two more degrees leave much of the residuals, and so of the error.
         left = (whole.leftovers / whole.residuals).nan_to_num(0).clamp(max=_MOST_LEFT)
         self.steps = (whole.steps / (1 - left)).maximum(whole.leftovers)
+        self.steps = self.steps.maximum(leaked.abs().max() * evidence.scaling.sizes)
         self.deviations, self.scatters = whole.deviations.hypot(whole.scatters), whole.scatters
 
     def _linearised(self, slab: Slab, earlier: Slab | None, trunk: Trunk) -> Linearisation:
@@ -120,8 +125,8 @@ class Estimate:
 
     def _examined(
         self, linear: Linearisation, factor: Factor, inherited: Tensor | None
-    ) -> tuple[Tensor, _Squares]:
-        """One slab's changes to hand on, and their mean squares.
+    ) -> tuple[Tensor, _Squares, Tensor]:
+        """One slab's changes to hand on, their mean squares, and the residuals that they leave.
 
         The changes are `(cells, fields, width, 1 + draws)`: the step, and the random answers.
         """
@@ -152,7 +157,7 @@ class Estimate:
             (errors / linear.weighing.cell_weights).square() @ collocation.volume.shares
         ).outer(sizes**2)
         found = _Squares(step[:, 0], loose.mean(dim=1), scatter.sum(dim=1), before, after)
-        return changes[..., : 1 + _DRAWS], found
+        return changes[..., : 1 + _DRAWS], found, left
 
     def _levels(self, linear: Linearisation) -> tuple[Tensor, Tensor]:
         """The size of each row's residual: for the conditions, and for the data."""

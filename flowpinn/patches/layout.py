@@ -13,6 +13,7 @@ from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.continuity import Continuities
 from flowpinn.problem import Problem
 from flowpinn.problem.pins import Pinned
+from flowpinn.problem.viscosity import inviscid_laws
 from flowpinn.problem.windows import obstacle_to_marching
 
 # Shares of an axis. A shape tells its inside from its outside to 1e-10, so a step across a wall is
@@ -31,6 +32,8 @@ class Layout:
         arcs: the curves that cut through boxes.
         continuities: what is continuous from one cell to the next.
         marches: whether its time can be solved one slab after another.
+        is_inviscid: whether it marches a conservation law in which nothing smooths a front.
+        may_move: whether the cells of a slab may follow its fronts.
         finest: `(axes,)`, the least width of a box.
     """
 
@@ -52,6 +55,9 @@ class Layout:
         finest = (_FINEST_IF_CURVED if self.arcs else _FINEST) * self.widths
         self.finest = np.maximum(finest, _ROUNDINGS * spacing)
         self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
+        self.is_inviscid = self.marches and bool(inviscid_laws(problem))
+        is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
+        self.may_move = self.marches and is_plain
 
     def zones(self, points: Array) -> Indices:
         """The zone of each point, or -1 outside the domain."""

@@ -165,7 +165,10 @@ class Mesh:
         """The points at which this slab begins, in the `earlier` one's cells and in its own."""
         time, count = self.layout.time, len(earlier.cells)
         assert time is not None
-        both = replace(self, cells=Cells.joined([earlier.cells, self.cells]))
+        past = earlier.cells
+        if past.motion is not None:
+            past = replace(past, boxes=past.motion.ended(past.boxes))
+        both = replace(self, cells=Cells.joined([past, self.cells]))
         old, new = both.faces(time, rule)
         # A share of the new side, since the fine cells of a sharp past must not outweigh the rest.
         along = np.arange(len(self.layout.widths)) != time

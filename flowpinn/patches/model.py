@@ -13,6 +13,7 @@ from flowpinn.models import Flow, Model
 from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.layout import level_functions, sides
+from flowpinn.patches.motion import Motion
 from flowpinn.patches.probes import Piecewise, PointProbe
 from flowpinn.patches.trunk import Trunk, trunk_with
 from flowpinn.problem import Problem
@@ -29,6 +30,8 @@ _LAYERS = ("embedding", "encoder", "flow", "head", "output", "units")  # those o
 # These names are part of the file format. With a flow in the trunk, a state also has "mixing".
 _CELLS = ("low", "high", "box", "anchors")
 _STATE = ("heads", "degree", *_CELLS)
+OPTIONAL_STATE = ("mixing", "time", "speeds")
+"""The names that a state has only with a flow, or with cells that move."""
 
 
 class Patches(Model):
@@ -164,7 +167,9 @@ class Patches(Model):
     ) -> None:
         """Take the whole of a state or none of it, since heads mean nothing on other cells."""
         state = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        unexpected_keys += [prefix + name for name in state if name not in (*_STATE, "mixing")]
+        unexpected_keys += [
+            prefix + name for name in state if name not in (*_STATE, *OPTIONAL_STATE)
+        ]
         if missing := [prefix + name for name in _STATE if name not in state]:
             missing_keys += missing
             return
@@ -199,7 +204,8 @@ def check_trainable_by_gradient(module: nn.Module) -> None:
 
 def cells_to_data(cells: Cells) -> dict[str, Tensor]:
     arrays = cells.boxes.low, cells.boxes.high, cells.box, cells.anchors
-    return {name: torch.from_numpy(array) for name, array in zip(_CELLS, arrays, strict=True)}
+    data = dict(zip(_CELLS, arrays, strict=True)) | (vars(cells.motion) if cells.motion else {})
+    return {name: torch.as_tensor(array, device="cpu") for name, array in data.items()}
 
 
 def cells_from_data(problem: Problem, tensors: Mapping[str, Tensor]) -> Cells:
@@ -208,7 +214,10 @@ def cells_from_data(problem: Problem, tensors: Mapping[str, Tensor]) -> Cells:
 
 def _cells(levels: Sequence[Callable[[Tensor], Tensor]], tensors: Mapping[str, Tensor]) -> Cells:
     low, high, box, anchors = (tensors[name].cpu().numpy().copy() for name in _CELLS)
-    return Cells(Boxes(low, high), box, sides(levels, anchors), anchors)
+    motion = None
+    if "speeds" in tensors:
+        motion = Motion(int(tensors["time"]), tensors["speeds"].cpu().numpy().copy())
+    return Cells(Boxes(low, high), box, sides(levels, anchors), anchors, motion)
 
 
 def obstacle_to_patches(problem: Problem) -> str | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowpinn.geometry.solids.charts import Mask
 from flowpinn.patches.linearisation import Linearisation
 from flowpinn.problem import Constraint
 from flowpinn.transfer import to_device
@@ -86,3 +87,25 @@ def hidden_sources(linear: Linearisation, scales: Mapping[str, float]) -> dict[s
             for name, share in zip(names, shares.minimum(lengths).sum(dim=0).tolist(), strict=True):
                 found[name] = found.get(name, 0) + share
     return found
+
+
+def leaks(linear: Linearisation, residual: Tensor, is_rough: Mask) -> Tensor:
+    """By term, how far its net residual in these cells of a slab moves the fields' mean.
+
+    At a singular front, such as the edge of a damp patch, least squares in any degree would sooner
+    lose a little mass than move the front. So no richer step shows that error, though it adds up.
+    """
+    collocation, layout = linear.collocation, linear.collocation.mesh.layout
+    assert layout.time is not None
+    shares = collocation.volume.shares * collocation.volume.total * to_device(is_rough, residual)
+    spans = zip(collocation.sites, linear.weights, linear.spans, strict=True)
+    own = [(weights, span) for site, weights, span in spans if site.constraint.is_equation]
+    found: dict[str, Tensor] = {}
+    for (site, terms), (weights, span) in zip(linear.equations, own, strict=True):
+        is_rate = (terms.orders.sum(dim=1) == 1) & (terms.orders[:, layout.time] == 1)
+        inertias = terms.gains[:, is_rate].sum(dim=1).sqrt().T
+        rates = (residual[span].view_as(weights) / (weights * inertias)).nan_to_num(0, 0, 0)
+        moves = (shares[terms.owners[0]] * site.weights**2) @ rates * layout.widths[layout.time]
+        for name, move in zip(terms.names, moves, strict=True):
+            found[name] = found.get(name, 0) + move
+    return torch.stack([*found.values()])

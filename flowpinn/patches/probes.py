@@ -12,6 +12,7 @@ from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
+from flowpinn.patches.coordinates import Conversion, own_coordinates
 from flowpinn.patches.trunk import Trunk
 from flowpinn.transfer import to_device
 
@@ -21,13 +22,9 @@ _REACH = 1.002
 
 
 class Probe(ABC):
-    """Reads heads `(cells, fields, width)` at N points, of which each lies in one of `cells`.
-
-    `units` `(streams, N, 1)` turns a derivative by a cell's own coordinates into the user's.
-    """
+    """Reads heads `(cells, fields, width)` at N points, of which each lies in one of `cells`."""
 
     cells: Indices
-    units: Tensor
 
     @abstractmethod
     def stack(self, heads: Tensor) -> Tensor:
@@ -45,19 +42,20 @@ class NodeProbe(Probe):
     """At the Gauss points of whole cells, which all share one table. The cells vary fastest."""
 
     def __init__(self, trunk: Trunk, cells: Cells, chosen: Indices, wanted: DerivativeSet) -> None:
-        self._tables, count = trunk.at_nodes(wanted.indices), len(trunk.nodes[1])
-        self._chosen, self.cells = to_device(chosen, trunk.like, torch.long), np.tile(chosen, count)
-        self.units = _units(cells.frames.halves[chosen], wanted, trunk.like).repeat(1, count, 1)
+        self._chosen = to_device(chosen, trunk.like, torch.long)
+        self.cells = np.tile(chosen, len(trunk.nodes[1]))
+        own = to_device(trunk.nodes[0].repeat(len(chosen), axis=0), trunk.like)
+        self._conversion = Conversion.at(cells, self.cells, own, wanted)
+        self._tables = trunk.at_nodes(self._conversion.indices)
 
     def stack(self, heads: Tensor) -> Tensor:
         values = self._tables.transpose(0, 1) @ heads[self._chosen].flatten(0, 1).T
-        return values.reshape(len(values), -1, heads.shape[1]) * self.units
+        return self._conversion(values.reshape(len(values), -1, heads.shape[1]))
 
     def rows(self, partials: Tensor) -> Tensor:
-        terms, streams, _, fields = partials.shape
-        by_node = (
-            (partials * self.units).permute(2, 0, 3, 1).reshape(len(self._tables), -1, streams)
-        )
+        (terms, _, _, fields), (nodes, streams, _) = partials.shape, self._tables.shape
+        by_point = self._conversion.transposed(partials).permute(2, 0, 3, 1)
+        by_node = by_point.reshape(nodes, -1, streams)
         return (by_node @ self._tables).view(len(self.cells), terms, fields, -1)
 
 
@@ -67,39 +65,37 @@ class PointProbe(Probe):
     def __init__(
         self, trunk: Trunk, cells: Cells, owners: Indices, points: Tensor, wanted: DerivativeSet
     ) -> None:
-        centres, halves = cells.frames.centres[owners], cells.frames.halves[owners]
-        local = (points - to_device(centres, points)) / to_device(halves, points)
+        local = own_coordinates(cells, owners, points)
         local = local + (local.clamp(-_REACH, _REACH) - local).detach()
-        self._tables = trunk.tables(local, wanted.indices)
-        self.units = _units(halves, wanted, points)
+        self._conversion = Conversion.at(cells, owners, local, wanted)
+        self._tables = trunk.tables(local, self._conversion.indices)
         # Gauss points come in runs of one cell, whose head then need be fetched only once.
         run = len(trunk.rule[0])
         if len(owners) % run or (owners.reshape(-1, run) != owners[::run, None]).any():
             run = 1
         self.cells, self._owners = owners, to_device(owners[::run], points, torch.long)
-        self._runs = self._tables.reshape(len(self._owners), run * len(wanted), trunk.width)
+        self._runs = self._tables.reshape(
+            len(self._owners), run * self._tables.shape[1], trunk.width
+        )
 
     def stack(self, heads: Tensor) -> Tensor:
         values = self._runs @ heads.index_select(0, self._owners).mT
-        return values.view(*self._tables.shape[:2], heads.shape[1]).transpose(0, 1) * self.units
+        by_point = values.view(*self._tables.shape[:2], heads.shape[1])
+        return self._conversion(by_point.transpose(0, 1))
 
     def rows(self, partials: Tensor) -> Tensor:
-        by_point = (partials * self.units).permute(2, 0, 3, 1)
+        by_point = self._conversion.transposed(partials).permute(2, 0, 3, 1)
         return (by_point.flatten(1, 2) @ self._tables).unflatten(1, by_point.shape[1:3])
-
-
-def _units(halves: Array, wanted: DerivativeSet, like: Tensor) -> Tensor:
-    units = np.ones((len(wanted), len(halves), 1))
-    for unit, index in zip(units, wanted.indices, strict=True):
-        for axis in np.flatnonzero(index):
-            unit[:, 0] /= halves[:, axis] ** index[axis]
-    return to_device(units, like)
 
 
 def nodes_of(trunk: Trunk, cells: Cells, chosen: Indices) -> Array:
     """The Gauss points of these cells, in the order of a `NodeProbe`."""
-    centres, halves = cells.frames.centres[chosen], cells.frames.halves[chosen]
-    return (centres + halves * trunk.nodes[0][:, None]).reshape(-1, trunk.axes)
+    owners = np.tile(chosen, len(trunk.nodes[1]))
+    return cells.placed(owners, _nodes_in(trunk, cells.frames[chosen]))
+
+
+def _nodes_in(trunk: Trunk, boxes: Boxes) -> Array:
+    return (boxes.centres + boxes.halves * trunk.nodes[0][:, None]).reshape(-1, trunk.axes)
 
 
 class Piecewise(NamedTuple):
@@ -128,10 +124,14 @@ class Piecewise(NamedTuple):
         its frame a cell keeps the value at its edge, as a first guess at a later time should.
         """
         points, count = nodes_of(trunk, cells, np.arange(len(cells))), len(trunk.nodes[1])
+        if cells.motion is not None:  # a later cell carries along what it starts from
+            time, starts = cells.motion.time, _nodes_in(trunk, cells.frames)
+            points = np.where(
+                points[:, [time]] > self.cells.boxes.high[:, time].max(), starts, points
+            )
         zones = np.tile(cells.zones, count) if self.cells.zones.any() else None
         owners = self.cells.locate(points, zones) if sources is None else np.tile(sources, count)
-        frames = self.cells.frames[owners]
-        within = to_device(points.clip(frames.low, frames.high), self.heads)
+        within = to_device(self.cells.clipped(owners, points), self.heads)
         probe = PointProbe(self.trunk, self.cells, owners, within, DerivativeSet(trunk.axes))
         return projected(trunk, to_device(probe.stack(self.heads)[0], trunk.like))
 

@@ -133,7 +133,8 @@ class Sites:
                 ordered = first._replace(cells=cells[0]), second._replace(cells=cells[1])
                 sample = level.interface.sides(torch.from_numpy(first.points))
                 yield from self._paired(level.interface, ordered, sample)
-                yield from self._paired(layout.continuities.values, ordered)
+                values = layout.continuities.values(level.interface.jumping)
+                yield from self._paired(values, ordered)
         yield from self._paired(smooth, (pairs[0].at(plain), pairs[1].at(plain)))
 
     def _paired(
@@ -148,7 +149,8 @@ class Sites:
     ) -> Iterator[Site]:
         if len(at.cells):
             trunk, wanted = self._trunk, constraint.named_derivatives
-            sample = Sample(self._tensor(at.points), self._tensor(at.normals))
+            points = self._mesh.cells.placed(at.cells, at.points)
+            sample = Sample(self._tensor(points), self._tensor(at.normals))
             probe = PointProbe(trunk, self._mesh.cells, at.cells, sample.points, wanted)
             yield Site(constraint, sample, probe, self._tensor(weight * np.sqrt(at.weights)))
 

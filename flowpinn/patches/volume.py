@@ -24,6 +24,9 @@ class Volume:
 
     def __init__(self, mesh: Mesh, trunk: Trunk) -> None:
         frames = (2 * mesh.cells.frames.halves / mesh.layout.widths).prod(axis=1)
+        if (motion := mesh.cells.motion) is not None:
+            ended = motion.ended(mesh.cells.boxes)
+            frames = (frames + (2 * ended.halves / mesh.layout.widths).prod(axis=1)) / 2
         volumes, self._probe = frames * ~mesh.cut, None
         if mesh.cut.any():
             points, _, cells, weights = mesh.inside_cut_cells(_RULE)

@@ -13,7 +13,7 @@ from flowpinn.geometry import Domain
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Arc, Flat, Surface
 from flowpinn.patches import Patches
-from flowpinn.patches.boxes import Boxes
+from flowpinn.patches.cells import Cells
 from flowpinn.plot.canvas import colour_bar, label, new_axes
 from flowpinn.plot.sections import aspect_of
 from flowpinn.problem import Problem
@@ -39,18 +39,19 @@ def cells(solution: Solution, *, ax: Axes | None = None) -> Axes:
             f"Only fp.Patches have cells, and this solution's model is a {type(model).__name__}. "
             "On one or two axes, fp.solve(problem) without a model or stages gives patches."
         )
-    problem, boxes = solution.problem, model.cells.boxes
+    problem = solution.problem
     aspect = aspect_of(problem.domain, problem.axes)
     ax = new_axes(scale=1.4, aspect=aspect) if ax is None else ax
     if aspect:
         ax.set_aspect("equal")
-    (_on_a_line if len(problem.axes) == 1 else _on_a_plane)(ax, problem, boxes)
+    (_on_a_line if len(problem.axes) == 1 else _on_a_plane)(ax, problem, model.cells)
     count = f"{len(model.cells):,} cell{'s' * (len(model.cells) > 1)}"
     ax.set_title(f"{count} of degree {model.degree}", fontsize="medium")
     return ax
 
 
-def _on_a_line(ax: Axes, problem: Problem, boxes: Boxes) -> None:
+def _on_a_line(ax: Axes, problem: Problem, cells: Cells) -> None:
+    boxes = cells.boxes
     widths = 2 * boxes.halves[:, 0]
     ax.hlines(widths, boxes.low[:, 0], boxes.high[:, 0], linewidth=2)
     ax.plot(np.r_[boxes.low[:, 0], boxes.high[:, 0]], np.tile(widths, 2), "|")
@@ -61,8 +62,8 @@ def _on_a_line(ax: Axes, problem: Problem, boxes: Boxes) -> None:
     label(ax, *problem.axes, "width of the cell")
 
 
-def _on_a_plane(ax: Axes, problem: Problem, boxes: Boxes) -> None:
-    domain = problem.domain
+def _on_a_plane(ax: Axes, problem: Problem, cells: Cells) -> None:
+    domain, boxes = problem.domain, cells.boxes
     shares = boxes.halves / domain.half_widths.numpy()
     order = np.argsort(-shares.min(axis=1), kind="stable")  # the narrowest are drawn on top
     boxes, shares = boxes[order], shares[order]
@@ -70,6 +71,7 @@ def _on_a_plane(ax: Axes, problem: Problem, boxes: Boxes) -> None:
     colours: dict[str, Any] = {"cmap": "viridis", "norm": LogNorm(_least(narrow), narrow.max())}
 
     corners = boxes.centres[:, None] + boxes.halves[:, None] * [[-1, -1], [1, -1], [1, 1], [-1, 1]]
+    corners = cells.placed(order.repeat(4), corners.reshape(-1, 2)).reshape(corners.shape)
     edges = np.minimum(_EDGE, _EDGE_PER_SHARE * narrow)
     tiles = PolyCollection(
         list(corners), array=narrow, edgecolors="black", linewidths=edges, **colours
@@ -86,7 +88,7 @@ def _on_a_plane(ax: Axes, problem: Problem, boxes: Boxes) -> None:
             clipped.set_clip_path(_outline(domain, walls), ax.transData)
 
     is_line, is_dot = is_hidden.sum(axis=1) == 1, is_hidden.all(axis=1)
-    spans = np.stack([boxes.low, boxes.high], axis=1)[is_line]
+    spans = corners[is_line, ::2]
     on_top: dict[str, Any] = colours | {"zorder": 3}
     ax.add_collection(LineCollection(list(spans), array=narrow[is_line], linewidths=2, **on_top))
     across, up = boxes.centres[is_dot].T

@@ -5,6 +5,7 @@ from flowpinn.problem.breaks import Break
 from flowpinn.problem.checks import first_non_finite
 from flowpinn.problem.conditions import (
     Condition,
+    Conservation,
     Dirichlet,
     Equation,
     Initial,
@@ -31,6 +32,7 @@ __all__ = [
     "BoundaryLayer",
     "Break",
     "Condition",
+    "Conservation",
     "Constraint",
     "Corner",
     "Data",

@@ -8,6 +8,7 @@ from typing import Any
 from flowpinn.arguments import as_listed, suggestion
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import START, TIME, Domain, Region
+from flowpinn.problem.balance import Balance, balances_in
 from flowpinn.problem.constraints import (
     Constraint,
     Exchange,
@@ -20,6 +21,7 @@ from flowpinn.problem.constraints import (
 )
 from flowpinn.problem.expression import Expression, Value
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.periodicity import seam_flux
 from flowpinn.problem.symbols import Coordinate, FieldSymbol
 
 
@@ -107,6 +109,46 @@ class Equation(Condition):
         return Residual(name, context.domain, region, function, self.pointwise)
 
 
+class Conservation(Condition):
+    """A conservation law, or a system of them, stated by what is conserved and how it flows.
+
+    ∂t `density` + div `flux` = `source`, with one flux for each axis of space along which it flows:
+    `Conservation({"x": lambda x, u_x: -k(x) * u_x}, density=lambda u: u)`.
+
+    For a system, each function returns a tuple or a dict. Wherever a coefficient jumps, and across
+    a shock, the normal flux is continuous.
+    """
+
+    def __init__(
+        self, flux: Mapping[str, Value], density: Value | None = None, source: Value | None = None
+    ) -> None:
+        self.flux, self.density, self.source = flux, density, source
+
+    def bind(self, name: str, context: Context) -> Balance:
+        domain, vocabulary = context.domain, context.vocabulary
+        space = domain.space_axes
+        if not isinstance(self.flux, Mapping) or not self.flux:
+            raise ProblemError(
+                f"expected a flux for each axis, as in flux={{'x': lambda u: u**2 / 2}}, "
+                f"but got {self.flux!r}."
+            )
+        stated = {as_listed(axis, space): flux for axis, flux in self.flux.items()}
+        if other := next((axis for axis in stated if axis not in space), None):
+            raise ProblemError(
+                f"a flux runs along an axis of space ({', '.join(space)}), not {other!r}. "
+                "What changes in time is the density."
+            )
+        if self.density is not None:
+            if TIME not in domain.axes:
+                raise ProblemError(f"a density needs an axis named {TIME!r}. Leave it out.")
+            stated[TIME] = self.density
+        fluxes = {domain.axes.index(a): Expression(f, vocabulary) for a, f in stated.items()}
+        if not any(flux.field_symbols for flux in fluxes.values()):
+            raise ProblemError("a flux or the density must be a function of a field.")
+        source = None if self.source is None else Expression(self.source, vocabulary)
+        return Balance(name, domain, fluxes, source)
+
+
 class Initial(Condition):
     """Values and velocities at the first time: `Initial(u=lambda x: torch.sin(x), u_t=0)`."""
 
@@ -176,6 +218,7 @@ class Periodic(Condition):
     """An axis whose two ends are one place.
 
     The value, and every derivative below the equation's order along `axis`, match at its ends.
+    Where the flux of a `Conservation` differs between the ends, it matches in place of the highest.
 
     It holds for all fields unless `fields` names some.
     """
@@ -194,8 +237,14 @@ class Periodic(Condition):
             )
         axis, vocabulary = axes.index(wrapped), context.vocabulary
         equations = equations_in(context.equations)
+        fields = [*map(context.field, self.fields or vocabulary.fields)]
         matched: dict[str, Expression] = {}
-        for field in map(context.field, self.fields or vocabulary.fields):
-            indices = lower_derivatives(equations, field, axis) or [(0,) * len(axes)]
+        for balance in balances_in(equations) if len(fields) == len(vocabulary.fields) else ():
+            if flux := seam_flux(balance, axis, len(fields)):
+                matched[balance.name] = flux
+                equations[equations.index(balance)] = balance.undifferentiated
+        unmatched = [] if matched else [(0,) * len(axes)]
+        for field in fields:
+            indices = lower_derivatives(equations, field, axis) or unmatched
             matched |= Expression.of_derivatives(field, indices, vocabulary)
         return PeriodicConstraint(name, context.domain, wrapped, matched)

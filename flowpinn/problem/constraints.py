@@ -270,8 +270,9 @@ class Continuity(Constraint):
 
     def _components(self, state: State) -> dict[str, Tensor]:
         return {
-            label: torch.sub(*quantity.column(state).chunk(2))
+            f"{label}.{part}" if part else label: torch.sub(*values.chunk(2))
             for label, quantity in self.matched.items()
+            for part, values in quantity.columns(state).items()
         }
 
 

@@ -1,6 +1,6 @@
 """Points on the switches of an equation, on any number of axes, and what jumps across them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,7 @@ from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.solids.solid import resolution
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.interfaces import InterfaceConstraint
+from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.passages import find_passages, segment
 from flowpinn.problem.projection import LevelFunction, unit
 from flowpinn.problem.switches import Switches
@@ -30,6 +31,13 @@ _NEWTON_STEPS = 40  # towards a tiny ball, each only halves the distance
 # A change over 8 times the distance is the same for a jump, but 1.7 times as large or more even
 # for a fourth root, and smaller beside a pole.
 _OFFSETS, _ALIKE = np.array([-1, 1, -8, 8]), 1.4
+_APART = 0.01
+
+
+def apart(vocabulary: Vocabulary) -> Tensor:
+    """The unknowns' guesses, each moved a little, since two materials may have the same one."""
+    guesses = torch.tensor([*vocabulary.guesses.values()], dtype=torch.float64)
+    return guesses * (1 + _APART * torch.linspace(0, 1, len(guesses), dtype=torch.float64))
 
 
 class Crossings:
@@ -70,13 +78,11 @@ class Crossings:
         points[..., axis] = positions
         return points
 
-    def on_curves(self) -> tuple[Array, Array]:
-        """Points `(N, axes)` on the switches of several axes, and their unit normals in widths.
+    def curves(self) -> Iterator[tuple[LevelFunction, Array, Array]]:
+        """Each switch of several axes, with points `(N, axes)` on it and unit normals in widths.
 
         Newton's method finds a small ball that every line misses.
         """
-        empty = np.empty((0, len(self._low)))
-        points, normals = [empty], [empty]
         starts = np.concatenate([self._lines[:_LINES], *self._passages.values()])
         starts = starts[:: 1 + len(starts) // _MOST_POINTS]
         for each in self._curved:
@@ -88,9 +94,8 @@ class Crossings:
                     found, slopes, settled = level.project(
                         starts[nearest == threshold], _NEWTON_STEPS
                     )
-                    points.append(found[settled])
-                    normals.append(unit(slopes[settled]))
-        return np.concatenate(points), np.concatenate(normals)
+                    if settled.any():
+                        yield level, found[settled], unit(slopes[settled])
 
     def evaluate(self, function: Callable[[State], Tensor], points: Array) -> Array:
         """The columns `(L, P, M)` of a function at points `(L, P, axes)`, and NaN outside.

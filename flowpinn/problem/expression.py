@@ -84,6 +84,13 @@ class Expression(Portable):
         return Expression(by_names([name], lambda value: value - less), vocabulary)
 
     @staticmethod
+    def of_symbols(symbols: Mapping[str, Symbol], function: Callable[..., Any]) -> "Expression":
+        """A function that takes these quantities by keyword, whether or not they have names."""
+        made = object.__new__(Expression)
+        made._value, made._holds_tensors, made.symbols = function, False, dict(symbols)
+        return made
+
+    @staticmethod
     def of_derivatives(
         field: int, indices: Iterable[MultiIndex], vocabulary: Vocabulary
     ) -> dict[str, "Expression"]:
@@ -109,6 +116,12 @@ class Expression(Portable):
         if callable(function):
             other._value = lambda **arguments: caller(function, arguments)
         return other
+
+    def on(self, arguments: Mapping[str, Tensor]) -> Any:
+        """Its value within another expression, among whose arguments are its own."""
+        if not callable(self._value):
+            return self._value
+        return self._value(**{name: arguments[name] for name in self.symbols})
 
     def __call__(self, state: State) -> Any:
         """Whatever the function returns, unchecked."""
@@ -152,6 +165,10 @@ class Expression(Portable):
     def column(self, state: State) -> Tensor:
         """The one `(N,)` value of the expression."""
         return as_column(self(state), state)
+
+    def columns(self, state: State) -> dict[str, Tensor]:
+        """Its `(N,)` values by label, as `components` gives them."""
+        return {label: as_column(part, state) for label, part in components(self(state)).items()}
 
 
 def by_names(names: Sequence[str], function: Callable[..., Tensor]) -> Callable[..., Tensor]:

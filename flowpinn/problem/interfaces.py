@@ -8,6 +8,7 @@ from torch import Tensor
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Sample, Sampler, Stream
+from flowpinn.geometry.solids.charts import Array
 from flowpinn.problem.conditions import Condition, Context
 from flowpinn.problem.constraints import Constraint, Continuity, equations_in, lower_derivatives
 from flowpinn.problem.expression import Expression, Value
@@ -69,6 +70,11 @@ def smoothness(
 
 class InterfaceConstraint(Continuity):
     """Continuity from just below to just above the surface on which `level` is zero."""
+
+    jumping: frozenset[int] = frozenset()
+    """The fields whose values need not be continuous."""
+    positions: Array | None = None
+    """The zeros of a level of one axis, if they are known."""
 
     def __init__(
         self, name: str, domain: Domain, level: Expression, matched: Mapping[str, Expression]

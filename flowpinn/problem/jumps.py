@@ -12,11 +12,10 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.problem.breaks import Break
 from flowpinn.problem.constraints import Residual
-from flowpinn.problem.crossings import LEAST_JUMP, Crossings
+from flowpinn.problem.crossings import LEAST_JUMP, Crossings, apart
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.symbols import State
 
-_APART = 0.01  # unknowns are moved by up to this share, as two materials may have the same guess
 _ACROSS = 1e-6  # a unit normal with a smaller component along an axis does not cross it
 
 
@@ -40,8 +39,7 @@ def _check_equation(problem: Problem, equation: Residual) -> None:
         return
     streams = [equation.derivative_set.stream[index] for _, index in leading]
     fields, crossed = [field for field, _ in leading], np.array([*leading.values()])
-    guesses = torch.tensor([*problem.vocabulary.guesses.values()], dtype=torch.float64)
-    unknowns = guesses * (1 + _APART * torch.linspace(0, 1, len(guesses), dtype=torch.float64))
+    unknowns = apart(problem.vocabulary)
 
     def coefficients(state: State) -> Tensor:
         terms = equation.linearise(replace(state, unknowns=unknowns)).values()
@@ -65,9 +63,9 @@ def _check_equation(problem: Problem, equation: Residual) -> None:
             raise ProblemError(
                 f"Condition {equation.name!r}: the coefficient of {name} jumps {place}. As it is "
                 "written, the slope is continuous there and the flux is not. Say which is meant: "
-                "add fp.Interface(level, flux=…) with a level that is zero there; or make the "
-                "flux a field, as in (q - k * u_x, q_x); or, if the equation is meant as written, "
-                "pass pointwise=True to fp.Equation."
+                "state the flux, in fp.Conservation(flux={…}); or add fp.Interface(level, flux=…) "
+                "with a level that is zero there; or, if the equation is meant as written, pass "
+                "pointwise=True to fp.Equation."
             )
 
 
@@ -96,6 +94,5 @@ def _places(crossings: Crossings) -> Iterator[tuple[Array, Array]]:
         if len(positions := crossings.planes(axis)):
             points = np.concatenate(crossings.on_lines(axis, positions))
             yield points, np.eye(points.shape[1])[[axis] * len(points)]
-    points, normals = crossings.on_curves()
-    if len(points):
+    for _, points, normals in crossings.curves():
         yield points, normals

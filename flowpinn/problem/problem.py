@@ -14,9 +14,11 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain
 from flowpinn.problem.breaks import Break, find_breaks
 from flowpinn.problem.checks import check_constraints
-from flowpinn.problem.conditions import Condition, Context, Equation
+from flowpinn.problem.conditions import Condition, Conservation, Context, Equation
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.expression import Expression, as_column, error_context
+from flowpinn.problem.flux_checks import check_fluxes
+from flowpinn.problem.flux_jumps import flux_jumps
 from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
@@ -60,6 +62,11 @@ class Problem(Portable):
         object.__setattr__(self, "vocabulary", Vocabulary(self.domain, fields, guesses))
         object.__setattr__(self, "constraints", self._bind())
         check_constraints(self.constraints, self.vocabulary)
+        implied = flux_jumps(self.constraints, self.vocabulary, self.switches)
+        if taken := {each.name for each in implied} & self.conditions.keys():
+            raise ProblemError(f"The name {min(taken)!r} is needed. Rename that condition.")
+        object.__setattr__(self, "constraints", (*self.constraints, *implied))
+        check_fluxes(self.constraints, self.vocabulary)
         object.__setattr__(self, "snapshots", self.take_snapshots(guesses))
         object.__setattr__(self, "_reference_numbers", captured_numbers(self.reference))
         if self.reference is not None:
@@ -110,7 +117,7 @@ class Problem(Portable):
 
     @property
     def interfaces(self) -> list[InterfaceConstraint]:
-        """The constraints that lie on an interface that the user stated."""
+        """The constraints that lie on an interface, stated or implied by a flux."""
         return [
             constraint
             for constraint in self.constraints
@@ -215,7 +222,8 @@ class Problem(Portable):
     def _bind(self) -> tuple[Constraint, ...]:
         bound: dict[str, Constraint] = {}
         by_kind = sorted(
-            self.conditions.items(), key=lambda item: not isinstance(item[1], Equation)
+            self.conditions.items(),
+            key=lambda item: not isinstance(item[1], Equation | Conservation),
         )
         for name, condition in by_kind:
             with error_context(f"Condition {name!r}"):

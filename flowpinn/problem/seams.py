@@ -98,7 +98,8 @@ class _Survey:
         switch = StatedSwitch(interface.level, self._domain)
         level, surfaces = LevelFunction(switch), list[Surface]()
         if len(switch.axes) == 1:
-            for flat in (self._plane(*switch.axes, position) for position in switch.positions):
+            positions = switch.positions if interface.positions is None else interface.positions
+            for flat in (self._plane(*switch.axes, position) for position in positions):
                 step = self._marks.tolerances * (np.arange(len(self._low)) == flat.axis)
                 below, above = level.at((flat.low + flat.high) / 2 + np.array([-step, step]))
                 surfaces.append(replace(flat, direction=1 if above > below else -1))

@@ -49,6 +49,16 @@ class Coordinate:
 
 
 @dataclass(frozen=True)
+class Normal:
+    """The component along one axis of a surface's unit normal."""
+
+    axis: int
+
+    def read(self, state: State) -> Tensor:
+        return state.sample.normals[:, self.axis]
+
+
+@dataclass(frozen=True)
 class Coefficient:
     """An unknown, as a scalar."""
 
@@ -76,6 +86,11 @@ class Derivative:
         parts = [state.stack[stream, :, self.field] for stream in streams]
         return sum(parts[1:], parts[0]) if parts else torch.zeros_like(state.stack[0, :, 0])
 
+    def along(self, axis: int) -> "Derivative":
+        """Its own derivative."""
+        raised = (tuple(n + (at == axis) for at, n in enumerate(index)) for index in self.indices)
+        return Derivative(self.field, tuple(raised))
+
 
 @dataclass(frozen=True)
 class NormalDerivative:
@@ -94,4 +109,4 @@ class NormalDerivative:
 
 
 FieldSymbol: TypeAlias = Derivative | NormalDerivative
-Symbol: TypeAlias = Coordinate | Coefficient | FieldSymbol
+Symbol: TypeAlias = Coordinate | Normal | Coefficient | FieldSymbol

@@ -60,7 +60,8 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
     for what, here in _outline(problem).items():
         if saved[what] != here:
             return f"its {what} were {saved[what]}, not {here}"
-    for what, names in (("unknowns", problem.unknowns), ("conditions", problem.conditions)):
+    conditions = [constraint.name for constraint in problem.constraints]
+    for what, names in (("unknowns", problem.unknowns), ("conditions", conditions)):
         if set(saved[what]) != set(names):
             return f"its {what} were {list(saved[what])}, not {list(names)}"
     if not _same_shape(saved["shape"], problem.domain):

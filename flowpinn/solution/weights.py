@@ -10,6 +10,7 @@ from flowpinn.errors import SolutionFileError
 from flowpinn.geometry import Stream
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
+from flowpinn.patches.model import OPTIONAL_STATE
 from flowpinn.problem import Problem
 
 _WEIGHTS = "model."
@@ -64,5 +65,5 @@ def _resizable(model: nn.Module, saved: Mapping[str, Tensor]) -> set[str]:
     for place, part in model.named_modules():
         prefix = place and place + "."
         if isinstance(part, Patches) and part.can_load(saved, prefix):
-            names |= {prefix + name for name in (*part.state_dict(), "mixing")}
+            names |= {prefix + name for name in (*part.state_dict(), *OPTIONAL_STATE)}
     return names

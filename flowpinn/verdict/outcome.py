@@ -36,6 +36,7 @@ class Reason(Enum):
     NOISE = "{name} could differ by {amount} within the noise: more data or conditions are needed"
     LARGE_ERROR = "they put the error of {name} at {error:.0e}"
     OVER_TOLERANCE = "they put the error of {name} at {error:.1e}, over tolerance={tolerance:g}"
+    SMEARED = "that is not under {limit:g}: give it more seconds"
     UNFINISHED = "{cause}, before the solution was complete and could be judged"
 
 
@@ -53,6 +54,7 @@ class Verdict:
         noise: the deviation of each series of observations, as stated or as found.
         constants: the fields that count as constant, whose variation is not vouched for.
         tolerance: the relative error that was asked for, which `converged` then vouches for.
+        viscosity: what was added to capture shocks, if any. The error is then in L1.
     """
 
     reason: Reason
@@ -66,6 +68,7 @@ class Verdict:
     deviation: float | None = None
     constants: Sequence[str] = field(default_factory=list)
     tolerance: float | None = None
+    viscosity: float | None = None
 
     @property
     def converged(self) -> bool:
@@ -102,12 +105,19 @@ class Verdict:
     def __str__(self) -> str:
         if self.reason is Reason.UNFINISHED:
             return f"NOT converged: {self.doubt}"
+        word = "converged" if self.converged else "NOT converged"
+        if self.viscosity is not None:
+            size = "unknown" if self.error is None else f"about {self.error:.1e}"
+            found = f"its jumps are spread by a viscosity of {self.viscosity:.2g}"
+            return f"{word}: {found}, and its L1 error is {size}" + (
+                self.doubt and f"; {self.doubt}"
+            )
         point = ", ".join(f"{axis}={value:.4g}" for axis, value in self.where.items())
         estimate = "" if self.error is None else f"; the estimated error is {self.error:.0e}"
         if estimate and self.constants:
             estimate += f", taking {' and '.join(self.constants)} to be constant"
         return (
-            f"{'converged' if self.converged else 'NOT converged'}: the largest relative residual "
+            f"{word}: the largest relative residual "
             f"is {self.residual:.1e}, in {self.worst!r}, peaking at {point}"
         ) + (f"; {self.doubt}" if self.doubt else estimate)
 

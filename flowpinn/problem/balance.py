@@ -1,0 +1,134 @@
+"""Conservation laws as the solver sees them: ∂t density + div flux = source."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from flowpinn.errors import ProblemError
+from flowpinn.geometry import Domain
+from flowpinn.problem.constraints import Constraint, Continuity
+from flowpinn.problem.expression import Expression, as_column, components
+from flowpinn.problem.symbols import Coordinate, Derivative, Normal, NormalDerivative, State, Symbol
+
+
+class Balance(Constraint):
+    """The constraint of a `Conservation`, whose residual is expanded by the chain rule.
+
+    `fluxes` are by axis. The density is the flux along time.
+    """
+
+    def __init__(
+        self, name: str, domain: Domain, fluxes: Mapping[int, Expression], source: Expression | None
+    ) -> None:
+        if any(isinstance(s, NormalDerivative) for f in fluxes.values() for s in f.field_symbols):
+            raise ProblemError("a flux has no normal. Name each derivative by its axis.")
+        self.fluxes, self.source = fluxes, source
+        self._terms = [(1, total_derivative(flux, axis)) for axis, flux in fluxes.items()]
+        self._terms += [] if source is None else [(-1, source)]
+        super().__init__(name, domain, (), (s for _, t in self._terms for s in t.symbols.values()))
+
+    @property
+    def functions(self) -> Sequence[Expression]:
+        return [*self.fluxes.values(), *([] if self.source is None else [self.source])]
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        results = [(sign, components(term(state))) for sign, term in self._terms]
+        _check_labels([parts for _, parts in results])
+        return summed(
+            (sign, {label: as_column(part, state) for label, part in parts.items()})
+            for sign, parts in results
+        )
+
+    def flux_across(self, axes: Sequence[int]) -> Expression | None:
+        """Σ n_a flux_a over these axes, for a surface whose normal n has no other component."""
+        fluxes = {f"n{axis}′": (axis, self.fluxes[axis]) for axis in axes if axis in self.fluxes}
+        if len(axes) == 1 or not fluxes:
+            return self.fluxes.get(axes[0])
+
+        def across(**arguments: Tensor) -> dict[str, Tensor]:
+            return summed(
+                (arguments[n], components(f.on(arguments))) for n, (_, f) in fluxes.items()
+            )
+
+        symbols: dict[str, Symbol] = {normal: Normal(axis) for normal, (axis, _) in fluxes.items()}
+        for _, flux in fluxes.values():
+            symbols |= flux.symbols
+        return Expression.of_symbols(symbols, across)
+
+    @property
+    def undifferentiated(self) -> Constraint:
+        """Its functions as they stand. What they differentiate is continuous where a flux jumps."""
+        functions = {str(at): function for at, function in enumerate(self.functions)}
+        return Continuity(self.name, self.domain, (), functions)
+
+
+def balances_in(constraints: Iterable[Constraint]) -> list[Balance]:
+    return [constraint for constraint in constraints if isinstance(constraint, Balance)]
+
+
+def summed(terms: Iterable[tuple[Tensor | float, Mapping[str, Any]]]) -> dict[str, Any]:
+    """Σ factor · parts, label by label."""
+    total: dict[str, Any] = {}
+    for factor, parts in terms:
+        for label, part in parts.items():
+            total[label] = total[label] + factor * part if label in total else factor * part
+    return total
+
+
+def total_derivative(expression: Expression, axis: int) -> Expression:
+    """d f / d x = ∂f/∂x + Σ ∂f/∂s · s_x, over the fields and derivatives s that f reads."""
+    slopes: dict[str, str | None] = {}
+    symbols = dict(expression.symbols)
+    for name, symbol in expression.symbols.items():
+        if isinstance(symbol, Derivative):
+            slopes[name] = slope = f"{name}′{axis}"  # no parameter can have this name
+            symbols[slope] = symbol.along(axis)
+        elif symbol == Coordinate(axis):
+            slopes[name] = None
+
+    def derivative(**arguments: Tensor) -> dict[str, Any]:
+        is_tracked = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.enable_grad():
+            own = {name: arguments[name].clone() for name in expression.symbols}
+            inputs = [own[name].requires_grad_() for name in slopes]
+            # Copies again, since a function may change its arguments in place.
+            parts = components(expression.on(own | {name: own[name].clone() for name in slopes}))
+            partials = {label: _partials(part, inputs, is_tracked) for label, part in parts.items()}
+        factors = [1 if slope is None else arguments[slope] for slope in slopes.values()]
+        return {
+            label: sum(
+                p * factor for p, factor in zip(each, factors, strict=False) if p is not None
+            )
+            for label, each in partials.items()
+        }
+
+    return Expression.of_symbols(symbols, derivative)
+
+
+def _partials(part: Any, inputs: Sequence[Tensor], is_tracked: bool) -> Sequence[Tensor | None]:
+    if not isinstance(part, Tensor | int | float):
+        raise TypeError(f"expected a number or a tensor, but it returned {type(part).__name__}")
+    if isinstance(part, Tensor) and part.ndim and inputs and part.shape != inputs[0].shape:
+        raise TypeError(f"expected one value per point, but it returned shape {tuple(part.shape)}")
+    if not (inputs and isinstance(part, Tensor) and part.requires_grad):
+        return ()
+    return torch.autograd.grad(
+        part.sum(), inputs, retain_graph=True, create_graph=is_tracked, allow_unused=True
+    )
+
+
+def _check_labels(results: Sequence[Mapping[str, Any]]) -> None:
+    """A dict may leave out the laws to which it adds nothing."""
+    most = max(results, key=len)
+    for parts in results:
+        is_by_position = "" in parts or "0" in parts
+        if not parts.keys() <= most.keys() or (is_by_position and len(parts) < len(most)):
+            these, those = (
+                "one value" if "" in each else f"({', '.join(each)})" for each in (parts, most)
+            )
+            raise ProblemError(
+                f"one function returns {these} and another {those}. For a system, the density, "
+                "each flux and the source return tuples of one length, or dicts with the same keys."
+            )
