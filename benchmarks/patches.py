@@ -22,7 +22,7 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import flowpinn as fp
-from own import BROUGHT, DEVELOPMENT, HELD_OUT, NIST, UNSEEN
+from own import BROUGHT, DEVELOPMENT, FRONTS, HELD_OUT, NIST, SINGULAR, UNSEEN
 from pages import markdown, replace_table, short
 from process import apart, commit
 from solver import built, ripples
@@ -35,6 +35,7 @@ LADDER = [float(f"1e-{digits}") for digits in range(2, 17)]
 BUDGETS = [{"tolerance": tolerance, "seconds": 10} for tolerance in (1e-3, 1e-5, 1e-7)]
 BUDGETS += [{"seconds": 0.05}, {"seconds": 0.5}]
 WRONG, ROUNDING = 1e-2, 1e-12
+STRAYED = 2e-3  # of the width, by which a shock may miss its place
 
 _PERIODIC = ["allen_cahn", "allen_cahn_case1", "allen_cahn_case2", "kuramoto_sivashinsky", "kdv"]
 _BROUGHT = ["reactor_280", "reactor_305", "growing_film", "long_wave", "long_wave_in_time"]
@@ -46,6 +47,11 @@ TARGETS = {  # the error, the seconds, and whether the verdict must be "converge
     **dict.fromkeys([*_BROUGHT, "tracer_slug", "clad_rod", "diode"], (1e-5, 20, True)),
     **dict.fromkeys(NIST, (1e-6, 2, False)),
     **dict.fromkeys(UNSEEN, (1e-5, 20, True)),
+    **dict.fromkeys(SINGULAR, (1e-6, 10, False)),
+    "nist_steep_front": (1e-5, 30, False),
+    "nist_kellogg": (1e-4, 30, False),
+    **dict.fromkeys(FRONTS, (5e-3, 60, True)),
+    "spreading_moisture": (1e-3, 60, False),
 }
 
 # How far a reference may be off, where that is more than rounding.
@@ -232,6 +238,7 @@ def target_row(name, result):
     (error, seconds, must_converge), (first, *again) = TARGETS[name], result["runs"]
     last, wanted = result["runs"][-1], f"{short(error).replace('.0e', 'e')} in {seconds} s"
     in_bounds = last["error"] <= error and last["seconds"] <= seconds
+    in_bounds &= (last.get("shock") or 0) <= STRAYED
     is_met = in_bounds and (last["converged"] or not must_converge)
     asked = ", ".join(_cost(last)) + ", not converged" * (not last["converged"]) if again else ""
     outcome = _outcome(is_met) + " with `tolerance=`" * (is_met and bool(again))
@@ -241,7 +248,8 @@ def target_row(name, result):
 
 def targets_tables():
     header = ["Target", "Error", "Time", "Estimate", "Converged", "Cells", "With `tolerance=`"]
-    groups = {"Untuned": [name for name in TARGETS if name not in UNSEEN], "Unseen": UNSEEN}
+    groups = {"Unseen": UNSEEN, "Singular": SINGULAR, "Fronts": FRONTS}
+    groups = {"Untuned": [n for n in TARGETS if all(n not in g for g in groups.values())]} | groups
     return [
         markdown([title, *header, "Result"], [target_row(*item) for item in results.items()])
         for title, names in groups.items()

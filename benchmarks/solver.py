@@ -16,10 +16,10 @@ import numpy as np
 import torch
 
 import flowpinn as fp
-from own import BROUGHT, DEVELOPMENT, HELD_OUT, NIST, UNSEEN
+from own import BROUGHT, DEVELOPMENT, FRONTS, HELD_OUT, NIST, SINGULAR, UNSEEN
 from process import peak_gigabytes
 
-OWN = DEVELOPMENT | HELD_OUT | BROUGHT | NIST | UNSEEN
+OWN = DEVELOPMENT | HELD_OUT | BROUGHT | NIST | UNSEEN | SINGULAR | FRONTS
 
 
 def built(name, folder=None):
@@ -54,8 +54,11 @@ def timed(problem, **options):
 def scored(solution):
     """`error` is relative to a field's size; `over spread`, like the estimate, to its deviation.
 
-    A constant field has its size for a spread. `offset` is the largest size over spread.
+    A constant field has its size for a spread. `offset` is the largest size over spread. With
+    shocks, the norm is L1, and `shock` is how far the steepest one ends from its place.
     """
+    if getattr(solution.verdict, "viscosity", None):
+        return {"error": max(e.l1 for e in solution.errors().values()), "shock": strayed(solution)}
     problem, errors = solution.problem, solution.errors()
     points = problem.domain.fixed_points(2**14, fp.geometry.Stream.SCORING)
     offsets = {}
@@ -68,6 +71,18 @@ def scored(solution):
         "over spread": (l2 * [*offsets.values()]).max(),
         "offset": max(offsets.values()),
     }
+
+
+def strayed(solution):
+    """The distance between the last field's steepest places at the end, as a share of the width."""
+    problem = solution.problem
+    (_, end), (low, high) = problem.domain.bounds.values()
+    x = torch.linspace(low, high, 100_001, dtype=torch.float64)
+    points = torch.stack([torch.full_like(x, end), x], dim=1)
+    exact = problem.reference_values(points)[problem.fields[-1]].diff().abs()
+    found = solution.model(points)[:, -1].diff().abs()
+    has_left = exact.max() < 10 * exact.quantile(0.999)
+    return None if has_left else abs(exact.argmax() - found.argmax()).item() / len(exact)
 
 
 def run(name, folder, **options):

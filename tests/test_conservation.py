@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from support import points_in, relative, true_error
+from test_gpu import numbers
 from torch import cos, exp, sin, where
 
 import flowpinn as fp
@@ -194,6 +195,18 @@ def test_a_solution_is_saved_and_pickled_and_knows_its_problem(make, tmp_path):
         assert again(**points)["u"].equal(solution(**points)["u"])
     with pytest.raises(fp.SolutionFileError, match="another formula"):
         fp.load(tmp_path / "u", inclusion(4.0) if make is inclusion else layers((0.3, 0.6)))
+
+
+@pytest.mark.parametrize("name", ["hessian", "ntk", "gauss_newton", "alignment"])
+def test_diagnostics_are_those_of_the_expanded_law(name):
+    laws = (
+        fp.Conservation({"x": lambda u, u_x: exp(u) * u_x}),
+        fp.Equation(lambda u, u_x, u_xx: exp(u) * (u_xx + u_x**2)),
+    )
+    problems, points = [held(LINE, law, lambda x: x) for law in laws], np.linspace(0.1, 0.9, 8)
+    model, measure = fp.ResPINN(problems[0], width=3), getattr(fp.diagnostics, name)
+    ours, theirs = (numbers(vars(measure(each, model, points[:, None]))) for each in problems)
+    assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-8, nan_ok=True)
 
 
 def test_a_dict_may_leave_out_a_law():

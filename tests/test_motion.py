@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 from support import points_in, relative, true_error
+from test_patches_runs import stop_at_fit
 from torch import tanh
 
 import flowpinn as fp
 from flowpinn.derivatives import DerivativeSet, nested_derivatives
-from flowpinn.patches import layout
 from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.motion import Motion
@@ -17,14 +17,14 @@ from flowpinn.patches.trunk import Trunk
 
 
 def travelling(time_first=True):
-    """A front of Burgers' equation that moves by sixty times its width, and speeds up."""
+    """A front of Burgers' equation that moves by two hundred times its width, and speeds up."""
 
     def exact(t, x):
-        return 0.5 + t / 5 - tanh((x - 0.2 - t / 2 - t**2 / 10) / 0.01) / 2
+        return 0.5 + t / 5 - tanh((x - 0.2 - t / 2 - t**2 / 10) / 0.003) / 2
 
     spans = {"t": (0, 1), "x": (0, 1)}
     conditions = {
-        "burgers": fp.Equation(lambda u, u_t, u_x, u_xx: u_t + u * u_x - 2.5e-3 * u_xx - 0.2),
+        "burgers": fp.Equation(lambda u, u_t, u_x, u_xx: u_t + u * u_x - 7.5e-4 * u_xx - 0.2),
         "start": fp.Initial(u=exact),
         "ends": fp.Dirichlet("boundary", u=exact),
     }
@@ -34,7 +34,7 @@ def travelling(time_first=True):
 
 @pytest.fixture(scope="module")
 def followed():
-    return fp.solve(travelling(), tolerance=1e-6)
+    return fp.solve(travelling(), tolerance=1e-4)
 
 
 def sheared(time):
@@ -69,17 +69,18 @@ def test_derivatives_and_rows_in_moving_cells_are_those_of_autograd(time):
         assert relative(by_rows.T, (partials * expected).sum(dim=(1, 3))) < 1e-11
 
 
-def test_a_front_takes_its_cells_along_and_the_estimate_holds(followed, monkeypatch):
+def test_a_front_takes_its_cells_along_and_the_estimate_holds(followed):
     assert followed.converged
-    assert followed.verdict.error == pytest.approx(true_error(followed), rel=0.7)
-    monkeypatch.setattr(layout, "Box", fp.Ball)  # only the cells of a box may move
-    assert 2 * len(followed.model.cells) < len(fp.solve(travelling(), tolerance=1e-6).model.cells)
+    assert 1 / 3 < followed.verdict.error / true_error(followed) < 3
+    cells = followed.model.cells
+    crossed = abs(cells.motion.speeds[:, 0]) * cells.boxes.halves[:, 0] / cells.boxes.halves[:, 1]
+    assert crossed.max() > 5
 
 
 def test_time_may_be_the_second_axis():
-    solution = fp.solve(travelling(time_first=False), tolerance=1e-5)
+    solution = fp.solve(travelling(time_first=False), tolerance=1e-4)
     assert solution.model.cells.motion.time == 1
-    assert true_error(solution) < 1e-5
+    assert true_error(solution) < 1e-4
 
 
 def test_the_cells_of_a_standing_wave_stay():
@@ -97,8 +98,10 @@ def test_moving_cells_are_saved_judged_again_and_drawn(followed, tmp_path):
     assert np.sum(np.ptp(t, axis=0) * (x[3] - x[0] + x[2] - x[1]) / 2) == pytest.approx(1)
 
 
-def test_a_march_with_moving_cells_goes_on_from_its_checkpoint(followed, tmp_path):
-    options = {"tolerance": 1e-6, "checkpoint": tmp_path / "run"}
-    while not (solution := fp.solve(travelling(), seconds=0.4, **options)).converged:
-        assert solution.history.cut_short
+def test_a_march_with_moving_cells_goes_on_from_its_checkpoint(followed, monkeypatch, tmp_path):
+    options = {"tolerance": 1e-4, "checkpoint": tmp_path / "run"}
+    with monkeypatch.context() as patch:
+        stop_at_fit(patch, 20, KeyboardInterrupt)
+        assert fp.solve(travelling(), **options).model.cells.motion is not None
+    solution = fp.solve(travelling(), **options)
     assert solution.model.heads.equal(followed.model.heads)

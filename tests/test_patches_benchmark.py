@@ -59,13 +59,15 @@ def differenced(problem, points, derivative_set):
     return torch.stack([derivative(index) for index in derivative_set.indices])
 
 
-@pytest.mark.parametrize("name", own.UNSEEN)
-def test_an_unseen_reference_meets_its_own_conditions(name):
+@pytest.mark.parametrize("name", own.UNSEEN | own.SINGULAR)
+def test_an_unseen_or_singular_reference_meets_its_own_conditions(name):
     """Without `fp.solve`, which only the benchmark may call on these problems."""
-    made = own.UNSEEN[name]()
+    made = (own.UNSEEN | own.SINGULAR)[name]()
     problem, truth = made if isinstance(made, tuple) else (made, {})
     unknowns = torch.tensor([truth[each] for each in problem.unknowns], dtype=torch.float64)
     stack_at, limit = (differenced, 1e-6) if name in UNSEEN_COMPUTED else (differentiated, 1e-9)
+    if name == "nist_kellogg":  # an interface's two sides are 1e-10 apart, and the flux is steep
+        limit = 1e-7
     for constraint in problem.constraints:
         sample = constraint.sample(128, Sampler(random_stream(Stream.PROBE)))
         needed = constraint.derivative_set
@@ -84,6 +86,7 @@ def test_an_unseen_reference_meets_its_own_conditions(name):
 
 def test_no_two_problems_share_a_name():
     groups = [own.DEVELOPMENT, own.HELD_OUT, own.BROUGHT, own.NIST, own.UNSEEN, fp.catalog.ENTRIES]
+    groups += [own.SINGULAR, own.FRONTS]
     assert len(set().union(*groups)) == sum(map(len, groups))
 
 

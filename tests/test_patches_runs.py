@@ -11,7 +11,7 @@ from support import growth, press_ctrl_c, readings, stated, true_error
 from torch import cos, exp, sin
 
 import flowpinn as fp
-from flowpinn.adaptive import checkpoint
+from flowpinn.adaptive import beginning, checkpoint, passes
 from flowpinn.adaptive.setting import Setting
 
 
@@ -112,6 +112,15 @@ def test_the_same_call_with_too_little_time_gets_further_each_time(make, clock, 
         if (solution := solve(problem, seconds=3, checkpoint=tmp_path)).converged:
             break
     assert solution.converged, solution
+
+
+def test_it_does_so_even_if_a_verdict_takes_all_that_time(clock, monkeypatch, tmp_path):
+    judge = passes.judge_patches
+    monkeypatch.setattr(passes, "judge_patches", lambda *a: clock.extend(range(99)) or judge(*a))
+    monkeypatch.setattr(beginning, "_STEADY", beginning._Aim(0, 1, share=1e9))  # for two passes
+    run = partial(fp.solve, front(), tolerance=1e-12, seconds=99, checkpoint=tmp_path)
+    assert not run().converged
+    assert any(run().converged for _ in range(40))
 
 
 def test_ctrl_c_keeps_the_times_that_were_reached(monkeypatch):

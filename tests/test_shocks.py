@@ -9,6 +9,7 @@ from support import points_in, press_ctrl_c
 
 import flowpinn as fp
 from flowpinn.adaptive import shocks
+from flowpinn.problem.viscosity import inviscid_laws
 from own import fronts
 
 
@@ -76,6 +77,16 @@ def test_a_wave_that_has_not_broken_needs_no_viscosity():
     solution = fp.solve(early)
     assert (solution.converged, solution.verdict.viscosity) == (True, None)
     assert solution.errors()["u"].l2 < 1e-8
+
+
+def test_diffusion_with_its_flux_as_a_field_is_not_taken_for_a_wave():
+    def with_flux(relation):
+        law = fp.Conservation({"x": lambda q: q}, density=lambda u: u)
+        conditions = {"law": law, "relation": fp.Equation(relation), "start": fp.Initial(u=0)}
+        return fp.Problem(fp.Box(t=(0, 1), x=(0, 1)), ["u", "q"], conditions)
+
+    assert not inviscid_laws(with_flux(lambda q, u_x: q + u_x))
+    assert inviscid_laws(with_flux(lambda q, u: q - u**2))
 
 
 def test_one_viscosity_gives_a_solution_but_no_estimate(monkeypatch):

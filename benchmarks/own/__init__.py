@@ -8,12 +8,14 @@ import inspect
 from own import (
     brought,
     evolving,
+    fronts,
     held_out,
     held_out_from_flows,
     inverse,
     mixed,
     nist,
     ordinary,
+    singular,
     steady,
 )
 
@@ -32,4 +34,6 @@ DEVELOPMENT = _problems(ordinary, steady, evolving, inverse, mixed)
 HELD_OUT = _problems(held_out_from_flows)
 BROUGHT = _problems(brought)
 NIST = _problems(nist)
+FRONTS = _problems(fronts)
+SINGULAR = _problems(singular)
 UNSEEN = _problems(held_out)

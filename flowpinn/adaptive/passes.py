@@ -149,6 +149,8 @@ class Passes:
                 self._note(self.setting.budget.nearest_limit())
         if following is not None and (reason := self.setting.budget.exhausted()):
             self._note(reason)
+            # A checkpoint that kept the finished pass would spend the next call on its verdict too.
+            self.state, self.earlier = following, self._best()[:3]
             return None
         return following
 

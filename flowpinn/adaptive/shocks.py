@@ -24,6 +24,7 @@ from flowpinn.patches.probes import Piecewise
 from flowpinn.problem.viscosity import with_viscosity
 from flowpinn.progress_bar import progress_bar
 from flowpinn.solution import History, Record, Solution, StageSummary, StopReason
+from flowpinn.solution.failures import salvaging
 from flowpinn.verdict import Reason, Verdict
 
 # Viscosities are in widths² over the span of time. The first spreads a front over a thirtieth of
@@ -63,15 +64,20 @@ def with_shocks(
     assert isinstance(model, Patches)
     points = problem.domain.fixed_points(_POINTS, Stream.VERDICT).to(model.heads)
     levels: list[_Level] = []
-    for viscosity, fields in _marches(setting, history, started, progress):
-        model.adopt(problem, fields.cells, fields.heads)
-        levels.append(_estimated(_Level(viscosity, model(points)), levels))
-        if levels[-1].error <= (tolerance or _AIM):
-            break
-    if not levels:
-        return stalled
-    history = History.joined([stalled.history.marked(kept=False), history])
-    return Solution(problem, model, history, _verdict(levels[-1], tolerance), {})
+
+    def latest() -> Solution:
+        if not levels:
+            return stalled
+        whole = History.joined([stalled.history.marked(kept=False), history])
+        return Solution(problem, model, whole, _verdict(levels[-1], tolerance), {})
+
+    with salvaging(latest):
+        for viscosity, fields in _marches(setting, history, started, progress):
+            model.adopt(problem, fields.cells, fields.heads)
+            levels.append(_estimated(_Level(viscosity, model(points)), levels))
+            if levels[-1].error <= (tolerance or _AIM):
+                break
+    return latest()
 
 
 def _marches(

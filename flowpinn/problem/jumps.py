@@ -63,9 +63,10 @@ def _check_equation(problem: Problem, equation: Residual) -> None:
             raise ProblemError(
                 f"Condition {equation.name!r}: the coefficient of {name} jumps {place}. As it is "
                 "written, the slope is continuous there and the flux is not. Say which is meant: "
-                "state the flux, in fp.Conservation(flux={…}); or add fp.Interface(level, flux=…) "
-                "with a level that is zero there; or, if the equation is meant as written, pass "
-                "pointwise=True to fp.Equation."
+                "state the law by its flux, with fp.Conservation; or add fp.Interface(level, "
+                "flux=…) with a level that is zero there; or make the flux a field, as in "
+                "(q - k * u_x, q_x); or, if the equation is meant as written, pass pointwise=True "
+                "to fp.Equation."
             )
 
 

@@ -23,7 +23,18 @@ _POINTS = 16
 
 def inviscid_laws(problem: Problem) -> list[Balance]:
     """The laws in time whose fluxes read no derivative, so that nothing smooths a front."""
-    return [law for law in balances_in(problem.constraints) if _is_hyperbolic(law)]
+    laws = balances_in(problem.constraints)
+    time = problem.axes.index(TIME) if TIME in problem.axes else None
+    densities = [flux for law in laws for axis, flux in law.fluxes.items() if axis == time]
+    relations = [each for each in equations_in(problem.constraints) if not each.orders]
+    # Any other field in a flux, such as q = -k u_x, may stand for a derivative.
+    states = {symbol.field for density in densities for symbol in density.field_symbols}
+    states |= {symbol.field for relation in relations for symbol in relation.symbols}
+    return [
+        law
+        for law in laws
+        if time in law.fluxes and _is_hyperbolic(law) and {s.field for s in law.symbols} <= states
+    ]
 
 
 def shock_advice(problem: Problem, on_patches: bool) -> str:
