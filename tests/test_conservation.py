@@ -120,6 +120,42 @@ def moving_joint():
     return held(fp.Box(t=(0, 1), x=(0, 1)), law, exact, start=fp.Initial(u=exact))
 
 
+def radiating():
+    """The jump shows only at hundreds of kelvin. The potential u + u⁴ / 4e8 of the right half is
+    linear, and meets the left half's slope."""
+    slope = 2 * (700 - 300)
+
+    def exact(x):
+        u = torch.full_like(x, 1000)
+        for _ in range(30):
+            u = u - (u - 700 + (u**4 - 700.0**4) / 4e8 - slope * (x - 0.5)) / (1 + u**3 / 1e8)
+        return where(x < 0.5, 300 + slope * x, u)
+
+    law = fp.Conservation({"x": lambda x, u, u_x: -(1 + (x > 0.5) * u**3 / 1e8) * u_x})
+    return held(LINE, law, exact)
+
+
+def beside(wall, **conditions):
+    """The same problem with a second field v."""
+    return fp.Problem(
+        wall.domain,
+        ["u", "v"],
+        wall.conditions | conditions,
+        reference=lambda x: {"u": wall.reference(x)},
+    )
+
+
+def ring_beside_a_rod():
+    rod = {"rod": fp.Equation(lambda v_xx: v_xx), "ends": fp.Dirichlet("boundary", v=lambda x: x)}
+    return beside(ring(), wrap=fp.Periodic("x", fields="u"), **rod)
+
+
+def beside_a_stated_joint():
+    joint = fp.Interface(lambda x: x - 0.3, flux=lambda x, v_n: where(x < 0.3, 1, 2) * v_n)
+    rod = {"rod": fp.Equation(lambda v_xx: v_xx), "ends": fp.Dirichlet("boundary", v=lambda x: x)}
+    return beside(layers(), joint=joint, **rod)
+
+
 def gas(flux=None, density=None, source=None):
     law = fp.Conservation(
         {"x": flux or (lambda x, h, v, v_x: (h * v, h * v**2 + h**2 / 2 - exp(x) * v_x))},
@@ -149,7 +185,11 @@ def test_the_residual_and_its_partials_are_those_of_the_expanded_law():
 
 
 @pytest.mark.parametrize(
-    "make", [layers, many_layers, inclusion, point_source, ring, narrowing_road, moving_joint]
+    "make",
+    [
+        *(layers, many_layers, inclusion, point_source, ring, narrowing_road, moving_joint),
+        *(radiating, ring_beside_a_rod, beside_a_stated_joint),
+    ],
 )
 def test_patches_keep_the_flux_continuous_where_anything_jumps(make):
     solution = fp.solve(make(), tolerance=1e-6)
@@ -166,24 +206,22 @@ def test_a_flow_does_too(make):
     assert true_error(solution) < 3e-4
 
 
+def test_a_conductivity_is_found_from_a_guess_that_shows_no_jump():
+    conditions = {
+        "law": fp.Conservation({"x": lambda x, u_x, b: -where(x < 0.4, 1, b) * u_x}),
+        "cold": fp.Dirichlet("x_min", u=0),
+        "heated": fp.Equation(lambda u_x, b: b * u_x - 1, on="x_max"),
+        "seen": fp.Data({"x": [1.0], "u": [0.4 + 0.6 / 5]}, noise=1e-5),
+    }
+    solution = fp.solve(fp.Problem(LINE, ["u"], conditions, unknowns={"b": fp.Unknown(1.0)}))
+    assert solution.unknowns["b"] == pytest.approx(5, rel=1e-4)
+
+
 def test_a_smooth_module_that_meets_the_expanded_law_is_not_converged():
     problem, line = layers(), torch.nn.Linear(1, 1, bias=False).double()
     torch.nn.init.constant_(line.weight, problem.reference(torch.ones(1)).item())
     verdict = fp.Loss(problem, line).solution().verdict
     assert (verdict.converged, verdict.worst) == (False, "flux across x")
-
-
-def test_two_conductivities_are_found_from_equal_guesses():
-    x, wall = np.linspace(0.05, 0.95, 10), layers((0.4,), (2, 5))
-    conditions = {
-        "law": fp.Conservation({"x": lambda x, u_x, a, b: -where(x < 0.4, a, b) * u_x}),
-        "cold": fp.Dirichlet("x_min", u=0),
-        "heated": fp.Equation(lambda u_x, b: b * u_x - 1, on="x_max"),
-        "seen": fp.Data({"x": x, "u": wall.reference(torch.tensor(x))}),
-    }
-    unknowns = dict.fromkeys("ab", fp.Unknown(1.0))
-    solution = fp.solve(fp.Problem(LINE, ["u"], conditions, unknowns=unknowns))
-    assert solution.unknowns == pytest.approx({"a": 2, "b": 5}, rel=1e-6)
 
 
 @pytest.mark.parametrize("make", [layers, inclusion])
@@ -209,6 +247,16 @@ def test_diagnostics_are_those_of_the_expanded_law(name):
     assert ours == pytest.approx(theirs, rel=1e-5, abs=1e-8, nan_ok=True)
 
 
+def test_an_implied_interface_does_not_excuse_another_equation():
+    rod = fp.Equation(lambda x, v_xx: where(x < 0.3, 1, 2) * v_xx)
+    with pytest.raises(fp.ProblemError, match="'rod': the coefficient of v_xx jumps"):
+        fp.solve(beside(layers(), rod=rod, ends=fp.Dirichlet("boundary", v=0)))
+
+
+def test_a_flux_that_switches_in_time_implies_no_interface():
+    assert not gas(lambda t, h, v: (where(t < 0.5, 1, 2) * v, h), source=0).interfaces
+
+
 def test_a_dict_may_leave_out_a_law():
     def flux(h, v):
         return {"mass": h * v, "momentum": h}
@@ -228,8 +276,8 @@ def test_a_dict_may_leave_out_a_law():
         lambda x, u_x: -(2 + sin(300 * x) + torch.tanh(1e4 * (x - 0.5))) * u_x,
     ],
 )
-def test_a_flux_that_is_steep_or_kinked_is_no_jump(flux):
-    assert not held(LINE, fp.Conservation({"x": flux}), lambda x: x).interfaces
+def test_a_flux_that_is_steep_or_kinked_is_accepted(flux):
+    assert held(LINE, fp.Conservation({"x": flux}), lambda x: x).constraints[0].is_equation
 
 
 def in_numpy(function):

@@ -89,6 +89,24 @@ def test_diffusion_with_its_flux_as_a_field_is_not_taken_for_a_wave():
     assert inviscid_laws(with_flux(lambda q, u: q - u**2))
 
 
+def test_a_wall_through_which_a_wave_enters_needs_a_condition():
+    whole = fronts.inviscid_burgers()
+    conditions = {name: c for name, c in whole.conditions.items() if name != "inlet"}
+    verdict = fp.solve(replace(whole, conditions=conditions), tolerance=0.1).verdict
+    assert (verdict.converged, verdict.doubt) == (False, "the boundary 'x_max' needs a condition")
+
+
+def test_no_viscosity_is_added_beside_a_stated_interface():
+    whole = fronts.inviscid_burgers()
+    joint = {"joint": fp.Interface(lambda x: x, flux=lambda u: u**2)}
+    assert not inviscid_laws(replace(whole, conditions=whole.conditions | joint))
+
+
+def test_a_first_viscous_march_that_is_stopped_is_reported(monkeypatch):
+    press_ctrl_c(monkeypatch, shocks._SteadfastMarch, "advanced")
+    assert "interrupted in its first march with a viscosity" in str(fp.solve(fronts.waterflood()))
+
+
 def test_one_viscosity_gives_a_solution_but_no_estimate(monkeypatch):
     affordable = shocks._affordable
 

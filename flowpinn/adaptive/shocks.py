@@ -19,9 +19,10 @@ from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.setting import Setting
 from flowpinn.geometry import Stream
 from flowpinn.interrupts import end_if_shared
+from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.probes import Piecewise
-from flowpinn.problem.viscosity import with_viscosity
+from flowpinn.problem.viscosity import bare_inflow, with_viscosity
 from flowpinn.progress_bar import progress_bar
 from flowpinn.solution import History, Record, Solution, StageSummary, StopReason
 from flowpinn.solution.failures import salvaging
@@ -59,17 +60,21 @@ class _Level(NamedTuple):
 def with_shocks(
     stalled: Solution, setting: Setting, tolerance: float | None, started: float, progress: bool
 ) -> Solution:
-    """The viscous limit of a solve that has `stalled`, in its model; or else that solve itself."""
+    """The viscous limit of a solve that has `stalled`, in its model."""
     problem, model, history = stalled.problem, stalled.model, History({})
     assert isinstance(model, Patches)
     points = problem.domain.fixed_points(_POINTS, Stream.VERDICT).to(model.heads)
-    levels: list[_Level] = []
+    levels, network = list[_Level](), Network(model)
 
     def latest() -> Solution:
+        whole = History.joined([stalled.history.marked(kept=not levels), history])
         if not levels:
-            return stalled
-        whole = History.joined([stalled.history.marked(kept=False), history])
-        return Solution(problem, model, whole, _verdict(levels[-1], tolerance), {})
+            cause = f"it {whole.stop_reason} in its first march with a viscosity"
+            verdict = replace(Verdict.unfinished(cause), tolerance=tolerance)
+        else:
+            wall = bare_inflow(problem, lambda at, wanted: network.state(at.to(points), wanted))
+            verdict = _verdict(levels[-1], tolerance, wall)
+        return Solution(problem, model, whole, verdict, {})
 
     with salvaging(latest):
         for viscosity, fields in _marches(setting, history, started, progress):
@@ -150,10 +155,11 @@ def _estimated(level: _Level, earlier: list[_Level]) -> _Level:
     return level._replace(gap=gap, error=gap / (ratio**order - 1))
 
 
-def _verdict(level: _Level, tolerance: float | None) -> Verdict:
-    is_close = level.error <= (tolerance or _LIMIT)
-    reason = Reason.CONVERGED if is_close else Reason.SMEARED
-    doubt = "" if is_close else reason.value.format(limit=tolerance or _LIMIT)
+def _verdict(level: _Level, tolerance: float | None, bare_wall: str | None) -> Verdict:
+    limit = tolerance or _LIMIT
+    reason = Reason.CONVERGED if level.error <= limit else Reason.SMEARED
+    reason = Reason.BARE_BOUNDARY if bare_wall else reason
+    doubt = "" if reason is Reason.CONVERGED else reason.value.format(limit=limit, name=bare_wall)
     error = level.error if level.error < math.inf else None
     return Verdict(
         reason, {"": math.inf}, "", {}, doubt, error, tolerance=tolerance, viscosity=level.viscosity

@@ -55,7 +55,7 @@ class Layout:
         finest = (_FINEST_IF_CURVED if self.arcs else _FINEST) * self.widths
         self.finest = np.maximum(finest, _ROUNDINGS * spacing)
         self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
-        self.is_inviscid = self.marches and bool(inviscid_laws(problem))
+        self.is_inviscid = bool(inviscid_laws(problem))
         is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
         self.may_move = self.marches and is_plain
 

@@ -121,14 +121,14 @@ def _partials(part: Any, inputs: Sequence[Tensor], is_tracked: bool) -> Sequence
 
 def _check_labels(results: Sequence[Mapping[str, Any]]) -> None:
     """A dict may leave out the laws to which it adds nothing."""
-    most = max(results, key=len)
+    most = next((parts for parts in results if "" in parts or "0" in parts), None)
     for parts in results:
-        is_by_position = "" in parts or "0" in parts
-        if not parts.keys() <= most.keys() or (is_by_position and len(parts) < len(most)):
+        if most is not None and parts.keys() != most.keys():
             these, those = (
-                "one value" if "" in each else f"({', '.join(each)})" for each in (parts, most)
+                "one value" if "" in each else f"({', '.join(each)})"
+                for each in sorted([parts, most], key=len)
             )
             raise ProblemError(
                 f"one function returns {these} and another {those}. For a system, the density, "
-                "each flux and the source return tuples of one length, or dicts with the same keys."
+                "each flux and the source return tuples of one length, or all return dicts."
             )

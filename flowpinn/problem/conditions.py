@@ -132,7 +132,9 @@ class Conservation(Condition):
                 f"expected a flux for each axis, as in flux={{'x': lambda u: u**2 / 2}}, "
                 f"but got {self.flux!r}."
             )
-        stated = {as_listed(axis, space): flux for axis, flux in self.flux.items()}
+        stated: dict[str, Value] = {
+            as_listed(axis, space): flux for axis, flux in self.flux.items()
+        }
         if other := next((axis for axis in stated if axis not in space), None):
             raise ProblemError(
                 f"a flux runs along an axis of space ({', '.join(space)}), not {other!r}. "
@@ -142,10 +144,17 @@ class Conservation(Condition):
             if TIME not in domain.axes:
                 raise ProblemError(f"a density needs an axis named {TIME!r}. Leave it out.")
             stated[TIME] = self.density
-        fluxes = {domain.axes.index(a): Expression(f, vocabulary) for a, f in stated.items()}
+        fluxes = {
+            domain.axes.index(axis): Expression(flux, vocabulary)
+            for axis, flux in stated.items()
+            if not isinstance(
+                flux, int | float
+            )  # a constant changes nothing, and would not fit a system
+        }
         if not any(flux.field_symbols for flux in fluxes.values()):
             raise ProblemError("a flux or the density must be a function of a field.")
-        source = None if self.source is None else Expression(self.source, vocabulary)
+        is_zero = isinstance(self.source, int | float) and not self.source
+        source = None if self.source is None or is_zero else Expression(self.source, vocabulary)
         return Balance(name, domain, fluxes, source)
 
 
@@ -239,8 +248,15 @@ class Periodic(Condition):
         equations = equations_in(context.equations)
         fields = [*map(context.field, self.fields or vocabulary.fields)]
         matched: dict[str, Expression] = {}
-        for balance in balances_in(equations) if len(fields) == len(vocabulary.fields) else ():
-            if flux := seam_flux(balance, axis, len(fields)):
+        for balance in balances_in(equations):
+            flux = seam_flux(balance, axis, len(vocabulary.fields))
+            own = {symbol.field for symbol in flux.field_symbols} if flux else set()
+            if flux and not own.isdisjoint(fields):
+                if not own.issubset(fields):
+                    raise ProblemError(
+                        f"the flux of {balance.name!r} differs between the ends, so all the fields "
+                        "that it reads must be periodic, or none. Change fields=."
+                    )
                 matched[balance.name] = flux
                 equations[equations.index(balance)] = balance.undifferentiated
         unmatched = [] if matched else [(0,) * len(axes)]

@@ -12,7 +12,6 @@ from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.solids.solid import resolution
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.interfaces import InterfaceConstraint
-from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.passages import find_passages, segment
 from flowpinn.problem.projection import LevelFunction, unit
 from flowpinn.problem.switches import Switches
@@ -31,13 +30,6 @@ _NEWTON_STEPS = 40  # towards a tiny ball, each only halves the distance
 # A change over 8 times the distance is the same for a jump, but 1.7 times as large or more even
 # for a fourth root, and smaller beside a pole.
 _OFFSETS, _ALIKE = np.array([-1, 1, -8, 8]), 1.4
-_APART = 0.01
-
-
-def apart(vocabulary: Vocabulary) -> Tensor:
-    """The unknowns' guesses, each moved a little, since two materials may have the same one."""
-    guesses = torch.tensor([*vocabulary.guesses.values()], dtype=torch.float64)
-    return guesses * (1 + _APART * torch.linspace(0, 1, len(guesses), dtype=torch.float64))
 
 
 class Crossings:
@@ -129,6 +121,14 @@ class Crossings:
         suspects = real.any(axis=2)
         real[suspects] &= ~self._on_an_interface(around[suspects])[:, None]
         return np.where(real, near, 0), np.maximum(abs(below), abs(above))
+
+    def is_new(self, points: Array, normals: Array) -> Mask:
+        """Whether points `(N, axes)` of a switch have the domain around them, and no interface."""
+        around = points[:, None] + (normals * self.tolerances)[..., None, :] * _OFFSETS[:, None]
+        is_inside = self.domain.contains(torch.from_numpy(np.concatenate(around))).numpy()
+        is_new = np.asarray(is_inside.reshape(len(points), -1).all(axis=1))
+        is_new[is_new] = ~self._on_an_interface(around[is_new])
+        return is_new
 
     def _on_an_interface(self, around: Array) -> Mask:
         stated = np.zeros(len(around), dtype=bool)

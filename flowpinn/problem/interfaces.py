@@ -9,10 +9,12 @@ from torch import Tensor
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Sample, Sampler, Stream
 from flowpinn.geometry.solids.charts import Array
+from flowpinn.problem.balance import balances_in
 from flowpinn.problem.conditions import Condition, Context
 from flowpinn.problem.constraints import Constraint, Continuity, equations_in, lower_derivatives
 from flowpinn.problem.expression import Expression, Value
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.symbols import Coordinate
 
 _NEWTON_STEPS = 40
 _FEWEST_STARTS = 64
@@ -25,7 +27,8 @@ class Interface(Condition):
     Each named quantity is the same on both sides of the surface where `level` is zero.
 
     `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. The normal points to positive
-    levels. Fields are continuous, and those that no quantity mentions stay smooth.
+    levels. Fields are continuous, and those that no quantity mentions stay smooth, or
+    keep the flux of their `Conservation`.
     """
 
     def __init__(self, level: Value, /, **quantities: Value) -> None:
@@ -49,8 +52,30 @@ class Interface(Condition):
             )
         mentioned = {s.field for quantity in matched.values() for s in quantity.field_symbols}
         others = [at for at in range(len(context.vocabulary.fields)) if at not in mentioned]
-        smooth = smoothness(context.vocabulary, context.equations, others, level.symbols)
-        return InterfaceConstraint(name, context.domain, level, smooth | matched)
+        axes = [*map(context.domain.axes.index, level.symbols)]
+        fluxes, equations = by_fluxes(context.equations, axes, mentioned)
+        smooth = smoothness(context.vocabulary, equations, others, level.symbols)
+        return InterfaceConstraint(name, context.domain, level, smooth | fluxes | matched)
+
+
+def by_fluxes(
+    equations: Sequence[Constraint], axes: Sequence[int], mentioned: set[int]
+) -> tuple[dict[str, Expression], list[Constraint]]:
+    """The normal flux of each law whose fields are not `mentioned`; and the equations, with those
+    laws undifferentiated, since their fluxes take the place of their highest derivatives."""
+    fluxes, lowered = dict[str, Expression](), list(equations)
+    for law in balances_in(equations):
+        if (flux := law.flux_across(axes)) is None:
+            continue
+        own = {symbol.field for symbol in flux.field_symbols}
+        if own.isdisjoint(mentioned):
+            fluxes[f"flux of {law.name}"], lowered[lowered.index(law)] = flux, law.undifferentiated
+        elif own - mentioned and any(isinstance(s, Coordinate) for s in flux.symbols.values()):
+            raise ProblemError(
+                f"it mentions only some fields of the flux of {law.name!r}. Say what is continuous "
+                "for all of them, or leave the interface out, and the law will find it."
+            )
+    return fluxes, lowered
 
 
 def smoothness(
@@ -71,6 +96,7 @@ def smoothness(
 class InterfaceConstraint(Continuity):
     """Continuity from just below to just above the surface on which `level` is zero."""
 
+    is_stated = True
     jumping: frozenset[int] = frozenset()
     """The fields whose values need not be continuous."""
     positions: Array | None = None
@@ -103,13 +129,14 @@ class InterfaceConstraint(Continuity):
     def sides(self, points: Tensor) -> Sample:
         """The 2N points just beside points `(N, axes)` of the surface, the negative side first.
 
-        Both sides have the normal in space that points to positive levels.
+        Both sides have the normal in space that points to positive levels. Its component in time
+        is minus the surface's speed.
         """
         domain = self.domain
         slopes = self._slopes(points)[1]
         shift = self._gaps() * torch.nn.functional.normalize(slopes * domain.half_widths, eps=0)
         in_space = slopes * torch.tensor([axis in domain.space_axes for axis in domain.axes])
-        normals = torch.nn.functional.normalize(in_space, eps=1e-300)
+        normals = (slopes / in_space.norm(dim=1, keepdim=True)).nan_to_num(0, 0, 0)
         return Sample(torch.cat([points - shift, points + shift]), normals.repeat(2, 1))
 
     def _gaps(self) -> Tensor:

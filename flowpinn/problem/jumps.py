@@ -12,10 +12,11 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.problem.breaks import Break
 from flowpinn.problem.constraints import Residual
-from flowpinn.problem.crossings import LEAST_JUMP, Crossings, apart
+from flowpinn.problem.crossings import LEAST_JUMP, Crossings
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.symbols import State
 
+_APART = 0.01  # unknowns are moved by up to this share, as two materials may have the same guess
 _ACROSS = 1e-6  # a unit normal with a smaller component along an axis does not cross it
 
 
@@ -39,15 +40,16 @@ def _check_equation(problem: Problem, equation: Residual) -> None:
         return
     streams = [equation.derivative_set.stream[index] for _, index in leading]
     fields, crossed = [field for field, _ in leading], np.array([*leading.values()])
-    unknowns = apart(problem.vocabulary)
+    guesses = torch.tensor([*problem.vocabulary.guesses.values()], dtype=torch.float64)
+    shares = _APART * torch.linspace(0.5, 1, len(guesses), dtype=torch.float64)
+    unknowns = guesses + shares * guesses.where(guesses != 0, 1)
 
     def coefficients(state: State) -> Tensor:
         terms = equation.linearise(replace(state, unknowns=unknowns)).values()
         return torch.cat([partials[streams, :, fields].T for _, partials in terms], dim=1)
 
-    crossings = Crossings(
-        equation, problem.switches(equation), len(problem.fields), problem.interfaces
-    )
+    stated = [interface for interface in problem.interfaces if interface.is_stated]
+    crossings = Crossings(equation, problem.switches(equation), len(problem.fields), stated)
     for points, normals in _places(crossings):
         jumps, sizes = crossings.jumps(coefficients, points[:, None], normals[:, None])
         jumping = (jumps > LEAST_JUMP * sizes).reshape(len(points), -1, len(leading)).any(axis=1)

@@ -33,6 +33,7 @@ class Switches(Portable, ABC):
     Those that are not `visible` leave no trace in the condition. They only guide the search.
     """
 
+    function: Expression
     domain: Domain
     axes: tuple[int, ...]
     thresholds: Sequence[Thresholds]
@@ -93,12 +94,12 @@ class StatedSwitch(Switches):
     """The level of an interface, which the user wrote out."""
 
     def __init__(self, level: Expression, domain: Domain) -> None:
-        self._level, self.domain = level, domain
+        self.function, self.domain = level, domain
         self.axes = tuple(sorted(domain.axes.index(name) for name in level.symbols))
         self.thresholds, self.visible = [Thresholds(np.zeros(1))], np.ones(1, dtype=bool)
 
     def _evaluate(self, points: Tensor) -> Tensor:
-        return self._level.at(points)[:, None]
+        return self.function.at(points)[:, None]
 
 
 class _RecordedSwitches(Switches):
@@ -111,7 +112,7 @@ class _RecordedSwitches(Switches):
         readings: Mapping[int, Reading],
         hidden: set[int],
     ) -> None:
-        self._constraint, self._function, self.domain = constraint, function, constraint.domain
+        self._constraint, self.function, self.domain = constraint, function, constraint.domain
         self._dimensions = {number: each.dimension for number, each in readings.items()}
         self._widths = {number: each.values.shape[1] for number, each in readings.items()}
         numbers = [number for number, width in self._widths.items() for _ in range(width)]
@@ -122,7 +123,7 @@ class _RecordedSwitches(Switches):
     def _evaluate(self, points: Tensor) -> Tensor:
         recorder = Recorder(len(points), points.shape[1], self._dimensions)
         with suppress(Enough):
-            _run(recorder, self._constraint, self._function, points)
+            _run(recorder, self._constraint, self.function, points)
         readings, columns = dict(enumerate(recorder.readings)), []
         for number, width in self._widths.items():
             # A function that branches on its data in Python may not meet the same switches.
