@@ -9,7 +9,7 @@ from build import build
 from experiments import EXPERIMENTS, hc, rf
 from report import hard_constraints, published, residual_flows
 from report.claims import Claim, Finding, better, no_worse
-from report.document import Document
+from report.document import Document, spoken
 from report.runs import Runs, number
 from sweep.store import RECORDED, Store
 
@@ -146,3 +146,13 @@ def test_the_readme_has_the_recorded_and_the_published_errors(problem):
         theirs = published.residual_flows(problem, model)
         cells.append(number(ours, 2) + (f" ({number(theirs, 2)})" if theirs else ""))
     assert f"| {' | '.join(cells)} |" in (RECORDED.parents[1] / "README.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("problem", hc.HEADLINE)
+def test_the_readme_has_those_of_hard_constraints_too(problem):
+    ours, theirs = (
+        Runs.of(Store(), hc.full_scheme("paper", problem)),
+        published.hc_headline(problem),
+    )
+    row = f"| {spoken(problem)} | {ours.lack or number(ours.error, 2)} | {number(theirs, 2)} |"
+    assert row in (RECORDED.parents[1] / "README.md").read_text("utf-8")

@@ -106,7 +106,7 @@ class _Section:
             runs = {m: Runs.of(self.store, hc.cell("paper", problem, r)) for m, r in pair.items()}
             theirs = {model: published.hard_constraints(problem, r) for model, r in pair.items()}
             rows += [Row((spoken(problem), m), [theirs[m]], runs[m]) for m in pair]
-            shown = published.HC_NOTEBOOKS.get(problem, theirs["HC-PINN"])
+            shown = published.hc_headline(problem)
             near.append(reproduces(spoken(problem), runs["HC-PINN"], shown, is_full_size=True))
             cured.append(better(spoken(problem), *runs.values()))
         self.document.comparison(("problem", "method"), [_L2], rows, "paper")

@@ -1,6 +1,6 @@
 """The figures that the two papers print, in the order of the rows and columns of `experiments`."""
 
-from experiments.hard_constraints import ABLATIONS, SYSTEM_ROWS, Switches
+from experiments.hard_constraints import ABLATIONS, FULL_SCHEME, SYSTEM_ROWS, Switches
 from experiments.residual_flows import PROBLEMS
 
 # Physics-Informed Residual Flows.
@@ -141,3 +141,8 @@ def hard_constraints(problem: str, row: Switches) -> float:
     """A row's L2 error, in the worse field of a system."""
     errors = HC_ABLATIONS[problem][ABLATIONS[problem].index(row)]
     return max(errors) if ABLATIONS[problem] is SYSTEM_ROWS else errors[0]
+
+
+def hc_headline(problem: str) -> float:
+    """The full scheme's L2 error, from the notebooks where they differ from the paper."""
+    return HC_NOTEBOOKS.get(problem, hard_constraints(problem, FULL_SCHEME[problem]))
