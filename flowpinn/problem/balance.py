@@ -9,7 +9,7 @@ from torch import Tensor
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain
 from flowpinn.problem.constraints import Constraint, Continuity
-from flowpinn.problem.expression import Expression, as_column, components
+from flowpinn.problem.expression import Expression, components
 from flowpinn.problem.symbols import Coordinate, Derivative, Normal, NormalDerivative, State, Symbol
 
 
@@ -34,12 +34,9 @@ class Balance(Constraint):
         return [*self.fluxes.values(), *([] if self.source is None else [self.source])]
 
     def _components(self, state: State) -> dict[str, Tensor]:
-        results = [(sign, components(term(state))) for sign, term in self._terms]
+        results = [(sign, term.columns(state)) for sign, term in self._terms]
         _check_labels([parts for _, parts in results])
-        return summed(
-            (sign, {label: as_column(part, state) for label, part in parts.items()})
-            for sign, parts in results
-        )
+        return summed(results)
 
     def flux_across(self, axes: Sequence[int]) -> Expression | None:
         """Σ n_a flux_a over these axes, for a surface whose normal n has no other component."""

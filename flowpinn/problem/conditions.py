@@ -144,12 +144,10 @@ class Conservation(Condition):
             if TIME not in domain.axes:
                 raise ProblemError(f"a density needs an axis named {TIME!r}. Leave it out.")
             stated[TIME] = self.density
-        fluxes = {
+        fluxes = {  # a constant changes nothing, and would not fit a system
             domain.axes.index(axis): Expression(flux, vocabulary)
             for axis, flux in stated.items()
-            if not isinstance(
-                flux, int | float
-            )  # a constant changes nothing, and would not fit a system
+            if not isinstance(flux, int | float)
         }
         if not any(flux.field_symbols for flux in fluxes.values()):
             raise ProblemError("a flux or the density must be a function of a field.")
