@@ -188,11 +188,11 @@ def test_the_file_is_kept_up_to_date_while_the_solve_runs(monkeypatch, tmp_path)
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint, "next_write", lambda began: began)
         before_each_fit(patch, lambda number: number and copies.append(path.read_bytes()))
-        unbroken = solve(front(), checkpoint=path)
+        unbroken = solve(front(), checkpoint=path, tolerance=1e-12)
     assert len(set(copies)) == len(copies) > 2
     for copy in copies[:: len(copies) // 2]:
         path.write_bytes(copy)
-        assert outcome(solve(front(), checkpoint=path)) == outcome(unbroken)
+        assert outcome(solve(front(), checkpoint=path, tolerance=1e-12)) == outcome(unbroken)
 
 
 @pytest.mark.parametrize("make", [swing, front, noisy])

@@ -43,7 +43,7 @@ def first_state(
     boxes = (
         seeder.conforming(layout.whole) if layout.marches and start is not None else layout.whole
     )
-    boxes = boxes if layout.marches else seeder.first(trunk.complete)
+    boxes = boxes if layout.marches else seeder.first(trunk, setting.budget.left())
     if start is None:
         origin = _first_guess(setting)
     else:

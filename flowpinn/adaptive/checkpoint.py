@@ -80,8 +80,10 @@ class Checkpoint:
         saved = unpacked(description[PATCHES], tensors)
         if setting.unknowns is not None:
             setting.unknowns.scales = saved["unknown scales"]
-        values = {name: self._decoded(value) for name, value in saved["state"].items()}
-        state, history = _KINDS[saved["kind"]](**values), History.from_data(*saved["history"])
+        kind, history = _KINDS[saved["kind"]], History.from_data(*saved["history"])
+        # An earlier release may have kept more, of what a fit now finds out afresh.
+        kept = saved["state"].keys() & {each.name for each in fields(kind)}
+        state = kind(**{name: self._decoded(saved["state"][name]) for name in kept})
         # A call after one that its limit ended gets as much again. Only a new solve has done none.
         was_spent = bool(history.stages) and history.stop_reason is StopReason.LIMIT
         setting.budget.work = math.ulp(0) if was_spent else saved["work"]

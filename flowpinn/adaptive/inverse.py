@@ -8,7 +8,7 @@ count for ever less, in step with the error of the cells, until the equations ho
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -53,6 +53,10 @@ class Inversion(Refinement):
     largest: tuple[float, ...] = ()
     is_restarted: bool = False
 
+    _margin: ClassVar[float] = (
+        1.0  # its tolerance is often the size of kinks, and no matter of choice
+    )
+
     def advanced(self, setting: Setting) -> Self:
         before, tolerance = setting.budget.left(), self.slackened(setting)
         weights = data_weights(setting.layout.problem, self.sizes, self.misfits, self.level)
@@ -80,7 +84,9 @@ class Inversion(Refinement):
         The residual of a singular corner, while it is large, would drive a diffusivity to zero.
         """
         indicators = Indicators.of(fit, self.sizes, None, 0, self.points)
-        finer = self._solved(setting, fit)._split(setting, indicators, _FROZEN, before)
+        state = self._solved(setting, fit)
+        parts = state._parts(setting, fit, indicators)
+        finer = state._split(setting, indicators, parts, _FROZEN, before)
         return finer if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN else None
 
     @property
@@ -110,12 +116,13 @@ class Inversion(Refinement):
             pull * min(1, _SPREAD * self.level),
             self.points,
         )
-        finer = self._split(setting, indicators, tolerance, before)
+        parts = self._parts(setting, fit, indicators)
+        finer = self._split(setting, indicators, parts, tolerance, before)
         due = level_for(mesh, indicators.errors[mesh.cells.box], found.largest)
         if finer is None and kinks > least:
             due = min(due, self.level / (2 * _SETTLED))
         is_settled = self.level < _SETTLED * due or found.largest <= self.tolerance
-        state = finer or self._met(setting, indicators, tolerance, is_settled)
+        state = finer or self._met(parts, tolerance, is_settled)
         return replace(state, level=max(due, _YIELD * self.level))
 
     def restarted(self, setting: Setting) -> Self | None:
@@ -126,7 +133,7 @@ class Inversion(Refinement):
         """
         if setting.unknowns is None or self.is_restarted or setting.needs_exact_data:
             return None
-        boxes = setting.seeder.first(setting.trunk.complete)
+        boxes = setting.seeder.first(setting.trunk, setting.budget.left())
         fresh = replace(self, guess=self.origin, shifts=torch.zeros_like(self.shifts), boxes=boxes)
         fresh = replace(fresh, level=_FOLLOWING, misfits={}, largest=())
         return replace(fresh, errors=(), ended=None, detail="", is_restarted=True)

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from flowpinn.adaptive.newton import Fit
 from flowpinn.geometry.solids.charts import Array, Mask
-from flowpinn.patches.boxes import Points
+from flowpinn.patches.boxes import Indices, Points
 from flowpinn.patches.coordinates import own_coordinates
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.scaling import balanced_stretches
+from flowpinn.patches.trunk import Trunk
 from flowpinn.transfer import to_device
 
 # A residual that is over this many times a cell's highest polynomials comes partly from elsewhere.
@@ -23,6 +24,9 @@ _ROUNDING = 1e-14  # of a field's values in a cell, which no smaller cell would 
 # A second axis is split if that leaves under the first share, or the best leaves over the second.
 _GAINS, _FALLS_SHORT = 0.25, 0.01
 _LOPSIDED = 0.75  # of the way from a cell's centre to its side, where a singular point shows
+_LEAKY = (
+    0.01  # a known point with more leakage is still singular, however smooth the fit has made it
+)
 _NOTICED = 30.0  # other points that find this many times a cell's residual have found something new
 
 
@@ -34,7 +38,7 @@ class Indicators(NamedTuple):
         spectrum: `(boxes, K)`, the shares of its square in the K highest polynomials.
         powers: `(K, axes)`, their degrees. Shrinking a box by s along an axis shrinks each by sᵖ.
         is_blind: `(boxes,)`, where the spectrum says nothing, so that every axis is suspect.
-        is_singular: `(boxes,)`, where the series falls so slowly that its end tells little.
+        leaks: `(boxes,)`, the part of it that is a net source, and so is felt elsewhere.
         foci: `(boxes, axes)`, 1 or -1 if its error comes from a singular point at that end, or 0.
         delays: `(boxes, axes)`, the halvings towards that point which a thin side sits out.
     """
@@ -43,7 +47,7 @@ class Indicators(NamedTuple):
     spectrum: Array
     powers: Array
     is_blind: Mask
-    is_singular: Mask
+    leaks: Array
     foci: Array
     delays: Array
 
@@ -62,6 +66,8 @@ class Indicators(NamedTuple):
             fit.fields.trunk,
             fit.fields.heads / sizes[:, None],
         )
+        whole = np.sqrt(trunk.tails(heads).sum(axis=1))
+        heads = heads / fit.linear.weighing.boosts[..., None]
         squares = trunk.tails(heads)
         tail = np.sqrt(squares.sum(axis=1))
         residuals = (
@@ -80,19 +86,46 @@ class Indicators(NamedTuple):
         errors = errors * (errors > _ROUNDING * heads[..., 0].abs().amax(dim=1).cpu().numpy())
         worst = _worst_cells(mesh, errors)
         spectrum = squares[worst] / np.maximum(tail[worst, None] ** 2, 1e-300)
-        is_singular = ~mesh.cut & trunk.is_rough(heads)
+        # Gauss's rule is exact to twice the degree, so it misses the square of what a series does.
+        leakage = np.minimum(errors / np.maximum(trunk.middle(heads), 1e-300), 1) ** 2
+        ends = mesh.cells.frames.ends_at(points)
+        is_singular = ~mesh.cut & (trunk.is_rough(heads) | (ends.any(axis=1) & (leakage > _LEAKY)))
         centroids = _centroids(fit) if is_singular.any() else np.zeros_like(mesh.cells.anchors)
         foci = np.sign(centroids) * (abs(centroids) > _LOPSIDED) * is_singular[:, None]
+        foci *= mesh.layout.may_be_singular(mesh.cells.frames, foci)[:, None]
         # Along a side, the residuals may come from a point at each of its ends.
         is_whole = 2 * mesh.cells.frames.halves == mesh.layout.widths
         is_unplaced = is_singular & (is_whole & (foci == 0)).any(axis=1) & foci.any(axis=1)
         is_blind, foci = is_blind | is_unplaced, foci * ~is_unplaced[:, None]
-        ends = mesh.cells.frames.ends_at(points) * is_singular[:, None]
-        foci = np.where(ends, ends, foci)
+        foci = np.where(ends * is_singular[:, None], ends, foci)
         is_point = is_unplaced | (foci != 0).all(axis=1)
         delays = _delays(fit) * is_point[:, None] if is_point.any() else np.zeros_like(foci)
-        by_box = (each[worst] for each in (is_blind, is_singular, foci, delays))
+        # Elsewhere, a small cell that looks leaky only echoes a coarse neighbour.
+        leaks = leakage * errors * foci.any(axis=1)
+        by_box = (each[worst] for each in (is_blind, leaks, foci, delays))
+        errors = errors * np.where(mesh.cut, 1, np.maximum(whole / np.maximum(tail, 1e-300), 1))
         return Indicators(errors[worst], spectrum, trunk.powers[trunk.is_high], *by_box)
+
+    @staticmethod
+    def of_series(trunk: Trunk, series: Tensor) -> "Indicators":
+        """Of functions `(boxes, functions, width)` that are given, whose errors are their tails."""
+        squares, none = trunk.tails(series), np.zeros((len(series), trunk.axes))
+        totals = squares.sum(axis=1)
+        spectrum, powers = (
+            squares / np.maximum(totals, 1e-300)[:, None],
+            trunk.powers[trunk.is_high],
+        )
+        return Indicators(np.sqrt(totals), spectrum, powers, totals < 0, 0 * totals, none, none)
+
+    def within(
+        self, marks: Mask, priorities: Array, room: float, levels: Indices | int = 0
+    ) -> Mask:
+        """The most urgent marks that add no more than `room` boxes, with `levels` of grading."""
+        order, graded = np.argsort(-priorities), marks & (self.foci != 0)
+        added = 2 ** marks.sum(axis=1) - 1 + levels * (2 ** graded.sum(axis=1) - 1)
+        fits = np.empty(len(order), dtype=bool)
+        fits[order] = added[order].cumsum() <= room
+        return marks & fits[:, None]
 
     def after(self, factors: Array) -> Array:
         """The share of each error that is left if all boxes shrink by `factors` along the axes.

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.factor import Factor
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.probes import Piecewise
 
@@ -15,6 +16,10 @@ from flowpinn.patches.probes import Piecewise
 # by under 1e-3, and the ridge vanishes as the fit converges (Yamashita and Fukushima, 2001).
 _RIDGE_SQUARED, _LEAST_RIDGE = 1e-13, 1e-14
 _REUSE = 0.3  # a factor serves for as long as each step is under this share of the last
+_UNBENT, _LAST_REUSE = 1e-5, 0.7  # after so short a step, a new Jacobian would be the same
+# A step that leaves the first share of the loss has not gained. At the second share, the ridge of a
+# new factor would be much the same.
+_SAME, _ALIKE = 0.9, 1e-4
 _LONGEST = 10.0  # sizes of the fields: a step that has failed is cut to this at once
 _SHORTEST = 1e-4  # of a step or of those sizes, below which the direction is given up
 _SETTLED = 0.1  # a step that is this share of the residuals is lost in the error of the cells
@@ -24,7 +29,10 @@ _FAINT = 1e-5  # an unknown with less effect than this goes no nearer to its bou
 
 
 class Fit(NamedTuple):
-    """Where the iteration ended, with the last linearisation and the weighted residuals there."""
+    """Where the iteration ended, with the last linearisation and the weighted residuals there.
+
+    `factor` is that of the linearisation, unless its residuals are not finite.
+    """
 
     vector: Tensor
     linear: Linearisation
@@ -32,6 +40,7 @@ class Fit(NamedTuple):
     converged: bool
     factorisations: int
     evaluations: int
+    factor: Factor | None = None
     beyond: Tensor | None = None
 
     @property
@@ -80,17 +89,25 @@ def gauss_newton(
             share = min(share / (2 if share > 0.1 else 4), _LONGEST / max(now.length, _ROUNDING))
             is_settled = now.is_small or now.length < _ROUNDING
             if is_settled or not _SHORTEST <= share * max(now.length, 1) < math.inf:
-                return Fit(vector, linear, now.residual, is_settled, steps, evaluations, new.vector)
+                ended = is_settled, steps, evaluations, stepper.factor, new.vector
+                return Fit(vector, linear, now.residual, *ended)
         evaluations += 1
-        while share == 1 and not new.is_small and new.length < _REUSE * now.length:
+        while share == 1 and not new.is_small and new.length < _reuse(now) * now.length:
             now, new, evaluations = new, stepper.at(new.vector + new.step), evaluations + 1
             new = new if new.improves(now, 1) else now
         # With a misfit that stays, only a fresh Jacobian tells where the minimum is.
         last = first if scaling.data else new
         vector, converged = new.vector, last.is_small or last.length < _NEGLIGIBLE
+        # The next factor would be the same as this one, and no better at what rounding hides.
+        is_stuck = new.length < _UNBENT and new.loss > max(_SAME * now.loss, _ALIKE * first.loss)
+        converged |= is_stuck and not scaling.data
         if converged or must_stop():
             break
-    return Fit(vector, linear, new.residual, converged, steps, evaluations)
+    return Fit(vector, linear, new.residual, converged, steps, evaluations, stepper.factor)
+
+
+def _reuse(trial: "_Trial") -> float:
+    return _REUSE if trial.length > _UNBENT else _LAST_REUSE
 
 
 class _Trial(NamedTuple):
@@ -117,21 +134,21 @@ class _Stepper:
         # The cells' own error depends on the unknowns, and would draw them to where it is least.
         is_moving = linear.collocation.unknowns is not None and not frozen
         self._spared = linear.irreducible(vector, ridge) if is_moving else 0.0
-        self._factor = linear.factorised(ridge)
+        self.factor = linear.factorised(ridge)
         shifts, unknowns = self._collocation.split(vector)[1], self._collocation.unknowns
         if unknowns is not None:
             reach = shifts.new_tensor(unknowns.reaches) * (not frozen)
             reach, effects = reach.nan_to_num(0, torch.inf), linear.jacobian.border.norm(dim=0)
             is_faint = reach.isfinite() & (effects < _FAINT * linear.residual.norm())
             self._limits = -reach * ~(is_faint & (shifts < 0)), reach * ~(is_faint & (shifts > 0))
-            self._responses = self._factor.responses()
+            self._responses = self.factor.responses()
 
     def at(self, vector: Tensor, residual: Tensor | None = None) -> _Trial:
         linear, volume = self._linear, self._collocation.volume
         residual = linear.residual_at(vector) if residual is None else residual
         counted = residual - self._spared
         gradient = linear.jacobian.transposed(counted[:, None])
-        step = -self._factor.solve(gradient)[:, 0]
+        step = -self.factor.solve(gradient)[:, 0]
         if self._collocation.unknowns is not None:
             step = self._limited(step, self._limits)
         heads, shifts = self._collocation.split(step / linear.units)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -11,10 +11,12 @@ from torch import Tensor
 from flowpinn.adaptive.budget import Left
 from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
+from flowpinn.adaptive.pollution import influences
+from flowpinn.adaptive.rest import at_rest
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.signs import clipped, shortfall
 from flowpinn.adaptive.strategy import OF_SIZE, TIGHTEST, Strategy
-from flowpinn.geometry.solids.charts import Array, Mask
+from flowpinn.geometry.solids.charts import Array
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
@@ -25,9 +27,13 @@ from flowpinn.solution import StopReason
 _STEPS = 12  # of Gauss-Newton on one mesh
 _NEAR_STEPS = 4  # a fit that needs more has wandered, and may have come to another solution
 _BULK = 0.02  # of the largest error: smaller ones may only be its echo, and wait for the next round
-_SINGULAR_BULK = 0.25  # the same for a singular point, whose echo fills the whole field
-_LEVELS = 2  # more halvings towards a singular point, which gains little from each
-_ON_THE_WAY = 1e-3  # the tolerance while some residuals are still forgiven
+# More halvings towards a singular point. One that is known gets as many as it would need if each
+# quartered its error, which is the most that it can expect.
+_LEVELS, _MOST_LEVELS = 2, 7
+# Beside a neighbour that is more times as long, a small cell gets values that have no detail.
+_BALANCE = 9.0
+_RESOLVED = 1e-2  # the error under which a stride counts, and all that is asked on the way
+_MISJUDGED = 100.0  # a fit that outgrows its sizes so far is held back by them, and gets new ones
 _SHORTEST_STRIDE = 1e-3  # of the way from the first guess, at which that way has come to an end
 _NEGATIVE = 1e-4  # of a field's size; less may be the error of coarse cells
 _PATIENCE = 12  # rounds in which the largest error must halve
@@ -42,26 +48,32 @@ class Refinement(Strategy):
     problems, in which a share of that guess's residuals is forgiven. From a constant guess, that
     turns up the boundary values and the sources, as one would a Reynolds number.
 
+    Cells that are too coarse can damp the problem so much that any stride looks short. So a stride
+    counts only once its cells are fine enough, and until then it may be taken back.
+
     Attributes:
-        forgiven, stride: the share that `guess` is solved for, and by how much it is to fall next.
+        anchor: the fields of the last stride that counted, or None if those are `origin`.
+        forgiven, stride: the share that they are solved for, and by how much it is to fall next.
         may_wander: whether a stride may take all the steps of a fit, since short ones have failed.
         may_turn: whether a positive solution is still looked for; see `signs.py`.
         errors: the largest error of each round.
         reached: the tolerance that the last round met, which may be less than was asked for.
-        is_singular: whether singular cells then had errors near that tolerance.
-        singular_weight: how many times their errors count. How far those reach depends on the kind
-            of point, so it is learnt from the verdict.
+        remainders: the error in the cells at each of its `points`, before they were last split.
     """
 
     origin: Piecewise
+    anchor: Piecewise | None = None
     forgiven: float = 1.0
     stride: float = 1.0
     may_wander: bool = False
     may_turn: bool = True
     errors: tuple[float, ...] = ()
     reached: float = math.inf
-    is_singular: bool = False
-    singular_weight: float = 1.0
+    remainders: tuple[float, ...] = ()
+
+    # Boxes are split down to this many times under the tolerance, once one is as many times over
+    # it. So no round is spent on a few stragglers.
+    _margin: ClassVar[float] = 3.0
 
     def advanced(self, setting: Setting) -> Self:
         before, forgiven = setting.budget.left(), self.forgiven - self.stride
@@ -71,26 +83,30 @@ class Refinement(Strategy):
         if forgiven:
             heads = self.origin.on(setting.trunk, collocation.mesh.cells)
             origin = collocation.vector(heads, self.shifts)
-            tolerance, scaling = _ON_THE_WAY, replace(scaling, origin=origin, forgiven=forgiven)
+            tolerance, scaling = _RESOLVED, replace(scaling, origin=origin, forgiven=forgiven)
         steps = _NEAR_STEPS if self.forgiven and not self.may_wander else _STEPS
         fit = setting.fit(collocation, vector, scaling, tolerance, steps)
         if self.forgiven and not (fit.converged or setting.budget.cuts_fit_short()):
-            return self._retreated(fit)
+            return self._retreated(setting, fit)
         if not fit.residual.isfinite().all():
             return replace(self, ended=StopReason.DIVERGED, detail=fit.fault)
-        state = replace(self, forgiven=forgiven, stride=2 * self.stride)
+        state = self
         if not forgiven and self.may_turn and fit.factorisations > 1:  # so it is not linear
             fit, state = state._turned(setting, fit, tolerance)
         state = state._solved(setting, fit)
-        allowed = tolerance / state._shares(setting)
+        # The samples know nothing of what is forgiven, and so have no say on the way.
+        allowed = -1 if forgiven else tolerance / state._shares(setting)
         indicators = setting.indicators(fit, state.sizes, allowed, points=self.points)
-        finer = state._split(setting, indicators, tolerance, before)
-        return finer or state._met(setting, indicators, tolerance, is_last=not forgiven)
+        parts = state._parts(setting, fit, indicators)
+        finer = state._split(setting, indicators, parts, tolerance, before)
+        state = finer or state._met(parts, tolerance, is_last=not forgiven)
+        if self.forgiven and (finer is None or parts.max() < _RESOLVED):
+            anchor = state.guess if forgiven else None
+            return replace(state, anchor=anchor, forgiven=forgiven, stride=2 * self.stride)
+        return state
 
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
         state = replace(self, tolerance=self.slackened(setting), slack=1.0, ended=None)
-        if self.is_singular and self.singular_weight == 1:
-            return replace(state, singular_weight=1 / factor)
         least = self.least_sizes.minimum(OF_SIZE * sizes)
         return replace(state, tolerance=max(factor * self.reached, TIGHTEST), least_sizes=least)
 
@@ -124,12 +140,16 @@ class Refinement(Strategy):
             return other, self
         return fit, replace(self, may_turn=False)
 
-    def _retreated(self, fit: Fit) -> Self:
+    def _retreated(self, setting: Setting, fit: Fit) -> Self:
+        if ((sizes := setting.sizes_of(fit, self.sizes)) > _MISJUDGED * self.sizes).any():
+            return replace(self, sizes=sizes)
         stride = min(self.stride, self.forgiven) / 3
+        origin = at_rest(setting, self.origin) if self.stride == self.forgiven == 1 else self.origin
+        back = replace(self, origin=origin, guess=self.anchor or origin, errors=())
         if stride > _SHORTEST_STRIDE:
-            return replace(self, stride=stride)
+            return replace(back, stride=stride)
         if not self.may_wander:
-            return replace(self, stride=1.0, may_wander=True)
+            return replace(back, stride=1.0, may_wander=True)
         detail = f"it got {1 - self.forgiven:.0%} of the way from its first guess to the problem"
         detail += fit.fault and f", and then {fit.fault}"
         return replace(self, ended=StopReason.NO_DESCENT, detail=detail)
@@ -138,61 +158,62 @@ class Refinement(Strategy):
         """What a unit error in each box adds to the error over the whole domain."""
         return np.sqrt((2 * self.boxes.halves / setting.layout.widths).prod(axis=1))
 
-    def _met(
-        self, setting: Setting, indicators: Indicators, tolerance: float, is_last: bool
-    ) -> Self:
-        parts = indicators.errors * self._shares(setting)
-        return replace(
-            self,
-            errors=(),
-            reached=min(parts.max().item(), tolerance),
-            is_singular=bool((parts[indicators.is_singular] > _BULK * tolerance).any()),
-            ended=StopReason.TOLERANCE if is_last else None,
-        )
+    def _parts(self, setting: Setting, fit: Fit, indicators: Indicators) -> Array:
+        """What the error of each box adds to that of the whole, where it is or by its leak.
+
+        The first is left out at a point where splitting has not lessened it. A field that is not
+        square-integrable there, as the pressure at a lid's corner, would take every cell there is.
+        """
+        own, reaches = indicators.errors * self._shares(setting), np.zeros(len(self.boxes))
+        for point, remainder in zip(self.points, self.remainders, strict=False):
+            is_there = self.boxes.ends_at([point]).any(axis=1)
+            own[is_there] *= own[is_there].max(initial=0) < remainder / 2
+        if indicators.leaks.any():
+            np.maximum.at(reaches, fit.fields.cells.box, influences(fit))
+        return np.maximum(own, indicators.leaks * reaches)
+
+    def _met(self, parts: Array, tolerance: float, is_last: bool) -> Self:
+        ended = StopReason.TOLERANCE if is_last else None
+        return replace(self, errors=(), reached=min(parts.max().item(), tolerance), ended=ended)
 
     def _split(
-        self, setting: Setting, indicators: Indicators, tolerance: float, before: Left
+        self, setting: Setting, indicators: Indicators, parts: Array, tolerance: float, before: Left
     ) -> Self | None:
-        """Split the boxes with the largest errors, as far as the time and the memory allow.
+        """Split the boxes with the largest `parts`, as far as the time and the memory allow.
 
         `before` is what the budget had left before this round. None if no box is too coarse.
         """
         layout, boxes, foci = setting.layout, self.boxes, indicators.foci
-        can_split = boxes.halves > layout.finest
-        plain = indicators.errors * self._shares(setting) * can_split.any(axis=1)
-        parts = plain * np.where(indicators.is_singular, self.singular_weight, 1)
-        worst = parts.argmax()
-        bulk = _SINGULAR_BULK if indicators.is_singular[worst] else _BULK
-        # A cell that looks singular may itself be an echo, so its weight must not hide the cause.
-        causes = plain / max(tolerance, _SINGULAR_BULK * plain.max())
-        excess = np.maximum(parts / max(tolerance, bulk * parts[worst]), causes)
-        marks = indicators.marks(excess) & can_split
-        if not marks.any():
+        can_split, worst = layout.can_halve(boxes), parts.argmax()
+        if parts[worst] <= self._margin * tolerance:
             return None
+        excess = parts / max(tolerance / self._margin, _BULK * parts[worst])
+        marks = indicators.marks(excess) & can_split
         is_new = parts[worst] > _NEW * max(self.errors, default=0)
         errors = (*(() if is_new else self.errors), parts[worst].item())
         where = layout.problem.domain.describe(torch.from_numpy(boxes.centres[worst]))
         stuck = replace(self, errors=errors, detail=f"its error is largest near {where}")
-        if min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE], default=math.inf) / 2:
+        has_stalled = min(errors[-_PATIENCE:]) > min(errors[:-_PATIENCE], default=math.inf) / 2
+        if has_stalled or not marks.any():
             return replace(stuck, ended=StopReason.STALLED)
         growth, limit = setting.budget.room(before)
         affordable = growth * len(boxes)
-        marks = _within(marks, foci, parts, min(setting.most_cells, affordable) - len(boxes))
+        needed = np.log2(np.maximum(parts / tolerance, 1)) / 2 * boxes.ends_at(self.points).any(1)
+        levels = needed.clip(_LEVELS, _MOST_LEVELS).astype(int)
+        room = min(setting.most_cells, affordable) - len(boxes)
+        marks = indicators.within(marks, parts, room, levels)
         if not marks.any():
             return replace(
                 stuck, ended=limit if affordable < setting.most_cells else StopReason.LIMIT
             )
-        finer = boxes.graded(marks, foci, indicators.delays, _LEVELS, layout.finest)
+        finer = boxes.graded(marks, foci, indicators.delays, levels, layout.can_halve)
+        finer = finer.balanced(_BALANCE)
         is_point = marks.any(axis=1) & (np.count_nonzero(foci, axis=1) == 2)
         corners = np.where(foci > 0, boxes.high, boxes.low)[is_point].tolist()
         points = tuple(dict.fromkeys(map(tuple, [*self.points, *corners])))
-        return replace(self, errors=errors, boxes=finer, points=points)
-
-
-def _within(marks: Mask, foci: Array, priorities: Array, room: float) -> Mask:
-    """The most urgent marks that add no more than `room` boxes."""
-    order = np.argsort(-priorities)
-    fits = np.empty(len(order), dtype=bool)
-    added = 2 ** marks.sum(axis=1) - 1 + _LEVELS * (2 ** (marks & (foci != 0)).sum(axis=1) - 1)
-    fits[order] = added[order].cumsum() <= room
-    return marks & fits[:, None]
+        own, remainders = indicators.errors * self._shares(setting), [*self.remainders]
+        remainders += [math.inf] * (len(points) - len(remainders))
+        for at, point in enumerate(points):
+            if marks[is_there := boxes.ends_at([point]).any(axis=1)].any():
+                remainders[at] = own[is_there].max().item()
+        return replace(self, errors=errors, boxes=finer, points=points, remainders=(*remainders,))

@@ -2,17 +2,22 @@
 
 import numpy as np
 
+from flowpinn.adaptive.budget import Left
+from flowpinn.adaptive.sources import resolving_sources
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Flat
 from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.mesh import arcs_through
+from flowpinn.patches.trunk import Trunk
 from flowpinn.problem.constraints import PeriodicConstraint
 from flowpinn.problem.exponents import exponents
 from flowpinn.problem.scales import flat_states
 
 _FIRST_SHARE = 0.25  # of the cells that a factor can hold, so that refinement has room
+_SOURCES_SHARE = 0.7  # more for the sources, whose cells no solve could do without
+_AMPLE = 20.0  # the seconds or the work that it takes to solve and judge so many
 _ARCS = 3  # through one box; more would give it too many strips of points
 _ARC_LEVELS = 8  # halvings for that, after which the arcs are taken to meet in a point
 _RESOLVED = 0.4  # radians across half a box, for each degree, at which a wave is followed well
@@ -61,8 +66,8 @@ class Seeder:
         boxes = Boxes.joined(done)
         return boxes.halved(self._wraps & (2 * boxes.halves == self._layout.widths))
 
-    def first(self, degree: int) -> Boxes:
-        """Boxes for the whole domain, fine enough for its curves, its waves and its thin layers.
+    def first(self, trunk: Trunk, left: Left) -> Boxes:
+        """Boxes for the whole domain, fine enough for its curves, waves, thin layers and sources.
 
         A wave or an outflow layer that is not resolved spoils the whole field, and then the errors
         no longer show where it is. Both are solutions e^{λx} of the linearised equations.
@@ -89,7 +94,8 @@ class Seeder:
         while True:
             at_low, at_high = boxes.low == layout.whole.low, boxes.high == layout.whole.high
             rates = np.maximum(waves, np.maximum(at_low * from_low, at_high * from_high))
-            marks = (rates * boxes.halves > _RESOLVED * degree) & (boxes.halves > layout.finest)
+            marks = (rates * boxes.halves > _RESOLVED * trunk.complete) & layout.can_halve(boxes)
             if not marks.any() or (2 ** marks.sum(axis=1)).sum() > most:
-                return boxes
+                share = _SOURCES_SHARE * min(1, min(left) / _AMPLE)
+                return resolving_sources(layout, trunk, boxes, share * self._most_cells)
             boxes = boxes.halved(marks)

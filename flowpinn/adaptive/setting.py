@@ -85,7 +85,7 @@ class Setting:
         self,
         fit: Fit,
         sizes: Tensor,
-        allowed: Array,
+        allowed: Array | float,
         findings: Tensor | None = None,
         pull: float = 0.0,
         points: Points = (),

@@ -1,6 +1,6 @@
 """Boxes that do not overlap: the leaves of a tree that is split along one axis at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -65,21 +65,39 @@ class Boxes:
         return boxes
 
     def graded(
-        self, marks: Mask, foci: Array, delays: Array, levels: int, finest: Array
+        self,
+        marks: Mask,
+        foci: Array,
+        delays: Array,
+        levels: Indices,
+        can_halve: Callable[["Boxes"], Mask],
     ) -> "Boxes":
-        """Halve by the marks, and that many `levels` more towards each end that `foci` names.
+        """Halve by the marks, and then each box's `levels` more times towards its `foci`.
 
         Those are `(boxes, axes)`: 1 for the upper end, -1 for the lower, and 0 for neither. An
         axis sits out as many halvings as its `delays` say.
         """
         boxes, further = self.halved(marks), marks.any(axis=1, keepdims=True) & (foci != 0)
-        chosen = further.any(axis=1)
-        points = (self.centres + (1 - 0.5 ** (levels + 1)) * foci * self.halves)[chosen]
-        for level in range(1, 1 + levels * chosen.any()):
-            marks = np.zeros(boxes.low.shape, dtype=bool)
-            marks[boxes.find(points)] = (further & (delays <= level))[chosen]
-            boxes = boxes.halved(marks & (boxes.halves > finest))
+        levels = levels * further.any(axis=1)
+        points = self.centres + (1 - 0.5 ** (levels[:, None] + 1)) * foci * self.halves
+        for level in range(1, 1 + levels.max()):
+            marks, chosen = np.zeros(boxes.low.shape, dtype=bool), levels >= level
+            marks[boxes.find(points[chosen])] = (further & (delays <= level))[chosen]
+            boxes = boxes.halved(marks & can_halve(boxes))
         return boxes
+
+    def balanced(self, ratio: float) -> "Boxes":
+        """Halve until no box is over `ratio` times as long as a neighbour, along their face."""
+        boxes = self
+        while True:
+            marks = np.zeros(boxes.low.shape, dtype=bool)
+            for axis in range(marks.shape[1]):
+                pairs, along = np.stack(boxes.neighbours(axis)), np.arange(marks.shape[1]) != axis
+                own, other = boxes.halves[pairs], boxes.halves[pairs[::-1]]
+                np.logical_or.at(marks, pairs, along & (own > ratio * other))
+            if not marks.any():
+                return boxes
+            boxes = boxes.halved(marks)
 
     def ends_at(self, points: Points) -> Array:
         """Those foci, for each box that has one of these points in a corner."""

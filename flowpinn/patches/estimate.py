@@ -169,7 +169,10 @@ class Estimate:
             0, owners, (~linear.is_data).to(noise)
         )
         by_cell = linear.by_cell(linear.residual) / counts.clamp(min=1).sqrt()
-        return by_cell[owners].clamp(min=_ROUNDING) * ~linear.is_data, noise
+        # What a thin cell's equations gain in weight says nothing of its values.
+        stretches = linear.weighing.cell_weights / linear.weighing.smallness
+        levels = by_cell[owners] / stretches[owners].where(linear.is_of_values, 1)
+        return levels.clamp(min=_ROUNDING) * ~linear.is_data, noise
 
     def _noisy(self, noise: Tensor) -> Tensor:
         """Columns whose outer products sum to the noise's covariance, exactly for few rows."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -142,16 +143,16 @@ def _evidence(layout: Layout, subject: _Subject, readings: Readings, sizes: Tens
 
 
 def _graded(evidence: Evidence, points: Points) -> Piecewise:
-    """The same fields, on cells that go further towards the points that are still singular.
+    """The same fields, on cells that go further towards the singular points.
 
     The error of such a point reaches the whole field, and more degrees show next to none of it.
     """
-    layout, (trunk, cells, heads) = evidence.layout, evidence.fields
-    is_rough = np.bincount(cells.box, trunk.is_rough(heads / evidence.scaling.sizes[:, None])) > 0
-    foci = cells.boxes.ends_at(points) * is_rough[:, None]
-    if not (marks := (foci != 0) & (cells.boxes.halves > layout.finest)).any():
+    layout, (trunk, cells, _) = evidence.layout, evidence.fields
+    foci, can_halve = cells.boxes.ends_at(points), partial(layout.can_halve, spare=0)
+    if not (marks := (foci != 0) & can_halve(cells.boxes)).any():
         return evidence.fields
-    finer = Mesh.of(layout, cells.boxes.graded(marks, foci, 0 * foci, _LEVELS, layout.finest)).cells
+    levels = np.full(len(marks), _LEVELS)
+    finer = Mesh.of(layout, cells.boxes.graded(marks, foci, 0 * foci, levels, can_halve)).cells
     return Piecewise(trunk, finer, evidence.fields.on(trunk, finer))
 
 

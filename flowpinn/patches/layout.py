@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import TIME, Box
-from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc, Flat
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.continuity import Continuities
@@ -19,6 +19,8 @@ from flowpinn.problem.windows import obstacle_to_marching
 # Shares of an axis. A shape tells its inside from its outside to 1e-10, so a step across a wall is
 # longer than that, and a box beside a curve longer still. Elsewhere only rounding sets a limit.
 _GAP, _FINEST_IF_CURVED, _FINEST = 5e-10, 1e-8, 1e-14
+_FINEST_NEAR_ZERO = 1e-18  # r^0.1 needs it for four digits; in smaller cells, rounding takes over
+_SPARE = 3  # halvings that a solve leaves to its verdict, which tells the error of a point by them
 _GAP_ROUNDINGS = 100  # far from the origin, a shape tells its sides apart only to 64 numbers
 _ROUNDINGS = 1000  # so many numbers must lie across a box, for its Gauss points to be told apart
 
@@ -58,6 +60,26 @@ class Layout:
         self.is_inviscid = bool(inviscid_laws(problem))
         is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
         self.may_move = self.marches and is_plain
+
+    def can_halve(self, boxes: Boxes, spare: int = _SPARE) -> Mask:
+        """Along which axes, `(boxes, axes)`, with as many halvings to `spare` after that.
+
+        Near zero, numbers are dense enough for a box to be under `finest`.
+        """
+        spacings = np.spacing(np.maximum(abs(boxes.low), abs(boxes.high)))
+        least = self.finest if self.arcs else _FINEST_NEAR_ZERO * self.widths
+        least = np.maximum(least, np.minimum(_ROUNDINGS * spacings, self.finest))
+        return boxes.halves > 2**spare * least
+
+    def may_be_singular(self, boxes: Boxes, ends: Array) -> Mask:
+        """Whether these ends of each box, 1, -1 or 0 for each axis, all lie on walls or seams.
+
+        Elsewhere the problem is smooth, and what looks like a point is a front that clips a box.
+        """
+        places, is_on = np.where(ends > 0, boxes.high, boxes.low), ends == 0
+        for flat in (*self.flats, *self.problem.seams.flats):
+            is_on[:, flat.axis] |= places[:, flat.axis] == flat.position
+        return is_on.all(axis=1)
 
     def zones(self, points: Array) -> Indices:
         """The zone of each point, or -1 outside the domain."""

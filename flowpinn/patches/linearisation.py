@@ -12,6 +12,7 @@ from torch import Tensor
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.jacobian import Jacobian
+from flowpinn.patches.means import Means
 from flowpinn.patches.scaling import Terms, Weighing
 from flowpinn.patches.sites import Site
 from flowpinn.problem import Observed
@@ -57,6 +58,7 @@ class Linearisation:
             Terms.of(site, state, scaling.sizes) for site, state in zip(sites, states, strict=True)
         ]
         self.terms = [terms.names for terms in found]
+        self._of_values = [~t.gains[:, t.orders.any(dim=1)].flatten(1).any(dim=1) for t in found]
         pairs = list(zip(sites, found, strict=True))
         self.equations = [(site, terms) for site, terms in pairs if site.constraint.is_equation]
         self.weighing = Weighing(collocation.mesh, self.equations, vector)
@@ -65,6 +67,10 @@ class Linearisation:
             if isinstance(site.constraint, Observed)
             else self.weighing(site, terms)
             for site, terms in pairs
+        ]
+        self._means = [
+            None if site.groups is None else Means(site.groups, site.weights, weights)
+            for site, weights in zip(sites, self.weights, strict=True)
         ]
         self._forgiven: Tensor | float = 0.0
         if scaling.origin is not None and scaling.forgiven:
@@ -79,8 +85,8 @@ class Linearisation:
 
         self.jacobian = Jacobian(collocation.pattern([*map(len, self.terms)]), vector)
         self._by_past: Tensor | None = None
-        for site, state, terms, weights, span in zip(
-            sites, states, found, self.weights, self.spans, strict=True
+        for site, state, terms, weights, span, means in zip(
+            sites, states, found, self.weights, self.spans, self._means, strict=True
         ):
             sides = (
                 terms.partials.unflatten(2, (-1, len(weights))) * weights.T[:, None, None, :, None]
@@ -88,13 +94,15 @@ class Linearisation:
             if site.earlier is not None:
                 self._by_past, sides = site.earlier.rows(sides[:, :, 0]), sides[:, :, 1:]
             slots = self.jacobian.pattern.slots[: sides.shape[2], span]
-            self.jacobian.entries[slots.flatten()] = site.probe.rows(sides.flatten(2, 3)).view(
-                slots.numel(), -1
-            )
+            rows = site.probe.rows(sides.flatten(2, 3)).view(*slots.shape, -1)
+            for side in rows if means else ():
+                means(side)
+            self.jacobian.entries[slots.flatten()] = rows.view(slots.numel(), -1)
             if site.constraint.has_unknowns and collocation.unknowns is not None:
                 slopes = torch.stack([*site.constraint.unknown_slopes(state).values()], dim=1)
                 slopes = slopes.nan_to_num(0, 0, 0) * collocation.unknowns.slopes(shifts)
-                self.jacobian.border[span] = (weights[..., None] * slopes).flatten(0, 1)
+                slopes = (weights[..., None] * slopes).flatten(0, 1)
+                self.jacobian.border[span] = means(slopes) if means else slopes
 
     def residual_at(self, vector: Tensor) -> Tensor:
         sites = self.collocation.sites
@@ -136,15 +144,15 @@ class Linearisation:
         return Factor(self.jacobian, self._ridges(ridge), orthogonal)
 
     def _ridges(self, ridge: float) -> Tensor:
-        trunk, (_, fields, width) = self.collocation.trunk, self.collocation.shape
+        """A cell whose rows count for less gets less of it, or it would hold that cell back."""
+        trunk, mesh = self.collocation.trunk, self.collocation.mesh
         ridges = torch.full_like(self.units, ridge)
-        if self.collocation.mesh.cut.any():
-            degrees = np.minimum(trunk.powers[:width].sum(axis=1) / trunk.complete, 1)
-            graded = np.maximum(
-                _CUT_RIDGE ** (2 - degrees) * self.collocation.mesh.cut[:, None, None], ridge
-            )
-            self.collocation.split(ridges)[0].copy_(
-                to_device(graded, ridges).expand(-1, fields, -1)
+        of_heads = self.collocation.split(ridges)[0]
+        of_heads *= (self.weighing.smallness[:, None] / self.weighing.boosts)[..., None]
+        if mesh.cut.any():
+            degrees = np.minimum(trunk.powers[: trunk.width].sum(axis=1) / trunk.complete, 1)
+            of_heads.clamp_(
+                min=to_device(_CUT_RIDGE ** (2 - degrees) * mesh.cut[:, None, None], ridges)
             )
         return ridges / self.units
 
@@ -156,6 +164,12 @@ class Linearisation:
             flags[span] = isinstance(site.constraint, Observed)
         return flags
 
+    @cached_property
+    def is_of_values(self) -> Tensor:
+        """Whether each row is free of derivatives."""
+        pairs = zip(self._of_values, self.weights, strict=True)
+        return torch.cat([flags.repeat(len(weights)) for flags, weights in pairs])
+
     def by_cell(self, residual: Tensor) -> Tensor:
         """The norm of each cell's rows, without the data. Two cells share a link."""
         halves = (residual * ~self.is_data).square() / 2
@@ -165,7 +179,8 @@ class Linearisation:
         return totals.sqrt()
 
     def _weighted(self, residuals: Sequence[Tensor]) -> Tensor:
-        parts = [(r * w).flatten() for r, w in zip(residuals, self.weights, strict=True)]
+        parts = [(r * w).reshape(-1, 1) for r, w in zip(residuals, self.weights, strict=True)]
+        parts = [(m(r) if m else r).flatten() for r, m in zip(parts, self._means, strict=True)]
         return torch.cat(parts) - self._forgiven
 
 

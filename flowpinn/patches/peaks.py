@@ -10,9 +10,11 @@ from torch import Tensor
 from flowpinn.geometry.solids.charts import Mask
 from flowpinn.patches.linearisation import Linearisation
 from flowpinn.problem import Constraint
+from flowpinn.problem.given import flat_state
 from flowpinn.transfer import to_device
 
 _THIN = 1e-3  # of an axis: a verdict's own points may all miss a thinner cell
+_OF_SOURCE = 3.0  # polynomials that swing about a singular source leave up to so many times of it
 
 
 class Peak(NamedTuple):
@@ -62,30 +64,28 @@ def hidden_sources(linear: Linearisation, scales: Mapping[str, float]) -> dict[s
 
     In a thin cell's own coordinates, a sheet of sources costs next to nothing. So a shock, or a
     condition too many, can hide there. A singular point holds such a source rightly, and is told
-    apart by counting no cell for more than its length.
+    apart by counting no cell for more than its length. So does a cell in which the equation's own
+    source is singular, and what that explains is not counted.
     """
     collocation, found = linear.collocation, dict[str, float]()
     widths = 2 * collocation.mesh.cells.frames.halves / collocation.mesh.layout.widths
     if widths.shape[1] == 1 or widths.min() > _THIN:
         return found
     areas = to_device(widths.prod(axis=1, keepdims=True), linear.residual)
+    levels = to_device(collocation.mesh.layout.problem.scales.offsets, areas)
     lengths = to_device((widths.max(axis=1) * (widths.min(axis=1) <= _THIN))[:, None], areas)
-    for site, names, weights, span in zip(
-        collocation.sites, linear.terms, linear.weights, linear.spans, strict=True
-    ):
-        if site.constraint.is_equation:
-            residuals = (linear.residual[span].view_as(weights) / weights).nan_to_num(0).abs()
-            means = areas.new_zeros(len(areas), len(names))
-            means.index_add_(
-                0,
-                to_device(site.probe.cells, areas, torch.long),
-                residuals * site.weights[:, None] ** 2,
-            )
-            shares = (
-                means * areas / to_device([scales[name] for name in names], areas)
-            ).nan_to_num(0)
-            for name, share in zip(names, shares.minimum(lengths).sum(dim=0).tolist(), strict=True):
-                found[name] = found.get(name, 0) + share
+    for site, terms in linear.equations:
+        flat = flat_state(site.sample, site.constraint.named_derivatives, levels)
+        sources = torch.stack([*site.constraint.residuals(flat).values()], dim=1)
+        excess = (
+            terms.residuals.nan_to_num(0).abs() - _OF_SOURCE * sources.nan_to_num(0, 0, 0).abs()
+        )
+        means = areas.new_zeros(len(areas), len(terms.names))
+        means.index_add_(0, terms.owners[0], excess * site.weights[:, None] ** 2)
+        shares = means.clamp(min=0) * areas / to_device([scales[n] for n in terms.names], areas)
+        totals = shares.nan_to_num(0).minimum(lengths).sum(dim=0).tolist()
+        for name, share in zip(terms.names, totals, strict=True):
+            found[name] = found.get(name, 0) + share
     return found
 
 
@@ -103,7 +103,7 @@ def leaks(linear: Linearisation, residual: Tensor, is_rough: Mask) -> Tensor:
     found: dict[str, Tensor] = {}
     for (site, terms), (weights, span) in zip(linear.equations, own, strict=True):
         is_rate = (terms.orders.sum(dim=1) == 1) & (terms.orders[:, layout.time] == 1)
-        inertias = terms.gains[:, is_rate].sum(dim=1).sqrt().T
+        inertias = terms.gains[:, is_rate].sum(dim=(1, 3)).sqrt().T
         rates = (residual[span].view_as(weights) / (weights * inertias)).nan_to_num(0, 0, 0)
         moves = (shares[terms.owners[0]] * site.weights**2) @ rates * layout.widths[layout.time]
         for name, move in zip(terms.names, moves, strict=True):

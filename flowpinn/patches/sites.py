@@ -10,6 +10,7 @@ from torch import Tensor
 from flowpinn.geometry import Sample
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Arc, Flat
+from flowpinn.patches.boxes import Indices
 from flowpinn.patches.mesh import Mesh, Pairs, Points
 from flowpinn.patches.probes import NodeProbe, PointProbe, Probe, nodes_of
 from flowpinn.patches.trunk import Trunk
@@ -30,12 +31,14 @@ class Site(NamedTuple):
         probe: reads the heads there. At the start of a slab it reads only the second side, and
             `earlier` reads the first from the slab before.
         weights: `(rows,)`, whose squares sum to about 1 over a cell, or over one of its sides.
+        groups: `(rows,)`, a number for each such cell or side, if its mean is to be held.
     """
 
     constraint: Constraint
     sample: Sample
     probe: Probe
     weights: Tensor
+    groups: Tensor | None = None
     earlier: Probe | None = None
 
 
@@ -49,7 +52,11 @@ class Sites:
         """The Gauss points of every condition but the data, and of the faces between cells."""
         mesh, layout, rule = self._mesh, self._layout, self._trunk.rule
         problem = layout.problem
-        yield from self._inside(equations_in(problem.constraints))
+        yield from self.in_whole_cells()
+        if mesh.cut.any():
+            points = mesh.inside_cut_cells(rule)
+            for equation in equations_in(problem.constraints):
+                yield from self._on(equation, points, weight=1)
         for constraint in problem.constraints:
             if isinstance(constraint, PeriodicConstraint):
                 axis = problem.axes.index(constraint.axis)
@@ -94,18 +101,15 @@ class Sites:
                 probe = PointProbe(self._trunk, self._mesh.cells, cells, sample.points, wanted)
                 yield Site(constraint, sample, probe, like.new_ones(len(cells)))
 
-    def _inside(self, equations: list[Constraint]) -> Iterator[Site]:
+    def in_whole_cells(self) -> Iterator[Site]:
+        """The equations, at the Gauss points of the cells that are not cut."""
         mesh, trunk = self._mesh, self._trunk
         if len(whole := np.flatnonzero(~mesh.cut)):
             sample = Sample.inside(to_device(nodes_of(trunk, mesh.cells, whole), trunk.like))
             weights = to_device(np.sqrt(trunk.nodes[1]).repeat(len(whole)), trunk.like)
-            for equation in equations:
+            for equation in equations_in(mesh.layout.problem.constraints):
                 probe = NodeProbe(trunk, mesh.cells, whole, equation.named_derivatives)
-                yield Site(equation, sample, probe, weights)
-        if mesh.cut.any():
-            points = mesh.inside_cut_cells(trunk.rule)
-            for equation in equations:
-                yield from self._on(equation, points, weight=1)
+                yield Site(equation, sample, probe, weights, self._groups(probe.cells[:, None]))
 
     def _pinned(self, pin: Pinned) -> Points:
         mesh, whole, axes = self._mesh, self._layout.whole, self._layout.problem.axes
@@ -152,7 +156,18 @@ class Sites:
             points = self._mesh.cells.placed(at.cells, at.points)
             sample = Sample(self._tensor(points), self._tensor(at.normals))
             probe = PointProbe(trunk, self._mesh.cells, at.cells, sample.points, wanted)
-            yield Site(constraint, sample, probe, self._tensor(weight * np.sqrt(at.weights)))
+            rows = len(at.weights)
+            groups = self._groups(np.c_[at.cells.reshape(-1, rows).T, np.sign(at.normals[:rows])])
+            weights = self._tensor(weight * np.sqrt(at.weights))
+            yield Site(constraint, sample, probe, weights, groups)
+
+    def _groups(self, keys: Indices | Array) -> Tensor | None:
+        """One number for all rows that have the same keys, none of which is under -1."""
+        if self._layout.marches or self._layout.problem.observed:
+            return None
+        digits = keys.T.astype(np.int64) + 1
+        merged = np.ravel_multi_index(tuple(digits), tuple(digits.max(axis=1) + 1))
+        return to_device(np.unique(merged, return_inverse=True)[1], self._trunk.like, torch.long)
 
     def _tensor(self, values: Array) -> Tensor:
         return to_device(values, self._trunk.like)

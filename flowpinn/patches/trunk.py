@@ -105,12 +105,15 @@ class Trunk:
         """Their norm in each cell, over the fields' `sizes`."""
         return np.sqrt(self.tails(heads / sizes[:, None]).sum(axis=1))
 
-    def is_rough(self, heads: Tensor) -> Mask:
-        """Whether each cell's series falls as slowly as it does at a singular point."""
+    def middle(self, heads: Tensor) -> Array:
+        """The norm of each cell's coefficients of two degrees that lie half way to the tail."""
         degrees = self.powers[: self.width].sum(axis=1)
         is_middle = to_device(abs(degrees - self.complete / 2 + 0.5) <= 0.5, heads)
-        middles = (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()
-        return np.sqrt(self.tails(heads).sum(axis=1)) > _SLOW * middles
+        return (heads * is_middle).norm(dim=(1, 2)).cpu().numpy()
+
+    def is_rough(self, heads: Tensor) -> Mask:
+        """Whether each cell's series falls as slowly as it does at a singular point."""
+        return np.sqrt(self.tails(heads).sum(axis=1)) > _SLOW * self.middle(heads)
 
     def _factor(self, axis: int, order: int) -> Tensor:
         """From the monic polynomials of one coordinate to that factor of every product."""
