@@ -6,6 +6,7 @@ and mirrored so that the lid moves to the right.
 
 import numpy as np
 
+REYNOLDS = 1000
 _U = {  # y: u(½, y)
     0.0547: -0.1812881,
     0.0625: -0.2023300,

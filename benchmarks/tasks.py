@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import botella
 import flowpinn as fp
-import ghia
 from flowpinn.geometry import Stream
 from flowpinn.solution.solution import Errors
 from pages import markdown, replace_table, short
@@ -36,13 +36,12 @@ def needs(entry, folder):
 
 @dataclass(frozen=True)
 class Task:
-    """`measure` must be under `target`; and that of `halved`, under half the best constant's."""
+    """`measure` must be under `target`."""
 
     entry: str
-    minutes: int
+    minutes: float
     target: float
     measure: str = "pooled"
-    halved: str | None = None
     parameters: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -57,24 +56,20 @@ TASKS = {
     task.name: task
     for task in [
         *(Task(name, 5, 1e-5) for name in ("burgers_1d", "wave_1d_c", "poisson_nd", "heat_nd")),
-        *(Task(name, 5, 1e-3) for name in ("poisson_2d_c", "poisson_2d_cg", "ns_2d_c")),
-        # Where there is `halved`, the target is the best figure of the paper's Table 5.
-        Task("poisson_2d_ms", 5, 0.6, halved="pooled"),
-        Task("ns_2d_cg", 5, 7.8e-3, halved="pooled"),
+        *(Task(f"poisson_2d_{kind}", 1 / 3, 1e-5) for kind in ("c", "cg", "ms")),
+        *(Task(name, 1, 1e-4, "worst field") for name in ("ns_2d_c", "ns_2d_cg")),
+        Task("cavity", 1, 1e-4, "gap to Botella", {"reynolds": 1000, "sharpness": math.inf}),
+        Task("cavity", 5, 4e-3, "speed", {"reynolds": 5000, "sharpness": math.inf}),
         Task("allen_cahn", 5, 2e-5),
         Task("kdv", 5, 1e-4),
         Task("heat_2d_ms", 20, 1e-3),
-        Task("burgers_2d", 20, 0.52, halved="pooled"),
-        Task("burgers_2d", 20, 0.52, halved="pooled", parameters={"smoothing": 0.004}),
-        Task("poisson_3d_cg", 20, 0.5, halved="pooled"),
-        Task("heat_2d_vc", 20, 0.98, halved="pooled"),
-        Task("heat_2d_cg", 20, 2.3e-2, halved="pooled"),
-        Task("wave_2d_cg", 20, 1.6, halved="pooled"),
-        Task("gray_scott_2d", 20, 9.4e-2, halved="v"),
-        Task("cavity", 20, 0.02, "gap to Ghia", parameters={"reynolds": 1000}),
-        Task("cavity", 20, 0.32, "speed", parameters={"reynolds": 5000, "sharpness": 50}),
-        Task("ginzburg_landau", 20, 4e-3, "worst field"),
-        Task("rayleigh_taylor", 20, 7e-2, "worst field"),
+        *(Task(name, 5, 5e-4) for name in ("poisson_3d_cg", "heat_2d_cg")),
+        Task("gray_scott_2d", 5, 5e-4, "v"),
+        Task("ginzburg_landau", 5, 5e-4, "worst field"),
+        *(Task(name, 10, 1e-2) for name in ("heat_2d_vc", "wave_2d_cg")),
+        Task("burgers_2d", 20, 3e-2),
+        Task("burgers_2d", 20, 3e-2, parameters={"smoothing": 0.004}),
+        Task("rayleigh_taylor", 20, 3e-2, "worst field"),
     ]
 }
 
@@ -87,16 +82,14 @@ def measures(problem, fields, parameters):
     errors = {name: _relative(found[name], u) for name, u in exact.items()}
     errors["worst field"] = max(errors.values())
     errors["pooled"] = _relative(np.array([found[n] for n in exact]), np.array([*exact.values()]))
-    if reynolds := parameters.get("reynolds"):  # as published: against the uniform lid
-
-        def velocity(x, y):
-            values = fields(x=x, y=y)
-            return values["u"], values["v"]
-
-        grid = np.meshgrid(*[np.linspace(0, 1, 256)] * 2)
-        uniform = fp.catalog.cavity(reynolds, math.inf).reference(*grid)[:2]
-        errors["speed"] = _relative(np.hypot(*velocity(*grid)), np.hypot(*uniform))
-        errors["gap to Ghia"] = ghia.largest_gap(velocity, reynolds)
+    if parameters.get("sharpness") == math.inf:  # as these are published
+        x, y = np.meshgrid(*[np.linspace(0, 1, 256)] * 2)
+        values, uniform = fields(x=x, y=y), problem.reference(x, y)[:2]
+        # On the lid's corners the speed has no value.
+        speeds = np.hypot(values["u"], values["v"]), np.hypot(*uniform)
+        errors["speed"] = _relative(*(each[(y < 1) | (x % 1 > 0)] for each in speeds))
+        if parameters["reynolds"] == botella.REYNOLDS:
+            errors["gap to Botella"] = botella.largest_gap(fields)
     return errors
 
 
@@ -143,10 +136,8 @@ def recorded(task):
 
 
 def is_met(task, result):
-    errors, constant = result["errors"], result["best constant"]
-    halves = not task.halved or errors[task.halved] <= constant[task.halved] / 2
     within = result["seconds"] <= 60 * task.minutes and result["gigabytes"] < GIGABYTES
-    return errors[task.measure] <= task.target and halves and within
+    return result["errors"][task.measure] <= task.target and within
 
 
 def outcome(task, result):
@@ -156,15 +147,11 @@ def outcome(task, result):
 
 
 def row(task):
-    shown = list(dict.fromkeys([task.measure, task.halved or task.measure]))
-    target = short(task.target).replace(".0e", "e") + (", ½" if task.halved else "")
-    cells = [f"`{task.name}`", ", ".join(shown), target, f"{task.minutes} min"]
+    budget = f"{task.minutes} min" if task.minutes >= 1 else f"{60 * task.minutes:.0f} s"
+    cells = [f"`{task.name}`", task.measure, short(task.target).replace(".0e", "e"), budget]
     if not (result := recorded(task)):
         return [*cells, "", "", "", "", "", "not run"]
-    error, constant = (
-        ", ".join(short(result[key][measure]) for measure in shown)
-        for key in ("errors", "best constant")
-    )
+    error, constant = (short(result[key][task.measure]) for key in ("errors", "best constant"))
     cost = [f"{result['seconds']:.0f} s", f"{result['gigabytes']:.1f} GB"]
     return [
         *cells,

@@ -1,4 +1,4 @@
-"""Measure `fp.solve(problem)` where it trains a flow, and in other units.
+"""Measure `fp.solve(problem)` on three axes or more, and in other units.
 
     python benchmarks/untuned.py                  run whatever has no recorded result
     python benchmarks/untuned.py own/drum units/  run again what starts with these words
@@ -24,10 +24,10 @@ from pages import markdown, replace_table, short
 from process import commit
 
 RESULTS = Path(__file__).parent / "results" / "untuned"
-TARGET, WRONG = 1e-4, 1e-2
+TARGET, GOOD, WRONG = 1e-5, 1e-4, 1e-2
 LIMIT, BUDGET = 120, 108  # seconds for the process, and for `solve` within it
 STARVED = (1.5, 4, 10)
-PROBLEMS = {name: DEVELOPMENT[name] for name in ("cooled_sphere", "drum", "plume")}  # three axes
+PROBLEMS = {name: DEVELOPMENT[name] for name in ("cooled_sphere", "drum", "plume", "beltrami")}
 
 
 def scored(solution):
@@ -35,7 +35,7 @@ def scored(solution):
         "error": max(errors.l2 for errors in solution.errors().values()),
         "estimate": solution.verdict.error,
         "converged": solution.converged,
-        "remedies": solution.history.remedies,
+        "model": "patches" if isinstance(solution.model, fp.Patches) else "flow",
     }
 
 
@@ -88,15 +88,15 @@ def problem_table():
             is_met = run["error"] <= TARGET and result["seconds"] <= LIMIT
             error = short(run["error"]) if is_met else f"**{short(run['error'])}, missed**"
             cells = [error, f"{result['seconds']:.0f} s", "yes" if run["converged"] else "no"]
-            rows.append([f"`{name}`", *cells, ", ".join(run["remedies"])])
-    return markdown(["Three axes", "Error", "Time", "Converged", "Remedies"], rows)
+            rows.append([f"`{name}`", *cells, run["model"]])
+    return markdown(["More axes", "Error", "Time", "Converged", "Model"], rows)
 
 
 def verdict_table():
     runs = [run for job in JOBS if not job.startswith("units/") for run in recorded(job)["runs"]]
     bands = {
-        "under 1e-4": [run for run in runs if run["error"] < TARGET],
-        "1e-4 to 1e-2": [run for run in runs if TARGET <= run["error"] <= WRONG],
+        "under 1e-4": [run for run in runs if run["error"] < GOOD],
+        "1e-4 to 1e-2": [run for run in runs if GOOD <= run["error"] <= WRONG],
         "over 1e-2": [run for run in runs if not run["error"] <= WRONG],
     }
     rows = [

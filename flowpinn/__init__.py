@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flowpinn import catalog, methods, reference
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
-from flowpinn.geometry import Ball, Box, Parameters, Polygon
+from flowpinn.geometry import Ball, Box, Parameters, Polygon, Slit
 from flowpinn.models import (
     HCPINN,
     MLP,
@@ -117,6 +117,7 @@ __all__ = [
     "ResidualAttention",
     "Robin",
     "SelfAdaptive",
+    "Slit",
     "Solution",
     "SolutionFileError",
     "StopReason",

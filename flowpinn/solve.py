@@ -19,7 +19,7 @@ from flowpinn.communicator import Communicator
 from flowpinn.errors import ConvergenceWarning
 from flowpinn.models import Windowed
 from flowpinn.models.windowed import ModelSource
-from flowpinn.patches import Patches, obstacle_to_patches
+from flowpinn.patches import Patches, suit_patches
 from flowpinn.problem import Problem, check_jumps
 from flowpinn.problem.coverage import data_stand_in
 from flowpinn.problem.trainable import check_trainable
@@ -62,7 +62,8 @@ def solve(
     Args:
         model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
             Or a function that builds one from a problem. By default, `Patches` on one or two axes,
-            and a small `ResPINN` on more, or with `stages`, `windows`, `weights` or float32.
+            and on three for one field without data. Otherwise, or with `stages`, `windows`,
+            `weights` or float32, a small `ResPINN`.
         stages: what a network runs, in order. By default, Gauss-Newton, with remedies if it stalls.
         tolerance: the relative error to aim at, from 1e-13 to 0.1. The solution is then converged
             only if its estimated error is under it. Stages that you pass run as they are written.
@@ -137,7 +138,7 @@ def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -
     """The patches to solve with: the user's, or the default wherever nothing calls for a flow."""
     named = [name for name, value in for_flows.items() if value is not None]
     if model is None:
-        return None if named or obstacle_to_patches(problem) else Patches(problem)
+        return Patches(problem) if not named and suit_patches(problem) else None
     if not isinstance(model, Patches):
         return None
     if named:

@@ -42,7 +42,7 @@ def coarse(name, **parameters):
     form = {"form": "strong"} if name == "poisson_2d_ms" else {}  # the reference has no ψ
     problem = getattr(fp.catalog, name)(**parameters, **form)
     reference = problem.reference.refined(REFINEMENTS[name])
-    if name in ("poisson_2d_ms", "heat_2d_cg"):  # quadratic elements have poor second derivatives
+    if name == "heat_2d_cg":  # quadratic elements have poor second derivatives
         solver = dataclasses.replace(reference.solver, degree=3)
         reference = dataclasses.replace(reference, solver=solver)
     return dataclasses.replace(problem, reference=reference)
@@ -70,6 +70,9 @@ TO_BEAT = {
     "poisson_2d_cg": 2.7e-4,
     "poisson_2d_ms": 5.8e-3,
     "ns_2d_c": 9.7e-4,
+    "ns_2d_cg": 1.3e-3,
+    "cavity": 1.5e-2,
+    "heat_2d_cg": 5.4e-3,
 }
 QUICK = ("convection", "reaction", "wave", "heat")
 
@@ -84,7 +87,7 @@ def test_every_entry_has_a_recipe_or_an_error_to_beat():
 def test_the_default_beats_the_recipe_that_it_replaced(name, needs):
     solution = fp.catalog.ENTRIES[name].solve(**needs(name))
     assert isinstance(solution.model, fp.Patches)
-    assert solution.converged or name == "poisson_2d_ms"  # nor was its recipe
+    assert solution.converged or name in ("poisson_2d_ms", "heat_2d_cg")  # nor were their recipes
     assert max(errors.l2 for errors in solution.errors().values()) < TO_BEAT[name]
 
 

@@ -35,7 +35,9 @@ def random_tree(axes, seed, holes=0.0):
     return boxes[rng.permutation(len(boxes))[int(holes * len(boxes)) :]]
 
 
-TREES = pytest.mark.parametrize(("axes", "seed", "holes"), [*product([1, 2], range(3), [0, 0.3])])
+TREES = pytest.mark.parametrize(
+    ("axes", "seed", "holes"), [*product([1, 2, 3], range(3), [0, 0.3])]
+)
 
 
 @TREES

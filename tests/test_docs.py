@@ -178,7 +178,7 @@ def test_each_example_gets_its_answer(script):
 
 @pytest.mark.parametrize(
     "script",
-    ["accuracy", "error_maps", "tasks", "time_to_accuracy", "large_network"],
+    ["accuracy", "error_maps", "tasks", "time_to_accuracy", "large_network", "warps"],
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):
     table = runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["table"]()

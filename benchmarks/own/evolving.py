@@ -145,6 +145,44 @@ def plume():
     )
 
 
+def beltrami():
+    """Ethier and Steinman's unsteady flow in a cube, at a = d = Re = 1."""
+
+    def turned(t, x, y, z):
+        orders = (x, y, z), (y, z, x), (z, x, y)
+        return [-exp(a - t) * sin(b + c) - exp(c - t) * cos(a + b) for a, b, c in orders]
+
+    def exact(t, x, y, z):
+        velocity = turned(t, x, y, z)
+        return *velocity, -sum(each**2 for each in velocity) / 2
+
+    def momentum(
+        u, v, w, u_t, v_t, w_t, u_x, v_x, w_x, u_y, v_y, w_y, u_z, v_z, w_z,
+        p_x, p_y, p_z, lap_u, lap_v, lap_w,
+    ):  # fmt: skip
+        return (
+            u_t + u * u_x + v * u_y + w * u_z + p_x - lap_u,
+            v_t + u * v_x + v * v_y + w * v_z + p_y - lap_v,
+            w_t + u * w_x + v * w_y + w * w_z + p_z - lap_w,
+        )
+
+    given = {
+        name: lambda t, x, y, z, at=at: turned(t, x, y, z)[at] for at, name in enumerate("uvw")
+    }
+    return fp.Problem(
+        fp.Box(t=(0, 1), x=(-1, 1), y=(-1, 1), z=(-1, 1)),
+        ["u", "v", "w", "p"],
+        {
+            "momentum": fp.Equation(momentum),
+            "mass": fp.Equation(lambda u_x, v_y, w_z: u_x + v_y + w_z),
+            "start": fp.Initial(**given),
+            "walls": fp.Dirichlet("boundary", **given),
+            "level": fp.Pin({"x": 0, "y": 0, "z": 0}, p=lambda t: -1.5 * exp(-2 * t)),
+        },
+        reference=exact,
+    )
+
+
 def invasion():
     """A Fisher-KPP wave, which runs into an unstable state."""
 

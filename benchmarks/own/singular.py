@@ -59,8 +59,8 @@ def nist_corner():
 
 
 def nist_slit():
-    """√r at the tip of a slit that is a millionth wide."""
-    return _poisson(_SQUARE - fp.Box(x=(0, 1), y=(-1e-6, 0)), _wedge(2))
+    """√r at the tip of a slit."""
+    return _poisson(_SQUARE - fp.Slit(x=(0, 1), y=0), _wedge(2))
 
 
 def nist_sharp_peak():

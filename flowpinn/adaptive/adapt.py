@@ -87,9 +87,8 @@ def _solved(
     """One problem, with its checkpoint kept up to date however the solve ends."""
     communicator, path, seed = options.communicator, options.checkpoint, options.seed
     with torch.no_grad(), as_raised():
-        budget = Budget(
-            communicator, communicator.now(), options.deadline, must_finish=path is None
-        )
+        now, axes = communicator.now(), len(problem.axes)
+        budget = Budget(communicator, now, options.deadline, must_finish=path is None, axes=axes)
         setting = Setting.of(problem, model.trunk, seed, budget, options.needs_exact_data)
         journal = None if path is None else Checkpoint(path, setting, model, seed)
         saved = None if journal is None else journal.read()

@@ -12,6 +12,7 @@ from flowpinn.solution import StopReason
 # make its unit about a second on a laptop.
 _FLOPS, _ENTRIES, _CALL = 6e10, 3e8, 3e-4
 _MOST_WORK = 40.0  # with the verdicts, that ends a hopeless solve within a few minutes
+_FOR_THREE_AXES = 8  # times as much, since a single fit may take a tenth of that
 _FITTING = 0.6  # of the user's time; the rest is for the verdict
 _VERDICT = 3.0  # the time that a verdict takes, over that of the last round
 
@@ -30,6 +31,7 @@ class Budget:
     Attributes:
         must_finish: whether a rough solution of the whole is better than a good one of a part, as
             it is unless a checkpoint will go on from that part.
+        axes: how many the problem has.
         work: since the first call, or since the last one that a limit ended.
         evaluations: passes through the conditions.
     """
@@ -38,6 +40,7 @@ class Budget:
     began: float
     deadline: float
     must_finish: bool
+    axes: int
     work: float = 0.0
     evaluations: int = 0
 
@@ -100,7 +103,8 @@ class Budget:
     @property
     def _most_work(self) -> float:
         """A user who gives more time than that gets the work that it holds."""
-        return max(_MOST_WORK, self._seconds) if self._seconds < math.inf else _MOST_WORK
+        usual = _MOST_WORK * (_FOR_THREE_AXES if self.axes > 2 else 1)
+        return max(usual, self._seconds) if self._seconds < math.inf else usual
 
     def _seconds_left(self) -> float:
         return self._seconds - (self.communicator.now() - self.began)

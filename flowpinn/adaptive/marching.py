@@ -36,7 +36,8 @@ _LENGTHS = 2.0 ** np.arange(2, -4.1, -0.125)  # that the next slab may have, ove
 # Between these shares of its budget, a march loosens its tolerance to this one, so as to finish.
 _FIRST_LOOSENED, _ALL_LOOSENED, _LOOSEST = 0.25, 0.85, 1e-4
 _TINY, _MOST_TINY_FITS = 1e-9, 200  # so many fits in a row on so small a share of the span stall it
-_SLAB_SHARE = 0.25  # of the cells that a factor can hold, since there are many slabs to solve
+_SLAB_SHARE = 0.25  # of the cells that a factor can hold, on two axes, where slabs are many
+_EASED = 0.5  # the most that a tolerance which the room has raised falls again in one slab
 _OVER_FLOOR = 1.5  # a shorter slab is not worth it for an error this near what no length removes
 _OVER_LONGEST = 1.25  # a slab that was planned at the limit of growth is not solved again for it
 # So few slabs before a stop share the time, and are a little stretched if need be.
@@ -54,22 +55,26 @@ class March(Strategy):
         slabs: those that are accepted.
         rejections: how many times the present one has been too long.
         tiny_fits: how many fits in a row have been on next to no time.
+        floor: the least tolerance that the room for cells allows, or 0 if it has always sufficed.
     """
 
     origin: Piecewise
     slabs: tuple[Piecewise, ...] = ()
     rejections: int = 0
     tiny_fits: int = 0
+    floor: float = 0.0
 
     def begun(self, setting: Setting) -> Self:
         """The same at the start of time."""
         whole, time = setting.layout.whole, _time(setting)
         boxes = _slab(setting, whole, whole.low[0, time], _FIRST * setting.layout.widths[time])
-        return replace(self, guess=self.origin, boxes=boxes, slabs=(), squares={}, ended=None)
+        return replace(
+            self, guess=self.origin, boxes=boxes, slabs=(), squares={}, floor=0.0, ended=None
+        )
 
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self | None:
-        if setting.budget.must_finish and setting.budget.pressure() > 0.5:
-            return None  # another march would have less of the budget, and so be looser
+        if self.floor or (setting.budget.must_finish and setting.budget.pressure() > 0.5):
+            return None  # another march would have no more cells and less of the budget
         guessed = setting.layout.problem.scales.sizes.to(sizes)
         least = OF_SIZE * sizes.minimum(self.sizes).minimum(guessed)
         tolerance = factor * self.slackened(setting)
@@ -148,9 +153,7 @@ class March(Strategy):
         allowed = tolerance / _shares(setting, boxes)
         indicators = setting.indicators(fit, sizes, _REJECTED * allowed)
         excess, is_time = indicators.errors / allowed, np.arange(len(layout.widths)) == time
-        has_room = len(boxes) < _SLAB_SHARE * setting.most_cells
-        can_split = (boxes.halves > layout.finest) & (is_time | has_room)
-        faults, marks = (indicators.marks(excess / at) & can_split for at in (_REJECTED, _PLANNED))
+        faults, marks, is_denied = _marks(setting, boxes, indicators, excess)
         factor = _next_length(indicators, excess, marks, is_time)
         if faults.any():
             # Towards a singular time the errors fall slower than predicted, so the cuts deepen.
@@ -164,6 +167,10 @@ class March(Strategy):
             squares[term] = squares.get(term, 0) + peak.square
         state = replace(self, guess=slab, slabs=(*self.slabs, slab), squares=squares)
         state = replace(state, sizes=sizes, least_sizes=sizes, rejections=0)
+        if self.floor or is_denied.any():
+            # At that tolerance, calm boxes merge and make room for the worst.
+            lacking = tolerance * excess[is_denied].max(initial=0) / _REJECTED
+            state = replace(state, floor=max(lacking, _EASED * self.floor, self.tolerance))
         if end == layout.whole.high[0, time]:
             return replace(state, ended=StopReason.TOLERANCE)
         boxes = _regridded(
@@ -175,7 +182,7 @@ class March(Strategy):
     def _tolerance(self, setting: Setting) -> float:
         own = self.slackened(setting)
         share = (setting.budget.pressure() - _FIRST_LOOSENED) / (_ALL_LOOSENED - _FIRST_LOOSENED)
-        return own * max(_LOOSEST / own, 1) ** min(max(share, 0), 1)
+        return max(own * max(_LOOSEST / own, 1) ** min(max(share, 0), 1), self.floor)
 
 
 def _time(setting: Setting) -> int:
@@ -201,6 +208,23 @@ def _shares(setting: Setting, boxes: Boxes) -> Array:
     return np.sqrt(across * np.maximum(shares[:, time], across))
 
 
+def _marks(
+    setting: Setting, boxes: Boxes, indicators: Indicators, excess: Array
+) -> tuple[Mask, Mask, Mask]:
+    """The axes along which each box spoils its slab, and those along which it is to be halved.
+
+    A box that there is no room to split spoils nothing, since a shorter slab would not mend it.
+    The last mask has those boxes.
+    """
+    layout = setting.layout
+    is_time, can_split = np.arange(len(layout.widths)) == layout.time, boxes.halves > layout.finest
+    faults, marks = (indicators.marks(excess / at) & can_split for at in (_REJECTED, _PLANNED))
+    most = setting.most_cells * (1 if len(is_time) > 2 else _SLAB_SHARE)
+    granted = indicators.within(marks & ~is_time, excess, most - len(boxes))
+    is_denied = (marks & ~is_time & ~granted).any(axis=1)
+    return faults & ~is_denied[:, None], granted | (marks & is_time), is_denied
+
+
 def _next_length(indicators: Indicators, excess: Array, marks: Mask, is_time: Mask) -> float:
     """The longest of `_LENGTHS` that leaves the planned errors, after the splits in space.
 
@@ -223,7 +247,10 @@ def _regridded(
     cells, boxes = slab.cells, slab.cells.boxes
     if len(setting.layout.widths) == 1:
         return boxes
-    pairs, firsts = np.stack(boxes.neighbours(1 - _time(setting))), cells.of(np.arange(len(boxes)))
+    sides = (axis for axis in range(len(setting.layout.widths)) if axis != _time(setting))
+    pairs = np.hstack([np.stack(boxes.neighbours(axis)) for axis in sides])
+    is_level = (np.equal(*boxes.low[pairs]) & np.equal(*boxes.high[pairs])).sum(axis=1)
+    pairs, firsts = pairs[:, is_level == boxes.low.shape[1] - 1], cells.of(np.arange(len(boxes)))
     calm = calm & (np.bincount(cells.box) == 1)
     pairs = pairs[:, calm[pairs].all(axis=0) & np.equal(*cells.zones[firsts[pairs]])]
     kept, high = np.ones(len(boxes), dtype=bool), boxes.high.copy()

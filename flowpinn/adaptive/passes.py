@@ -21,7 +21,7 @@ from flowpinn.solution.failures import CAUSE
 from flowpinn.verdict import Reason, Verdict
 
 _NAME = "Patches"
-_AIM = 1e-7  # the error that is good enough if the user names none
+_AIMS = {1: 1e-7, 2: 1e-7, 3: 1e-5}  # by the number of axes, the error that is good enough unasked
 # Another pass costs more than a tighter one does, so it aims this many times under what is needed.
 # Its tolerance falls between these factors, since the error follows it only roughly.
 _MARGIN, _MOST_TIGHTENING, _LEAST_TIGHTENING = 5.0, 1e-4, 0.1
@@ -129,7 +129,7 @@ class Passes:
 
     def _following(self, judgement: Judgement) -> Strategy | None:
         """The state with which another pass begins, if one is needed and could help."""
-        (verdict, sizes, error), aim = judgement, self.tolerance or _AIM
+        (verdict, sizes, error), aim = judgement, self.tolerance or _AIMS[len(self.model.axes)]
         if self.history.cut_short or (verdict.converged and error <= aim):
             return None
         following, is_free = None, verdict.deviation == math.inf

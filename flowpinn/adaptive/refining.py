@@ -208,7 +208,7 @@ class Refinement(Strategy):
             )
         finer = boxes.graded(marks, foci, indicators.delays, levels, layout.can_halve)
         finer = finer.balanced(_BALANCE)
-        is_point = marks.any(axis=1) & (np.count_nonzero(foci, axis=1) == 2)
+        is_point = marks.any(axis=1) & (np.count_nonzero(foci, axis=1) == max(foci.shape[1], 2))
         corners = np.where(foci > 0, boxes.high, boxes.low)[is_point].tolist()
         points = tuple(dict.fromkeys(map(tuple, [*self.points, *corners])))
         own, remainders = indicators.errors * self._shares(setting), [*self.remainders]

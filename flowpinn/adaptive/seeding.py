@@ -9,7 +9,6 @@ from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Flat
 from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.layout import Layout
-from flowpinn.patches.mesh import arcs_through
 from flowpinn.patches.trunk import Trunk
 from flowpinn.problem.constraints import PeriodicConstraint
 from flowpinn.problem.exponents import exponents
@@ -81,9 +80,11 @@ class Seeder:
                 "fp.ResPINN(problem)."
             )
         for _ in range(_ARC_LEVELS if layout.arcs else 0):
-            is_crowded = arcs_through(layout, boxes) > _ARCS
+            is_crowded = layout.quadrature.arcs_through(boxes) > _ARCS
             if len(boxes) + 3 * is_crowded.sum() <= most:
-                boxes = boxes.halved(np.tile(is_crowded[:, None], axes))
+                boxes = boxes.halved(
+                    np.outer(is_crowded, np.isin(range(axes), layout.arcs[0].axes))
+                )
         flat = flat_states(layout.problem)
         roots = [exponents(flat, axis).numpy() for axis in range(axes)]
         waves = np.array([abs(each.imag).max() for each in roots])

@@ -21,7 +21,8 @@ from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Problem
 
 # The factor of the verdict takes some 200 bytes for each squared column of a cell, so this is 3 GB.
-_SQUARED_COLUMNS = 1.5e7
+# On three axes, the links between cells take more than as much again.
+_SQUARED_COLUMNS = {1: 1.5e7, 2: 1.5e7, 3: 6e6}
 _MOST_CELLS = 6000  # with few columns, the time to set each cell up is the limit
 _GOAL = 0.1  # of the cells' tolerance, that a fit may leave undone
 _ROUNDING = 1e-15  # of a field's level, which no step can resolve, however little it varies
@@ -50,7 +51,7 @@ class Setting:
     ) -> "Setting":
         layout, columns = Layout(problem), len(problem.fields) * trunk.width
         unknowns = Unknowns(problem).to(trunk.like) if problem.unknowns else None
-        most = int(np.clip(_SQUARED_COLUMNS / columns**2, 2, _MOST_CELLS))
+        most = int(np.clip(_SQUARED_COLUMNS[trunk.axes] / columns**2, 2, _MOST_CELLS))
         samples, seeder = Samples(problem, seed), Seeder(layout, most)
         return Setting(layout, trunk, unknowns, samples, seeder, most, budget, needs_exact_data)
 

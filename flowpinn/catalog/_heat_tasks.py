@@ -148,17 +148,6 @@ ENTRIES = [
         weights={"balance": 0.05, "start": 100, "sides": 1000},
     ),
     Entry(heat_2d_ms, partial(HCPINN, width=24), [GaussNewton(100)], seconds=1150),
-    Entry(
-        heat_2d_cg,
-        partial(
-            ResPINN,
-            width=18,
-            blocks=3,
-            halos=[("large", 0.7), ("small", 0.7)],
-            boundary_layers=[("t", 0, 0.03)],
-        ),
-        [GaussNewton(120, points=3072)],
-        seconds=1150,
-    ),
+    Entry(heat_2d_cg),
     Entry(heat_nd, partial(ResPINN, width=36, blocks=1), [GaussNewton(150)], seconds=280),
 ]

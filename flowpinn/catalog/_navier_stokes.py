@@ -2,24 +2,21 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from flowpinn.arguments import positive_number
+from flowpinn.catalog._grading import towards
 from flowpinn.catalog.computed import Computed, on_array
-from flowpinn.catalog.entry import Entry, on_slow_features
+from flowpinn.catalog.entry import Entry
 from flowpinn.geometry import Box
-from flowpinn.models import ResPINN
 from flowpinn.problem import Dirichlet, Equation, Pin, Problem
 from flowpinn.reference.elements import SteadyFlow
 from flowpinn.reference.meshes import Mesh, graded, lattice
-from flowpinn.training import GaussNewton, Huber
 
 _REYNOLDS, _SHARPNESS = 1000.0, 100.0
-_AT_STEP_AND_OUTLET = [("x", 2, 0.05), ("y", 1, 0.05), ("x", 4, 0.02)]
 
 
 def ns_2d_c() -> Problem:
@@ -53,13 +50,14 @@ def ns_2d_cg() -> Problem:
         return 4 * y * (1 - y)
 
     def mesh(refinement: float) -> Mesh:
-        whole = lattice(graded([0, 2, 4], 27 * refinement), graded([0, 1, 2], 21 * refinement))
+        across, up = graded([0, 2, 4], 18 * refinement), graded([0, 1, 2], 14 * refinement)
+        whole = lattice(towards(across, [2], 8 * refinement), towards(up, [1], 8 * refinement))
         x, y = whole.nodes[whole.cells].mean(axis=1).T
         return whole.without((x < 2) & (y > 1))
 
     elements = SteadyFlow(
         mesh=mesh,
-        degree=3,
+        degree=4,
         viscosity=0.01,
         boundary=lambda x, y: np.isclose(x, 0) * on_array(inflow)(y),
         outlet=4,
@@ -78,9 +76,13 @@ def ns_2d_cg() -> Problem:
 
 
 def _driven(viscosity: float, lid: Callable[[Tensor], Tensor]) -> Problem:
+    def mesh(refinement: float) -> Mesh:
+        lines, levels = graded([0, 1], 30 * refinement), 4 * refinement
+        return lattice(towards(lines, [0, 1], levels), towards(lines, [1], levels))
+
     elements = SteadyFlow(
-        mesh=lambda refinement: lattice(*[graded([0, 1], 42 * refinement)] * 2),
-        degree=3,
+        mesh=mesh,
+        degree=4,
         viscosity=viscosity,
         boundary=lambda x, y: (y > 1 - 1e-12) * on_array(lid)(x.round(12)),
     )
@@ -109,42 +111,4 @@ def _equations(viscosity: float) -> dict[str, Equation]:
     }
 
 
-def _slower_cavities(reynolds: float = _REYNOLDS, sharpness: float = _SHARPNESS) -> list[Problem]:
-    return [cavity(each, sharpness) for each in (100, 400, 1000, 2000, 3200) if each < reynolds]
-
-
-def _at_the_lid(thickness: float) -> list[tuple[str, float, float]]:
-    """Layers that cross at a corner serve as a mesh that is graded towards it."""
-    return [("x", 0, thickness), ("x", 1, thickness), ("y", 1, thickness)]
-
-
-def _fading(power: int, scale: float = 1.0) -> Callable[[Tensor, Tensor], Tensor]:
-    """A weight that falls towards the ends of the lid, as this power of the distance."""
-
-    def weight(x: Tensor, y: Tensor) -> Tensor:
-        distance = (x.minimum(1 - x) ** 2 + (1 - y) ** 2 + 0.01**2).sqrt()
-        return scale * (distance / (distance + 0.3)) ** power
-
-    return weight
-
-
-ENTRIES = [
-    Entry(ns_2d_c),
-    Entry(
-        ns_2d_cg,
-        partial(
-            ResPINN, width=16, blocks=4, activation="tanh", boundary_layers=_AT_STEP_AND_OUTLET
-        ),
-        [GaussNewton(200, points=1536, boundary_points=400, weighting=Huber())],
-        seconds=280,
-    ),
-    Entry(
-        cavity,
-        on_slow_features(width=18, blocks=4, boundary_layers=_at_the_lid(0.01)),
-        [GaussNewton(220, points=2560, boundary_points=768)],
-        seconds=1150,
-        through=_slower_cavities,
-        # Only viscosity sets the strength of the vortex, so far smaller residuals matter there.
-        weights={"momentum": _fading(5), "mass": _fading(3, 0.1), "lid": 0.1, "walls": 0.1},
-    ),
-]
+ENTRIES = [Entry(ns_2d_c), Entry(ns_2d_cg), Entry(cavity)]

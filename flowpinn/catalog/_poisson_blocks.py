@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from flowpinn.arguments import one_of
+from flowpinn.catalog._grading import towards
 from flowpinn.catalog.computed import Computed, on_array
 from flowpinn.catalog.entry import Entry
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Box
 from flowpinn.problem import Condition, Equation, Interface, Pin, Problem, Robin
 from flowpinn.reference.elements import Elliptic
-from flowpinn.reference.meshes import graded, lattice
+from flowpinn.reference.meshes import Mesh, graded, lattice
 from flowpinn.transfer import to_device
 
 _EDGES = (-10, -6, -2, 2, 6, 10)
@@ -39,7 +40,8 @@ def poisson_2d_ms(folder: str | PathLike[str] | None = None, form: str = "energy
         raise ProblemError(f"poisson_2d_ms reads its coefficients from PINNacle. {_ADVICE}")
     blocks = _Blocks(Path(folder).expanduser())
     elements = Elliptic(
-        mesh=lambda refinement: lattice(*[_crowded(round(12 * refinement))] * 2),
+        mesh=_mesh,
+        degree=4,
         conductivity=on_array(blocks.a),
         source=on_array(blocks.f),
         exchange=1,
@@ -136,10 +138,10 @@ def _block(x: Tensor) -> Tensor:
     return ((x + 10) / 4).floor().long().clamp(0, 4)
 
 
-def _crowded(cells: int) -> np.ndarray:
-    """Where four blocks meet, u is nearly discontinuous, so the lines are graded twice over."""
-    lines = graded(_EDGES, 2 * cells)
-    return lines - 4 / (2 * np.pi) * np.sin(2 * np.pi * (lines + 10) / 4) * 0.99
+def _mesh(refinement: float) -> Mesh:
+    """Where four blocks meet, u is nearly discontinuous."""
+    lines = towards(graded(_EDGES, 8 * refinement), _EDGES[1:-1], 9 * refinement)
+    return lattice(lines, lines)
 
 
 def _table(folder: Path, name: str, shape: tuple[int, ...]) -> Tensor:

@@ -105,7 +105,7 @@ def error_map(
     seconds: float | None = None,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> ErrorMap:
-    """Find the error of any model on a problem of one or two axes. No reference is ever read.
+    """Find the error of any model on a problem that patches take. No reference is ever read.
 
     The problem is solved on patches, starting from the model, until their estimated error is under
     a tenth of their difference from it. Of several solutions, that finds the one near the model.

@@ -17,6 +17,7 @@ from flowpinn.geometry.domain import (
 from flowpinn.geometry.polygon import Polygon
 from flowpinn.geometry.sampling import SAMPLERS, Sampler, Stream, random_stream
 from flowpinn.geometry.shape import Shape
+from flowpinn.geometry.slit import Slit
 
 __all__ = [
     "BOUNDARY",
@@ -34,6 +35,7 @@ __all__ = [
     "Sample",
     "Sampler",
     "Shape",
+    "Slit",
     "Stream",
     "face_names",
     "random_stream",

@@ -87,6 +87,10 @@ class Box(Shape):
         faced = (axis for axis in self.axes if axis not in self.parameter_axes)
         return {face: flats for axis in faced for face, flats in self._sections(axis).items()}
 
+    @property
+    def has_walls(self) -> bool:
+        return len(self.axes) <= 3
+
     def _absence(self, name: str) -> None:
         """Nothing is ever cut from a box."""
 

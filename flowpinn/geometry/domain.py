@@ -116,15 +116,21 @@ class Domain(ABC):
     def _trace_walls(self) -> Mapping[str, Sequence[Surface]]:
         """The value of `walls`."""
 
+    @property
+    @abstractmethod
+    def has_walls(self) -> bool:
+        """Whether `walls` can be traced: on up to three axes, if they vary along two at most."""
+
     @cached_property
     def walls(self) -> Mapping[str, Sequence[Surface]]:
         """The flats and arcs of each piece that a region can name, facing outward.
 
-        The start and the end of time are each one flat across the whole bounding box. Only a
-        domain of one or two axes has them.
+        The start and the end of time are each one flat across the whole bounding box.
         """
-        if len(self.axes) > 2:
-            raise ValueError(f"Walls are traced on one or two axes, but {self} has more.")
+        if not self.has_walls:
+            raise ValueError(
+                f"Walls are traced in a plane, or on a box of three axes, not on {self}."
+            )
         return self._trace_walls()
 
     @property

@@ -39,10 +39,13 @@ from flowpinn.geometry.solids.simple import Round, filling
 from flowpinn.geometry.solids.solid import Patch, Solid, resolution
 from flowpinn.geometry.surfaces import Flat, Surface
 from flowpinn.geometry.survey import Survey
-from flowpinn.geometry.walls import trace_walls
+from flowpinn.geometry.walls import extruded, trace_walls
 
 _MOST_LATTICE_NODES = 2**20
 _SEAM_PROBES = 4096
+_NEGLIGIBLE = (
+    1e-6  # of the largest wall: points on a smaller one, such as a slit's tip, would mislead
+)
 
 
 class Shape(Domain):
@@ -137,7 +140,18 @@ class Shape(Domain):
 
     def _trace_walls(self) -> Mapping[str, Sequence[Surface]]:
         ends = self._sections(TIME) if TIME in self._spans else {}
-        return ends | trace_walls(self._survey.pieces, self.bounds)
+        if len(self._axes) <= 2:
+            return ends | trace_walls(self._survey.pieces, self.bounds)
+        third, span = next(iter(self._spans.items()))
+        plane = {axis: each for axis, each in self.bounds.items() if axis != third}
+        return ends | {
+            piece: [extruded(wall, self._axes.index(third), span) for wall in walls]
+            for piece, walls in trace_walls(self._survey.pieces, plane).items()
+        }
+
+    @property
+    def has_walls(self) -> bool:
+        return len(self._axes) <= 2 or (len(self._axes) == 3 and bool(self._spans))
 
     def _sections(self, axis: str) -> dict[str, list[Surface]]:
         """The two faces of the bounding box across an axis, by name."""
@@ -170,6 +184,8 @@ class Shape(Domain):
         share = math.ceil(count / (len(ends) + bool(walls)))
         samples = [self._fill(share, sampler, self._moment(end)) for end in ends]
         if walls:
+            least = max(wall.log_measure for wall in walls) + math.log(_NEGLIGIBLE)
+            walls = [wall for wall in walls if wall.log_measure > least]
             share = max(share, FEWEST * len(walls))
             samples.append(draw(walls, share, sampler, filling(self._spans), self._axes))
         return Sample.join(samples)

@@ -1,4 +1,4 @@
-"""Walls and interfaces of one or two axes, in pieces that a box can be cut against."""
+"""Walls and interfaces, in pieces that a box can be cut against."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -50,12 +50,14 @@ class Arc:
 
     It therefore meets a line along an axis once at most, and a box in one stretch. Both are found
     on the polyline of `vertices` `(V, 2)`, which lie at the rising `parameters` `(V,)`. The points
-    at which a condition is imposed come from `place`, and are exact.
+    at which a condition is imposed come from `place`, and are exact. The coordinates are those
+    of two `axes`, and along any other it is the same.
     """
 
     vertices: Array
     parameters: Array
     place: Placement
+    axes: tuple[int, int] = (0, 1)
 
     def crossings(self, axis: int, positions: Array, margin: float) -> Array:
         """The other coordinate where `axis` has these positions; NaN past the ends' `margin`."""

@@ -17,7 +17,7 @@ _MOST_STEPS = 4096  # to a quarter circle, which only a very thin shape asks for
 
 
 def trace_walls(pieces: Mapping[str, Sequence[Cover]], bounds: Bounds) -> dict[str, list[Surface]]:
-    """The surfaces of each piece, on the axes of `bounds` and in their order."""
+    """The surfaces of each piece, on the one or two axes of `bounds` and in their order."""
     walls = {
         name: [surface for cover in covers for surface in _surfaces(cover, bounds)]
         for name, covers in pieces.items()
@@ -25,6 +25,15 @@ def trace_walls(pieces: Mapping[str, Sequence[Cover]], bounds: Bounds) -> dict[s
     marks = Marks(bounds)
     marks.add(surface for surfaces in walls.values() for surface in surfaces)
     return {name: [marks.aligned(each) for each in surfaces] for name, surfaces in walls.items()}
+
+
+def extruded(surface: Surface, axis: int, ends: tuple[float, float]) -> Surface:
+    """A surface of two axes, drawn out between the `ends` of a third that is put in at `axis`."""
+    first, second = (each for each in range(3) if each != axis)
+    if isinstance(surface, Arc):
+        return replace(surface, axes=(first, second))
+    low, high = np.insert(surface.low, axis, ends[0]), np.insert(surface.high, axis, ends[1])
+    return Flat((first, second)[surface.axis], low, high, surface.direction)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ Points: TypeAlias = Sequence[Sequence[float]]
 
 @dataclass(frozen=True)
 class Boxes:
-    """Boxes of one or two axes from the corners `low` to `high`, each `(boxes, axes)`.
+    """Boxes from the corners `low` to `high`, each `(boxes, axes)`.
 
     Neighbours share their coordinates exactly, and may differ in size by any factor.
     """
@@ -88,11 +88,11 @@ class Boxes:
 
     def balanced(self, ratio: float) -> "Boxes":
         """Halve until no box is over `ratio` times as long as a neighbour, along their face."""
-        boxes = self
+        boxes, axes = self, self.low.shape[1]
         while True:
             marks = np.zeros(boxes.low.shape, dtype=bool)
-            for axis in range(marks.shape[1]):
-                pairs, along = np.stack(boxes.neighbours(axis)), np.arange(marks.shape[1]) != axis
+            for axis in range(axes):
+                pairs, along = np.stack(boxes.neighbours(axis)), np.arange(axes) != axis
                 own, other = boxes.halves[pairs], boxes.halves[pairs[::-1]]
                 np.logical_or.at(marks, pairs, along & (own > ratio * other))
             if not marks.any():
@@ -117,26 +117,22 @@ class Boxes:
 
     def neighbours(self, axis: int) -> tuple[Indices, Indices]:
         """The lower and the upper box of each face across an axis."""
-        low, high = self._ranks
-        return self._facing(axis, high[:, axis], low[:, axis] - 1)
+        return self._facing(axis, self._ranks[1, :, axis])
 
     def images(self, axis: int) -> tuple[Indices, Indices]:
         """The same for the faces that join the upper end of an axis to its lower end."""
-        low, high = self._ranks
-        last = len(self._edges[axis]) - 1
-        above = np.where(high[:, axis] == last, 0, -1)
-        below = np.where(low[:, axis] == 0, last - 1, -1)
-        return self._facing(axis, above, below)
+        return self._facing(axis, self._ranks[1, :, axis] - (len(self._edges[axis]) - 1))
 
-    def _facing(self, axis: int, above: Indices, below: Indices) -> tuple[Indices, Indices]:
-        """A face begins at the lowest corner of one of its two boxes, so one of them finds it."""
-        corners = np.tile(self._ranks[0], (2, 1))
-        corners[:, axis] = np.r_[above, below]
-        uppers, lowers = np.split(self._at(corners), 2)
-        own = np.arange(len(self))
-        lower, upper = np.r_[own, lowers], np.r_[uppers, own]
-        pairs = np.unique((lower * len(self) + upper)[(lower >= 0) & (upper >= 0)])
-        return pairs // len(self), pairs % len(self)
+    def _facing(self, axis: int, ends: Indices) -> tuple[Indices, Indices]:
+        """Each box with those that begin on the edge at which it `ends`, if they overlap."""
+        low, high = self._ranks
+        order = low[:, axis].argsort(kind="stable")
+        first, last = (np.searchsorted(low[order, axis], ends, side) for side in ("left", "right"))
+        lower, offsets = _repeated(last - first)
+        upper, along = order[first[lower] + offsets], np.arange(low.shape[1]) != axis
+        low, high = low[:, along], high[:, along]
+        meet = ((low[lower] < high[upper]) & (low[upper] < high[lower])).all(axis=1)
+        return lower[meet], upper[meet]
 
     @cached_property
     def _edges(self) -> list[Array]:
@@ -152,21 +148,28 @@ class Boxes:
     def _strips(self) -> tuple[Indices, Indices]:
         """Sorted keys of the place where each box begins in each strip, and the boxes.
 
-        The strips lie between the edges along the first of two axes.
+        The strips run along the last axis, between the edges of the others.
         """
         low, high = self._ranks
-        counts = (high - low)[:, :-1].prod(axis=1)
-        owners = np.repeat(np.arange(len(self)), counts)
-        offsets = np.arange(len(owners)) - np.repeat(counts.cumsum() - counts, counts)
-        keys = self._keys(low[owners]) + offsets * len(self._edges[-1])
-        order = keys.argsort()
+        owners, starts = np.arange(len(self)), low
+        for axis in range(low.shape[1] - 1):
+            rows, offsets = _repeated((high - low)[owners, axis])
+            owners, starts = owners[rows], starts[rows]
+            starts[:, axis] += offsets
+        order = (keys := self._keys(starts)).argsort()
         return keys[order], owners[order]
 
     def _keys(self, ranks: Indices) -> Indices:
-        return ranks[:, :-1].sum(axis=1) * len(self._edges[-1]) + ranks[:, -1]
+        return np.ravel_multi_index(tuple(ranks.T), [*map(len, self._edges)])
 
     def _at(self, ranks: Indices) -> Indices:
         keys, owners = self._strips
         found = owners[np.searchsorted(keys, self._keys(ranks), side="right") - 1]
         low, high = self._ranks
         return np.where(((low[found] <= ranks) & (ranks < high[found])).all(axis=1), found, -1)
+
+
+def _repeated(counts: Indices) -> tuple[Indices, Indices]:
+    """Each index as many times as its count says, and the numbers from 0 up to that count."""
+    indices = np.arange(len(counts)).repeat(counts)
+    return indices, np.arange(len(indices)) - (counts.cumsum() - counts)[indices]

@@ -11,6 +11,7 @@ from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc, Flat
 from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.continuity import Continuities
+from flowpinn.patches.quadrature import Quadrature
 from flowpinn.problem import Problem
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.viscosity import inviscid_laws
@@ -32,6 +33,7 @@ class Layout:
         whole: the bounding box.
         flats: the pieces of planes on which boxes must end. The problem's seams have more.
         arcs: the curves that cut through boxes.
+        quadrature: places Gauss points among those.
         continuities: what is continuous from one cell to the next.
         marches: whether its time can be solved one slab after another.
         is_inviscid: whether it marches a conservation law in which nothing smooths a front.
@@ -54,10 +56,11 @@ class Layout:
         self.arcs = [s for s in surfaces if isinstance(s, Arc)]
         spacing = np.spacing(np.maximum(abs(low), abs(high)))
         self.gaps = np.maximum(_GAP * self.widths, _GAP_ROUNDINGS * spacing)
+        self.quadrature = Quadrature(self.arcs, self.gaps)
         finest = (_FINEST_IF_CURVED if self.arcs else _FINEST) * self.widths
         self.finest = np.maximum(finest, _ROUNDINGS * spacing)
         self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
-        self.is_inviscid = bool(inviscid_laws(problem))
+        self.is_inviscid = len(low) == 2 and bool(inviscid_laws(problem))
         is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
         self.may_move = self.marches and is_plain
 

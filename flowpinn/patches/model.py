@@ -1,5 +1,6 @@
 """The model that is shallow and local: one frozen trunk, and a linear head for each cell."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -18,10 +19,10 @@ from flowpinn.patches.probes import Piecewise, PointProbe
 from flowpinn.patches.trunk import Trunk, trunk_with
 from flowpinn.problem import Problem
 from flowpinn.problem.constraints import equations_in
+from flowpinn.problem.seams import obstacle_to_seams
 
-MOST_AXES = 2
 MOST_COLUMNS = 2400  # of one cell, over all fields: its block then takes a second to factorise
-_USUAL_DEGREES = {1: 20, 2: 12}  # by the number of axes; higher ones gain little on a front
+_USUAL_DEGREES = {1: 20, 2: 12, 3: 8}  # by the number of axes; higher ones gain little on a front
 _SPARE_DEGREES = 6  # over the equations' order, for their highest derivatives to converge fast
 _QUICK_COLUMNS = 200  # up to which a cell's cost is mostly overhead, and past which it is cubic
 _HIGHEST_DEGREE = 40  # past this, the derivatives of the polynomials lose half their digits
@@ -222,13 +223,22 @@ def _cells(levels: Sequence[Callable[[Tensor], Tensor]], tensors: Mapping[str, T
 
 def obstacle_to_patches(problem: Problem) -> str | None:
     """Why cells cannot hold this problem; None if they can."""
-    if len(problem.axes) > MOST_AXES:
-        return f"Patches take up to {MOST_AXES} axes, not {len(problem.axes)}."
+    if obstacle := obstacle_to_seams(problem.constraints, problem.switches):
+        return obstacle
     if not equations_in(problem.constraints):
         return "Patches need an equation that holds inside the domain."
     if _columns(problem, default_degree(problem)) > MOST_COLUMNS:
         return f"{len(problem.fields)} fields are too many for one cell to hold."
     return None
+
+
+def suit_patches(problem: Problem) -> bool:
+    """Whether patches are the default.
+
+    On three axes, a factor holds too few cells of two fields, or of all times at once as data need.
+    """
+    is_light = len(problem.fields) == 1 and not (problem.observed or problem.unknowns)
+    return (len(problem.axes) <= 2 or is_light) and not obstacle_to_patches(problem)
 
 
 def default_degree(problem: Problem) -> int:
@@ -243,4 +253,4 @@ def _order(problem: Problem) -> int:
 
 
 def _columns(problem: Problem, degree: int) -> int:
-    return len(problem.fields) * (degree + 1) * (degree + 2 if len(problem.axes) > 1 else 2) // 2
+    return len(problem.fields) * math.comb(degree + len(problem.axes), degree)

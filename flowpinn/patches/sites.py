@@ -112,16 +112,21 @@ class Sites:
                 yield Site(equation, sample, probe, weights, self._groups(probe.cells[:, None]))
 
     def _pinned(self, pin: Pinned) -> Points:
+        """A plane's points on both its sides. Those of a point or a line, in one cell each."""
         mesh, whole, axes = self._mesh, self._layout.whole, self._layout.problem.axes
-        if len(pin.place) == len(axes):
-            point = np.array([[pin.place[axis] for axis in axes]])
-            return Points(point, np.zeros_like(point), mesh.locate(point), np.ones(1))
-        ((axis, position),) = pin.place.items()
-        lines = (
-            Flat.across(axes.index(axis), position, whole.low[0], whole.high[0], direction)
-            for direction in (-1, 1)
-        )
-        return Points.joined([mesh.on(line, self._trunk.rule) for line in lines])
+        place = {axes.index(axis): position for axis, position in pin.place.items()}
+        if len(place) == 1 < len(axes):
+            ((axis, position),) = place.items()
+            planes = (Flat.across(axis, position, whole.low[0], whole.high[0], d) for d in (-1, 1))
+            return Points.joined([mesh.on(plane, self._trunk.rule) for plane in planes])
+        points, weights = np.array([[place.get(axis, 0) for axis in range(len(axes))]]), np.ones(1)
+        for axis in set(range(len(axes))) - place.keys():
+            boxes, (nodes, weights) = mesh.cells.boxes, self._trunk.rule
+            ends = np.unique([boxes.low[:, axis], boxes.high[:, axis]])
+            points = points.repeat((len(ends) - 1) * len(nodes), axis=0)
+            points[:, axis] = (ends[:-1, None] + np.diff(ends)[:, None] * nodes).ravel()
+            weights = np.tile(weights, len(ends) - 1)
+        return Points(points, np.zeros_like(points), mesh.locate(points), weights)
 
     def _joining(self, smooth: Continuity | None, pairs: Pairs) -> Iterator[Site]:
         """Where the two sides differ by a stated interface, that holds in place of smoothness."""

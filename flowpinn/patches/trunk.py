@@ -55,9 +55,17 @@ class Trunk:
 
     @cached_property
     def nodes(self) -> tuple[Array, Array]:
-        """That rule along every axis: points ξ `(n, axes)`, and weights that sum to 1."""
-        nodes, weights = (np.array(list(product(part, repeat=self.axes))) for part in self.rule)
-        return 2 * nodes - 1, weights.prod(axis=1)
+        """That rule along every axis: points ξ `(n, axes)`, and weights that sum to 1.
+
+        On three axes, only the quarter whose indices are all even or all odd is kept. What that
+        adds to an integral is a product of two alternating sums, and within the total degree, one
+        of those is always small.
+        """
+        picks = np.array([*product(range(len(self.rule[0])), repeat=self.axes)])
+        if self.axes > 2:
+            picks = picks[(picks % 2 == picks[:, :1] % 2).all(axis=1)]
+        weights = self.rule[1][picks].prod(axis=1)
+        return 2 * self.rule[0][picks] - 1, weights / weights.sum()
 
     def tables(self, local: Tensor, indices: Sequence[MultiIndex]) -> Tensor:
         """These derivatives by ξ of each feature at points `(N, axes)`: `(N, indices, width)`."""
@@ -86,7 +94,10 @@ class Trunk:
     def projection(self) -> Tensor:
         """`(n, width)`, which takes values at `nodes` to the head that is nearest to them."""
         values = self.at_nodes(((0,) * self.axes,))[:, 0]
-        return values * to_device(self.nodes[1], values)[:, None]
+        weighted = values * to_device(self.nodes[1], values)[:, None]
+        if self.axes <= 2:  # the features are orthonormal on the nodes
+            return weighted
+        return torch.linalg.solve(values.T @ weighted, weighted.T).T
 
     def series(self, heads: Tensor) -> Tensor:
         """Heads `(…, width)` as coefficients of the polynomials."""

@@ -39,7 +39,11 @@ def cells(solution: Solution, *, ax: Axes | None = None) -> Axes:
             f"Only fp.Patches have cells, and this solution's model is a {type(model).__name__}. "
             "On one or two axes, fp.solve(problem) without a model or stages gives patches."
         )
-    problem = solution.problem
+    if len((problem := solution.problem).axes) > 2:
+        raise ValueError(
+            "fp.plot.cells draws one or two axes. The corners of these cells are "
+            "solution.model.cells.frames.low and .high."
+        )
     aspect = aspect_of(problem.domain, problem.axes)
     ax = new_axes(scale=1.4, aspect=aspect) if ax is None else ax
     if aspect:

@@ -91,7 +91,7 @@ class Problem(Portable):
 
     @cached_property
     def seams(self) -> Seams:
-        """The interfaces, and the surfaces on which a condition switches. For one or two axes."""
+        """The interfaces, and the surfaces on which a condition switches. For up to three axes."""
         return find_seams(self.constraints, self.switches)
 
     def switches(self, constraint: Constraint) -> Sequence[Switches]:

@@ -1,8 +1,9 @@
-"""All the surfaces on which a problem of one or two axes is not smooth, located exactly."""
+"""The surfaces on which a problem is not smooth, located exactly. On three axes, only planes."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import torch
@@ -63,8 +64,8 @@ def find_seams(
 ) -> Seams:
     """The seams of a problem. A constraint with too many to follow adds none of that kind."""
     domain = constraints[0].domain
-    if len(domain.axes) > 2:
-        raise ValueError(f"Seams are traced on one or two axes, but {domain} has more.")
+    if obstacle := obstacle_to_seams(constraints, switches_of):
+        raise ValueError(obstacle)
     interfaces = [each for each in constraints if isinstance(each, InterfaceConstraint)]
     if not interfaces and not any(map(switches_of, constraints)):
         return Seams((), ())
@@ -81,6 +82,21 @@ def find_seams(
             add = survey.add_equation if constraint.is_equation else survey.add_condition
             add(constraint, switches)
     return Seams(tuple(survey.levels), tuple(flat for _, flat in sorted(survey.flats.items())))
+
+
+def obstacle_to_seams(
+    constraints: Sequence[Constraint], switches_of: Callable[[Constraint], Sequence[Switches]]
+) -> str | None:
+    """Why they cannot be traced; None if they can."""
+    if len((domain := constraints[0].domain).axes) <= 2:
+        return None
+    if not domain.has_walls:
+        return "On more than two axes, patches take a box of three, or a plane shape and one more."
+    for constraint in constraints:
+        level = constraint.level.symbols if isinstance(constraint, InterfaceConstraint) else ()
+        if len(level) > 1 or any(len(switch.axes) > 1 for switch in switches_of(constraint)):
+            return f"On three axes, patches follow no curved jump, and {constraint.name!r} has one."
+    return None
 
 
 class _Survey:
@@ -127,18 +143,27 @@ class _Survey:
         self._add_flats(flats)
 
     def add_condition(self, constraint: Constraint, switches: Sequence[Switches]) -> None:
-        walls, flats = self._walls(constraint), []
-        for each in switches if walls else ():
-            numbers, shares = find_passages(each, [_curve(wall) for _, wall in walls])
-            for number, share in zip(numbers, shares, strict=True):
-                piece, wall = walls[number]
-                point, axis = _curve(wall)(np.array([share]))[0], self._course(wall, share)
-                flat = self._plane(axis, self._rounded(axis, point[axis]))
-                if piece == START:
-                    high = np.where(np.arange(2) == axis, flat.high, flat.low)
-                    flat = replace(flat, high=high)
-                flats.append(flat)
+        flats, is_time = [], np.equal(self._domain.axes, TIME)
+        for piece, axis, position in self._passages(constraint, switches):
+            flat = self._plane(axis, position)
+            high = np.where(is_time & (piece == START), flat.low, flat.high)
+            flats.append(replace(flat, high=high))
         self._add_flats(flats)
+
+    def _passages(
+        self, constraint: Constraint, switches: Sequence[Switches]
+    ) -> Iterator[tuple[str, int, float]]:
+        """Where a condition switches: the piece of its region, and an axis and a position on it."""
+        if len(self._domain.axes) == 3:
+            for piece, each in product(constraint.region, switches):
+                yield from ((piece, each.axes[0], position) for position in each.positions)
+        elif walls := self._walls(constraint):
+            for each in switches:
+                numbers, shares = find_passages(each, [_curve(wall) for _, wall in walls])
+                for number, share in zip(numbers, shares, strict=True):
+                    piece, wall = walls[number]
+                    point, axis = _curve(wall)(np.array([share]))[0], self._course(wall, share)
+                    yield piece, axis, self._rounded(axis, point[axis])
 
     def _walls(self, constraint: Constraint) -> list[tuple[str, Surface]]:
         """The curves on which a condition holds, each with the name of its piece."""

@@ -61,7 +61,7 @@ class OnMesh(Framed):
         """The polynomial in x through a cell's nodes, so that no curved cell's map is inverted."""
         numbers = self._result["cells"][self._cells_at(places)]
         offsets = self._result["nodes"][numbers] - places[:, None]
-        offsets /= abs(offsets).max(axis=(1, 2), keepdims=True)
+        offsets /= abs(offsets).max(axis=1, keepdims=True)
         powers = product(range(self.degree + 1), repeat=places.shape[1])
         monomials = [(offsets**each).prod(axis=2) for each in powers if sum(each) <= self.degree]
         constant = np.eye(len(monomials))[None, :, :1]
