@@ -59,10 +59,10 @@ ACCURACY = {
     # Finite elements: the worst field's change under coarsening, from docs/reference.md.
     "poisson_2d_c": 2.4e-6,
     "poisson_2d_cg": 1.3e-5,
-    "poisson_2d_ms": 4.9e-4,
-    "ns_2d_c": 7.2e-4,
-    "ns_2d_cg": 1.2e-3,
-    "cavity": 1.5e-3,
+    "poisson_2d_ms": 1.8e-5,
+    "ns_2d_c": 1.7e-4,
+    "ns_2d_cg": 2.6e-4,
+    "cavity": 2.6e-4,
     # Spectral: the distance from `refined(2)`, which scores the runs, to `refined(3)`.
     "allen_cahn": 1.7e-10,
     "allen_cahn_case1": 5.8e-11,

@@ -182,6 +182,8 @@ def _tensors(values):
 def _storage(tensor):
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
+    if tensor.is_sparse:
+        tensor = tensor._values()
     return tensor.untyped_storage()
 
 

@@ -210,8 +210,8 @@ PATCH_CHECKPOINTS = {
 
 @contextmanager
 def flows_by_default():
-    """Make `solve` choose a flow, as it does on three axes and did on any before 0.7.0."""
-    with patch.object(sys.modules["flowpinn.solve"], "obstacle_to_patches", lambda _: "asked"):
+    """Make `solve` choose a flow, as it does on many axes and did on any before 0.7.0."""
+    with patch.object(sys.modules["flowpinn.solve"], "suit_patches", lambda _: False):
         yield
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from matplotlib import pyplot
 from samples import coated_plate, cooling, family, loose_end, small
-from support import Formula, mixed_system, own_module
+from support import Formula, own_module, stated
 
 import error_maps
 import flowpinn as fp
@@ -127,8 +127,9 @@ def test_given_points_are_used_and_must_lie_in_the_domain(heat):
 
 
 def test_what_cannot_be_mapped_is_refused(heat):
-    with pytest.raises(ValueError, match=r"up to 2 axes.*verdict\.error"):
-        error_map(mixed_system(), small(mixed_system()))
+    ball = stated(fp.Ball(x=0, y=0, z=0), ["u"], [fp.Equation(lambda u, lap_u: lap_u - u)])
+    with pytest.raises(ValueError, match=r"a box of three.*verdict\.error"):
+        error_map(ball, small(ball))
     with pytest.raises(ValueError, match="Build the model from this problem"):
         error_map(heat, small(family()))
     with pytest.raises(TypeError, match="a problem and a model"):

@@ -476,17 +476,17 @@ def test_easier_problems_choose_the_branch(side):
 
 
 def test_flows_remain_wherever_patches_do_not_serve():
-    cube = walled(SQUARE * fp.Box(z=(0, 1)), LAPLACE, lambda x: x)
+    ball = walled(fp.Ball(x=0, y=0, z=0), LAPLACE, lambda x: x)
     for problem, options in [
-        (cube, {}),
+        (ball, {}),
         (growth(1), {"stages": fp.Adam(1)}),
         (growth(1), {"windows": 2}),
         (growth(1), {"weights": {}}),
         (growth(1), {"dtype": torch.float32}),
     ]:
         assert not isinstance(fp.solve(problem, seconds=1e-9, **options).model, fp.Patches)
-    with pytest.raises(ValueError, match=r"up to 2 axes, not 3.*fp\.ResPINN"):
-        fp.Patches(cube)
+    with pytest.raises(ValueError, match=r"a box of three.*fp\.ResPINN"):
+        fp.Patches(ball)
 
 
 @pytest.mark.parametrize(

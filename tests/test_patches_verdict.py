@@ -128,7 +128,7 @@ def test_an_error_that_grows_past_what_rounding_allows_is_not_converged():
 def test_a_tolerance_is_not_said_to_be_met_where_rounding_forbids_it():
     solution = fp.solve(unstable(), tolerance=1e-13)
     assert solution.verdict.reason is fp.Reason.OVER_TOLERANCE
-    assert true_error(solution) < 1e-8
+    assert true_error(solution) < 10 * solution.verdict.error < 1e-7
 
 
 @pytest.mark.parametrize("width", [1e-3, 1e-4])

@@ -127,11 +127,13 @@ def test_a_guess_that_is_too_small_does_not_hide_a_missing_condition():
 
 @pytest.mark.usefixtures("each_default")
 def test_a_faint_field_beside_a_strong_one_is_held_to_its_own_size():
+    """It has two waves, since an error at the level of rounding is known only to ten times."""
+
     def balance(x, u, u_xx, w_xx):
-        return u_xx + 9 * sin(3 * x), w_xx - u + sin(3 * x) + 1e-5 * PI**2 * sin(PI * x)
+        return u_xx + 9 * sin(3 * x), w_xx - u + sin(3 * x) + 16e-5 * PI**2 * sin(4 * PI * x)
 
     def exact(x):
-        return sin(3 * x), 1e-5 * sin(PI * x)
+        return sin(3 * x), 1e-5 * sin(4 * PI * x)
 
     ends = fp.Dirichlet("boundary", u=lambda x: sin(3 * x), w=0)
     problem = stated(LINE, ["u", "w"], [fp.Equation(balance), ends], exact)

@@ -110,6 +110,6 @@ def test_time_has_faces_and_parameters_have_none():
     assert set(rods.walls) == {piece for region in rods.boundaries.values() for piece in region}
 
 
-def test_three_axes_have_no_walls():
-    with pytest.raises(ValueError, match="one or two axes"):
-        _ = (SQUARE * fp.Box(t=(0, 1))).walls
+def test_a_solid_of_three_axes_has_no_walls():
+    with pytest.raises(ValueError, match="traced in a plane"):
+        _ = fp.Ball(x=0, y=0, z=0).walls

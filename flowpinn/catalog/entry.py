@@ -22,8 +22,7 @@ class Entry:
     A recipe is tuned to its problem, and a few use knowledge of the solution; see docs/catalog.md.
 
     `model(problem, seed=…)` builds the network, and `seconds` caps the training on a slow machine.
-    `through` takes the parameters of `problem`, and gives easier problems to learn first.
-    `weights` are those of `solve`, or a function from the same parameters to them.
+    `weights` are those of `solve`, or a function from the parameters of `problem` to them.
     """
 
     problem: Callable[..., Problem]
@@ -31,7 +30,6 @@ class Entry:
     stages: Sequence[Stage] | None = None
     seconds: float | None = None
     windows: int | Sequence[float] | None = None
-    through: Callable[..., Sequence[Problem]] = lambda **_: ()
     weights: Weights | Callable[..., Weights] | None = None
 
     @property
@@ -50,7 +48,6 @@ class Entry:
             seed=seed,
             seconds=self.seconds if seconds is None else seconds,
             windows=self.windows,
-            through=self.through(**parameters),
             weights=self.weights(**parameters) if callable(self.weights) else self.weights,
         )
 

@@ -35,6 +35,8 @@ _MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost 
 _MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
 _REACH = 1e6  # the change, over its scale, that an unknown gets if only the ridge holds it
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
+# Rounding leaves residuals of up to the first size, and an error of that share of their deviation.
+_MOST_ROUNDING, _OF_DEVIATION = 2e-15, 0.3
 # Random residuals at once. Noise gets more of them, since its effect is reported to two digits.
 _DRAWS, _NOISY_DRAWS = 4, 256
 
@@ -87,6 +89,7 @@ class Estimate:
         self.unknown_steps = self.unknown_deviations = self.unknown_scatters = self._shifts
         self.peaks: dict[str, Peak] = {}
         self.hidden = defaultdict[str, float](float)
+        self._highest_level = _MOST_ROUNDING
 
         rich = Trunk(trunk.axes, trunk.degree + _MORE_DEGREES[trunk.axes], heads)
         totals, volume = [], 0.0
@@ -113,6 +116,9 @@ class Estimate:
         left = (whole.leftovers / whole.residuals).nan_to_num(0).clamp(max=_MOST_LEFT)
         self.steps = (whole.steps / (1 - left)).maximum(whole.leftovers)
         self.steps = self.steps.maximum(leaked.abs().max() * evidence.scaling.sizes)
+        # At the level of rounding, the step is one random draw, and may be small by luck.
+        rounding = whole.deviations.nan_to_num(0, 0) * _MOST_ROUNDING / self._highest_level
+        self.steps = self.steps.maximum(_OF_DEVIATION * rounding)
         self.deviations, self.scatters = whole.deviations.hypot(whole.scatters), whole.scatters
 
     def _linearised(self, slab: Slab, earlier: Slab | None, trunk: Trunk) -> Linearisation:
@@ -140,6 +146,7 @@ class Estimate:
         for term, share in hidden_sources(linear, self._evidence.scales).items():
             self.hidden[term] += share
         levels, noise = self._levels(linear)
+        self._highest_level = max(self._highest_level, levels.max().item())
         signs = self._random(len(residual), _DRAWS)
         carried = torch.cat([residual[:, None], levels[:, None] * signs], dim=1)
         if inherited is not None:
