@@ -156,8 +156,8 @@ def against(name, solve, released, reuse):
 
 
 def targets(name, solve):
-    runs, (error, *_) = [solve(name)], TARGETS[name]
-    if runs[0]["error"] > error:
+    runs, (error, seconds, _) = [solve(name)], TARGETS[name]
+    if runs[0]["error"] > error or runs[0]["seconds"] > seconds:
         runs.append(solve(name, tolerance=error))
     return {"runs": runs}
 
@@ -237,7 +237,7 @@ def against_tables():
 def target_row(name, result):
     (error, seconds, must_converge), (first, *again) = TARGETS[name], result["runs"]
     last, wanted = result["runs"][-1], f"{short(error).replace('.0e', 'e')} in {seconds} s"
-    in_bounds = last["error"] <= error and last["seconds"] <= seconds
+    in_bounds = last["error"] <= error and max(first["seconds"], last["seconds"]) <= seconds
     in_bounds &= (last.get("shock") or 0) <= STRAYED
     is_met = in_bounds and (last["converged"] or not must_converge)
     asked = ", ".join(_cost(last)) + ", not converged" * (not last["converged"]) if again else ""
