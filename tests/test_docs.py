@@ -204,9 +204,9 @@ def test_the_readme_repeats_the_benchmark_page():
     tasks = re.findall(r"GB \| (yes|no) \| (.*) \|", page)
     unconverged = sum(converged == "no" for converged, _ in tasks)
     assert f"Of {len(tasks)} runs on" in readme
-    assert f"{unconverged} are not converged, and three miss" in readme
+    missed = sum("missed" in result for _, result in tasks)
+    assert f"{unconverged} are not converged, and {missed} miss" in readme
     assert f"{unconverged} of these {len(tasks)} runs are not converged" in page
-    assert sum("missed" in result for _, result in tasks) == 3
     unseen = page.partition("| Unseen |")[2].partition("\n\n")[0]
     assert f"{unseen.count('| met |')} reach 1e-5" in readme
 
