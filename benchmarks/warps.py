@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import flowpinn as fp
-from flowpinn.patches.boxes import Boxes
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.patches.trunk import Trunk
 from own import SINGULAR
 from pages import markdown, replace_table, short

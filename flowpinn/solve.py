@@ -22,12 +22,13 @@ from flowpinn.models.windowed import ModelSource
 from flowpinn.patches import Patches, suit_patches
 from flowpinn.problem import Problem, check_jumps
 from flowpinn.problem.coverage import data_stand_in
+from flowpinn.problem.holding import guessed_model
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.viscosity import shock_advice
 from flowpinn.problem.windows import window_edges
 from flowpinn.solution import History, Solution
 from flowpinn.solution.journal import holds_flows
-from flowpinn.solution.start import check_start, with_guesses_of
+from flowpinn.solution.start import check_start, model_of, with_guesses_of
 from flowpinn.training import GaussNewton, Stage, best_saved_state, train
 from flowpinn.training.continuation import easier_problems
 from flowpinn.training.given_weights import Weights
@@ -161,9 +162,9 @@ def _beginning(
     if checkpoint is not None and holds_flows(checkpoint):
         return best_saved_state(checkpoint, problem) or (None, problem.vocabulary.guesses)
     if start is not None:
-        return start.model, problem.vocabulary.guesses
+        return model_of(start, problem), problem.vocabulary.guesses
     is_constant = len(model.cells) == 1 and not model.heads[..., 1:].any()
-    return None if is_constant else model, problem.vocabulary.guesses
+    return guessed_model(problem) if is_constant else model, problem.vocabulary.guesses
 
 
 def _better(patches: Solution, flow: Solution) -> Solution:

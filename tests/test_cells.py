@@ -12,12 +12,13 @@ from torch import cos, exp, sin
 
 import flowpinn as fp
 from flowpinn.adaptive.seeding import Seeder
-from flowpinn.patches.boxes import Boxes
+from flowpinn.geometry.boxes import Boxes
+from flowpinn.geometry.quadrature import gauss_rule
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh, Points
-from flowpinn.patches.trunk import Trunk, gauss_rule, trunk_with
+from flowpinn.patches.trunk import Trunk, trunk_with
 
 LIKE = torch.empty(0, dtype=torch.float64)
 LINE, SQUARE = fp.Box(x=(0, 1)), fp.Box(x=(0, 1), y=(0, 1))

@@ -9,7 +9,7 @@ from torch import tanh
 
 import flowpinn as fp
 from flowpinn.derivatives import DerivativeSet, nested_derivatives
-from flowpinn.patches.boxes import Boxes
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.motion import Motion
 from flowpinn.patches.probes import NodeProbe, Piecewise, PointProbe, nodes_of

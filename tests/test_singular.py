@@ -8,7 +8,7 @@ import torch
 from support import points_in, stated, true_error
 
 import flowpinn as fp
-from flowpinn.patches.boxes import Boxes
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.patches.means import Means
 from own import singular
 

@@ -9,8 +9,8 @@ from support import PI, stated, true_error
 from torch import cos, exp, sin
 
 import flowpinn as fp
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.patches import suit_patches
-from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.trunk import Trunk

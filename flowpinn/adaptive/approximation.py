@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.adaptive.setting import Setting
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
-from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import Piecewise, nodes_of, projected
 from flowpinn.patches.volume import Volume

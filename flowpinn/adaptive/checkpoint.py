@@ -15,9 +15,9 @@ from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import Strategy
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
-from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.model import cells_from_data, cells_to_data
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import History, StopReason

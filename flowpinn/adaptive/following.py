@@ -8,8 +8,8 @@ from torch import Tensor
 
 from flowpinn.adaptive.setting import Setting
 from flowpinn.derivatives import DerivativeSet
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.geometry.solids.charts import Array
-from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.motion import Motion
 from flowpinn.patches.probes import Piecewise, PointProbe
 from flowpinn.transfer import to_device

@@ -17,8 +17,8 @@ from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, Strategy
+from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.geometry.solids.charts import Array, Mask
-from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.collocation import Collocation, Slab
 from flowpinn.patches.linearisation import Scaling

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from flowpinn.adaptive.newton import Fit
+from flowpinn.geometry.boxes import Indices, Points
 from flowpinn.geometry.solids.charts import Array, Mask
-from flowpinn.patches.boxes import Indices, Points
 from flowpinn.patches.coordinates import own_coordinates
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.scaling import balanced_stretches

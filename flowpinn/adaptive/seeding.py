@@ -5,9 +5,9 @@ import numpy as np
 from flowpinn.adaptive.budget import Left
 from flowpinn.adaptive.sources import resolving_sources
 from flowpinn.errors import ProblemError
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Flat
-from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.trunk import Trunk
 from flowpinn.problem.constraints import PeriodicConstraint

@@ -10,20 +10,22 @@ from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit, gauss_newton
 from flowpinn.adaptive.seeding import Seeder
 from flowpinn.errors import ProblemError
+from flowpinn.geometry.boxes import Points
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.models.unknowns import Unknowns
-from flowpinn.patches.boxes import Points
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.samples import Samples
 from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Problem
+from flowpinn.problem.spread import Summed, points_for
 
 # The factor of the verdict takes some 200 bytes for each squared column of a cell, so this is 3 GB.
 # On three axes, the links between cells take more than as much again.
 _SQUARED_COLUMNS = {1: 1.5e7, 2: 1.5e7, 3: 6e6}
 _MOST_CELLS = 6000  # with few columns, the time to set each cell up is the limit
+_KERNEL_TERMS = 2**22  # of all its sums together; the verdict takes several times as many
 _GOAL = 0.1  # of the cells' tolerance, that a fit may leave undone
 _ROUNDING = 1e-15  # of a field's level, which no step can resolve, however little it varies
 
@@ -52,6 +54,9 @@ class Setting:
         layout, columns = Layout(problem), len(problem.fields) * trunk.width
         unknowns = Unknowns(problem).to(trunk.like) if problem.unknowns else None
         most = int(np.clip(_SQUARED_COLUMNS[trunk.axes] / columns**2, 2, _MOST_CELLS))
+        most = min(
+            [most, *(_most_under(each, trunk) for each in problem.remotes if each.is_kernel)]
+        )
         samples, seeder = Samples(problem, seed), Seeder(layout, most)
         return Setting(layout, trunk, unknowns, samples, seeder, most, budget, needs_exact_data)
 
@@ -97,3 +102,10 @@ class Setting:
             return indicators
         findings = self.samples.findings(fit.linear.collocation, fit.vector, sizes)
         return Indicators.of(fit, sizes, findings, pull, points)
+
+
+def _most_under(kernel: Summed, trunk: Trunk) -> int:
+    """The most cells, if each of their points has a sum over a section through all of them."""
+    side, kept, runs = len(trunk.rule[0]), len(kernel.axes), len(kernel.runs)
+    in_one_cell = side**kept * points_for(kernel, side) ** runs
+    return max(int((_KERNEL_TERMS / in_one_cell) ** (trunk.axes / (kept + runs))), 2)

@@ -4,12 +4,11 @@ Gauss points that pass by a sharp source get its integral wrong, and that spoils
 Fits would only find such a source level by level, each at the cost of a factor.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from flowpinn.adaptive.marking import Indicators
-from flowpinn.patches.boxes import Boxes
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import projected
@@ -56,7 +55,9 @@ def _sources(mesh: Mesh, trunk: Trunk) -> Tensor:
         terms = Terms.of(site, state, sizes)
         # A scale that varied within a cell would have a tail of its own.
         scales = terms.scales(halves).unflatten(0, (len(trunk.projection), -1)).mean(dim=0)
-        found.append(projected(trunk, terms.residuals.nan_to_num(0, 0, 0)) * scales[..., None])
-    series = like.new_zeros(len(mesh.cells.boxes), sum(f.shape[1] for f in found), trunk.width)
-    series[to_device(np.flatnonzero(~mesh.cut_boxes), like, torch.long)] = torch.cat(found, dim=1)
-    return series
+        own = projected(trunk, terms.residuals.nan_to_num(0, 0, 0)) * scales[..., None]
+        boxes = to_device(mesh.cells.box[site.probe.cells[: len(own)]], like, torch.long)
+        found.append(
+            like.new_zeros(len(mesh.cells.boxes), *own.shape[1:]).index_copy(0, boxes, own)
+        )
+    return torch.cat(found, dim=1)

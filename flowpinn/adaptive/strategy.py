@@ -8,7 +8,7 @@ from typing import Self
 from torch import Tensor
 
 from flowpinn.adaptive.setting import Setting
-from flowpinn.patches.boxes import Boxes, Points
+from flowpinn.geometry.boxes import Boxes, Points
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 

@@ -23,7 +23,7 @@ from flowpinn.plot import canvas
 from flowpinn.plot.sections import section
 from flowpinn.problem import Problem, rms
 from flowpinn.solution import History, Solution, StopReason
-from flowpinn.solution.evaluation import field_values
+from flowpinn.solution.evaluation import Evaluator
 from flowpinn.solve import solve
 from flowpinn.verdict import Reason, ResidualMonitor, Verdict
 
@@ -59,6 +59,7 @@ class ErrorMap:
     doubt: str
     correction: Solution
     _model: nn.Module = field(repr=False)
+    _found: Mapping[str, float] = field(repr=False)
 
     @property
     def converged(self) -> bool:
@@ -78,7 +79,9 @@ class ErrorMap:
         values = cut.predicted[name].copy()
         inside = ~np.isnan(values)
         nodes = torch.from_numpy(np.stack(np.meshgrid(*cut.free.values()), axis=-1)[inside])
-        values[inside] = to_array(_values(problem, self._model, nodes)[name]) - values[inside]
+        values[inside] = (
+            to_array(_values(problem, self._model, self._found, nodes)[name]) - values[inside]
+        )
         ax = canvas.new_axes(scale=1.3, aspect=cut.aspect) if ax is None else ax
         size = f"relative L2 {self.l2[name]:.1e}" if self.converged else "NOT converged"
         if len(cut.free) == 1:
@@ -123,9 +126,9 @@ def error_map(
     subject = _subject(problem, model, points, max_gigabytes)
     problem, module = replace(problem, reference=None), subject.network.module
     places = _checked_points(subject)
-    values = _values(problem, module, places)
-
     unknowns = {name: found.get(name, u.guess) for name, u in problem.unknowns.items()}
+    values = _values(problem, module, unknowns, places)
+
     start = Solution(problem, module, History({}), Verdict.unfinished("it was passed"), unknowns)
     best, tolerance = None, _FIRST
     for _ in range(_MOST_ROUNDS):
@@ -153,6 +156,7 @@ def error_map(
         best.doubt,
         best.correction,
         module,
+        unknowns,
     )
 
 
@@ -168,7 +172,7 @@ class _Comparison:
         problem, verdict, self.correction = correction.problem, correction.verdict, correction
         ours, theirs = (
             torch.stack(list(each.values()), dim=1)
-            for each in (_values(problem, correction.model, points), values)
+            for each in (_values(problem, correction.model, correction.unknowns, points), values)
         )
         self.errors, self.error, sizes = theirs - ours, math.inf, ours.new_ones(ours.shape[1])
         if verdict.reason in _ESTIMATED and verdict.error is not None:
@@ -228,9 +232,15 @@ def _checked_points(subject: Subject) -> Tensor:
     return points
 
 
-def _values(problem: Problem, module: nn.Module, points: Tensor) -> dict[str, Tensor]:
+def _values(
+    problem: Problem, module: nn.Module, unknowns: Mapping[str, float], points: Tensor
+) -> dict[str, Tensor]:
+    """A field is zero where it does not exist, and so has no error there."""
     network = Network(module)
-    values = field_values(problem, network, points.to(network.like))
+    values = Evaluator(problem, network, unknowns).fields(points.to(network.like))
+    for at, home in problem.context.homes.items():
+        name = problem.fields[at]
+        values[name] = values[name].where(home.holds(points).to(network.like.device), 0)
     return {name: column.cpu().double() for name, column in values.items()}
 
 

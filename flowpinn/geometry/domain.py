@@ -40,7 +40,12 @@ def interval(axis: str, ends: Any) -> tuple[float, float]:
         raise ProblemError(
             f"Axis {axis!r} needs two numbers, as in {axis}=(0, 1), but got {ends!r}."
         ) from None
-    if not -math.inf < low < high < math.inf:
+    if low < high and math.inf in (-low, high):
+        raise ProblemError(
+            f"Axis {axis!r} needs finite ends, but got {ends!r}. End it where the solution has "
+            "died away, and state its value there: patches spend few cells on a long, calm stretch."
+        )
+    if not low < high:
         raise ProblemError(f"Axis {axis!r} needs finite ends, the lower first, but got {ends!r}.")
     return low, high
 
@@ -120,6 +125,13 @@ class Domain(ABC):
     @abstractmethod
     def has_walls(self) -> bool:
         """Whether `walls` can be traced: on up to three axes, if they vary along two at most."""
+
+    @abstractmethod
+    def weighted(self, region: Region, count: int) -> tuple[Sample, Tensor]:
+        """Up to about `count` points of a region in space, with weights that sum to its measure.
+
+        They lie at the middle of time and of any parameters.
+        """
 
     @cached_property
     def walls(self) -> Mapping[str, Sequence[Surface]]:

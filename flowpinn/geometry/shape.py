@@ -33,6 +33,7 @@ from flowpinn.geometry.solids.compound import (
     Union,
     bracketed,
 )
+from flowpinn.geometry.solids.cover import Cover
 from flowpinn.geometry.solids.drawing import FEWEST, draw
 from flowpinn.geometry.solids.probing import outward_normals, touches
 from flowpinn.geometry.solids.simple import Round, filling
@@ -140,14 +141,46 @@ class Shape(Domain):
 
     def _trace_walls(self) -> Mapping[str, Sequence[Surface]]:
         ends = self._sections(TIME) if TIME in self._spans else {}
+        return ends | self.traced(self._survey.pieces)
+
+    def traced(self, pieces: Mapping[str, Sequence[Cover]]) -> dict[str, list[Surface]]:
+        """The flats and arcs of some walls in its space."""
         if len(self._axes) <= 2:
-            return ends | trace_walls(self._survey.pieces, self.bounds)
+            return trace_walls(pieces, self.bounds)
         third, span = next(iter(self._spans.items()))
         plane = {axis: each for axis, each in self.bounds.items() if axis != third}
-        return ends | {
+        return {
             piece: [extruded(wall, self._axes.index(third), span) for wall in walls]
-            for piece, walls in trace_walls(self._survey.pieces, plane).items()
+            for piece, walls in trace_walls(pieces, plane).items()
         }
+
+    @property
+    def solid(self) -> Solid | None:
+        """Its set in space. Only a box of time and parameters has none."""
+        return self._solid
+
+    def over(self, solid: Solid) -> "Shape":
+        """Another solid on the same axes, with the same spans."""
+        return Shape(self._axes, solid, self._spans)
+
+    def sample_walls(self, walls: Sequence[Cover], count: int, sampler: Sampler) -> Sample:
+        """About `count` points on some walls in its space."""
+        least = max(wall.log_measure for wall in walls) + math.log(_NEGLIGIBLE)
+        walls = [wall for wall in walls if wall.log_measure > least]
+        count = max(count, FEWEST * len(walls))
+        return draw(walls, count, sampler, filling(self._spans), self._axes)
+
+    def weighted(self, region: Region, count: int) -> tuple[Sample, Tensor]:
+        survey, samples, weights = self._survey, [], []
+        pieces = (p for name in region for p in survey.names.get(name, (name,)))
+        covers = [wall for piece in pieces for wall in survey.pieces[piece]] or survey.interior
+        middles = {axis: (low + high) / 2 for axis, (low, high) in self._spans.items()}
+        for cover in covers:
+            points, normals, own = cover.weighted(max(count // len(covers), FEWEST))
+            points |= {axis: np.full(len(own), middle) for axis, middle in middles.items()}
+            samples.append(Sample(self._table(points), self._table(points, normals)))
+            weights.append(torch.from_numpy(own))
+        return Sample.join(samples), torch.cat(weights)
 
     @property
     def has_walls(self) -> bool:
@@ -184,10 +217,7 @@ class Shape(Domain):
         share = math.ceil(count / (len(ends) + bool(walls)))
         samples = [self._fill(share, sampler, self._moment(end)) for end in ends]
         if walls:
-            least = max(wall.log_measure for wall in walls) + math.log(_NEGLIGIBLE)
-            walls = [wall for wall in walls if wall.log_measure > least]
-            share = max(share, FEWEST * len(walls))
-            samples.append(draw(walls, share, sampler, filling(self._spans), self._axes))
+            samples.append(self.sample_walls(walls, share, sampler))
         return Sample.join(samples)
 
     def _moment(self, end: str) -> Patch:

@@ -17,6 +17,7 @@ DEVIATION = 1e-7
 """How far an arc's polyline may stray from it, as a share of the size of the whole curve."""
 
 _LEVEL = 1e-9  # a segment of a smaller slope lies along an axis
+_GLANCING = 1e-3  # a line at a smaller angle to a curve may miss it, and still meet its tangent
 _SHARP = np.cos(np.radians(10))  # a turn of more than this angle is a corner
 
 
@@ -64,6 +65,19 @@ class Arc:
         coordinates, others = self._rising(axis, self.vertices[:, 1 - axis])
         met = (coordinates[0] - margin <= positions) & (positions <= coordinates[-1] + margin)
         return np.where(met, np.interp(positions, coordinates, others), np.nan)
+
+    def exact_crossings(self, axis: int, positions: Array) -> Array:
+        """The same on the curve itself, by its tangent at the polyline's crossing."""
+        rough = self.crossings(axis, positions, 0)
+        met = np.flatnonzero(~np.isnan(rough))
+        points, normals = self.place(
+            np.interp(positions[met], *self._rising(axis, self.parameters))
+        )
+        shifts = (points[:, axis] - positions[met]) * normals[:, axis]
+        with np.errstate(all="ignore"):
+            exact = points[:, 1 - axis] + shifts / normals[:, 1 - axis]
+        rough[met] = np.where(abs(normals[:, 1 - axis]) > _GLANCING, exact, rough[met])
+        return rough
 
     def stretches(self, low: Array, high: Array) -> tuple[Array, Array]:
         """The parameters at which it enters and leaves each box `(B, 2)`, if the first is lower."""

@@ -123,5 +123,5 @@ class _RegionStepper(Stepper):
             return sample
         points = sample.points
         moved = points + torch.from_numpy(self._rng.uniform(0, size, points.shape)).to(points)
-        inside = constraint.domain.contains(moved.cpu().double()).to(points.device)
+        inside = constraint.admits(moved.cpu().double()).to(points.device)
         return Sample(torch.where(inside[:, None], moved, points), sample.normals)

@@ -14,6 +14,8 @@ from flowpinn.models.embeddings import Embedding
 from flowpinn.models.halos import Halo
 from flowpinn.problem import BoundaryLayer, Break, Corner, Problem
 from flowpinn.problem.breaks import strips
+from flowpinn.problem.interfaces import JointConstraint
+from flowpinn.transfer import to_device
 
 _POINTS = 256
 
@@ -24,7 +26,8 @@ class EnrichedEmbedding(Embedding):
     They are |φ| for each interface φ = 0, a ramp across each strip between breaks, each layer's
     depth, and the feature of each corner and each halo. A smooth function of x and |φ| is
     continuous, with independent derivatives on the two sides (Tseng, Lin, Hu and Lai,
-    arXiv:2210.08424). The new features are scaled to about [-1, 1].
+    arXiv:2210.08424). A step for each part of the domain, and across each interface at which a
+    field jumps, frees the values too. The new features are scaled to about [-1, 1].
     """
 
     reaches: Tensor
@@ -43,7 +46,9 @@ class EnrichedEmbedding(Embedding):
         self.smooth = smooth
         self._centre = dict(zip(problem.axes, problem.domain.centre.tolist(), strict=True))
         self.breaks, self.layers, self.corners, self.halos = breaks, layers, corners, halos
-        self._levels = [interface.level for interface in problem.interfaces]
+        surfaces = [each for each in problem.interfaces if not isinstance(each, JointConstraint)]
+        self._levels, self._partition = [each.level for each in surfaces], problem.partition
+        self._cuts = [each.level for each in surfaces if each.is_cut]
         self._strips = [
             (axis, start, end, *problem.domain.bounds[axis])
             for axis, start, end in strips(problem.domain, breaks)
@@ -51,11 +56,15 @@ class EnrichedEmbedding(Embedding):
         distances = self._distances(problem.domain.fixed_points(_POINTS, Stream.PROBE)).detach()
         # The value furthest from zero, with its sign.
         reaches = distances.gather(0, distances.abs().argmax(0)[None])[0]
-        # Ramps and halos rise to 1, though the probes may all miss where they do.
+        # Ramps, halos and steps rise to 1, though the probes may all miss where they do.
         reaches.narrow(0, len(self._levels), len(self._strips)).clamp_(min=1)
-        reaches[len(reaches) - len(halos) :].clamp_(min=1)
+        reaches[len(reaches) - len(halos) - self._steps :].clamp_(min=1)
         self.register_buffer("reaches", reaches)
         self.register_buffer("units", problem.domain.half_widths)
+
+    @property
+    def _steps(self) -> int:
+        return len(self._cuts) + (0 if self._partition is None else len(self._partition))
 
     def carry(self, jet: Jet) -> Jet:
         stack = nested_derivatives(self._distances, jet.value, jet.derivative_set)
@@ -78,6 +87,10 @@ class EnrichedEmbedding(Embedding):
         columns += [layer.depth(at[layer.axis]) for layer in self.layers]
         columns += [corner.feature(at, self._centre) for corner in self.corners]
         columns += [halo.feature(at) for halo in self.halos]
+        columns += [(level.at(points) > 0).to(points) for level in self._cuts]
+        if self._partition is not None:
+            labels = to_device(self._partition.labels(points), points)
+            columns += [(labels == label).to(points) for label in range(len(self._partition))]
         return torch.stack(columns, dim=1)
 
 
@@ -107,7 +120,7 @@ def enriched(
     rings = [
         Halo(problem.domain, *each) for each in _entries("halos", halos, "boundary, thickness")
     ]
-    needed = planes or thin or jumps or rings or problem.interfaces
+    needed = planes or thin or jumps or rings or problem.interfaces or problem.partition
     return EnrichedEmbedding(problem, smooth, planes, thin, jumps, rings) if needed else smooth
 
 

@@ -25,6 +25,7 @@ def judge_after(
     tolerance: float | None = None,
 ) -> tuple[Verdict, Sensitivity | None]:
     """The verdict on a window of time, and the sensitivity, if it took one, for the next."""
+    network = network.for_a_verdict
     readings = ResidualMonitor(problem, network, Stream.VERDICT, seed).read()
     sensitivity: Sensitivity | None = None
 

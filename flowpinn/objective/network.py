@@ -1,9 +1,12 @@
 """One interface to the derivatives of built-in models and of users' own modules."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,8 +19,11 @@ from flowpinn.problem import Break, Constraint, Problem, State
 from flowpinn.problem.breaks import smoothness_constraints
 from flowpinn.problem.grading import graded
 from flowpinn.problem.operators import lean_derivative_set
+from flowpinn.problem.spread import Spread, Spreads, Surroundings
 
 _MOST_SUPPLE_WEIGHTS = 4000
+_GAUSS_POINTS = 8  # in each panel of an integral, which is about ten digits of a smooth network
+_NODES, _ENTRIES = 8192, 2**22  # of an integral and of its Jacobian, that are worked on at once
 _MOST_RIDING_ROWS = 1536  # the arithmetic on these takes about as long as a pass's Python
 
 
@@ -45,12 +51,25 @@ class Network:
         self.carrier = _carrier(module)
         self.lean_sets: dict[Constraint, DerivativeSet] = {}
         """They hold the numbers in the conditions, so must be cleared if those may have changed."""
+        self.spreads = Spreads(_GAUSS_POINTS)
+        """The rule of its integrals."""
         self.sequence = module if isinstance(module, SequenceNetwork) else None
 
     @staticmethod
     def of(problem: Problem, module: nn.Module) -> "Network":
         """The module with the problem's unknowns, at their first guesses."""
         return Network(module, Unknowns(problem) if problem.unknowns else None)
+
+    def integrating_by(self, spreads: Spreads) -> "Network":
+        """The same with another rule for its integrals."""
+        other = copy.copy(self)
+        other.spreads = spreads
+        return other
+
+    @property
+    def for_a_verdict(self) -> "Network":
+        """The same with a finer rule, which shows the error of the one that it was trained by."""
+        return self.integrating_by(Spreads(_GAUSS_POINTS, is_fine=True))
 
     @property
     def unknown_values(self) -> dict[str, float]:
@@ -75,7 +94,7 @@ class Network:
         """
         sample = constraint.sample(count, sampler)
         if constraint.is_equation:
-            sample = graded(sample, constraint.domain, self.layers, [*self.breaks, *breaks])
+            sample = graded(sample, constraint, self.layers, [*self.breaks, *breaks])
         return sample.to(self.like)
 
     @property
@@ -143,9 +162,32 @@ class Network:
 
     def state_of(self, sample: Sample, derivative_set: DerivativeSet, stack: Tensor) -> State:
         """A stack that is already known, with the present values of the unknowns."""
-        return State(
-            sample, derivative_set, stack, None if self.unknowns is None else self.unknowns()
-        )
+        unknowns = None if self.unknowns is None else self.unknowns()
+        return State(sample, derivative_set, stack, unknowns, self.surroundings())
+
+    def surroundings(self) -> Surroundings:
+        return Surroundings(self.spreads, self._at_nodes)
+
+    def _at_nodes(self, spread: Spread) -> Tensor:
+        nodes, streams = spread.nodes, spread.remote.derivative_set
+        starts = range(0, max(len(nodes.points), 1), _NODES)
+        return torch.cat([self.state(nodes[at : at + _NODES], streams).stack for at in starts], 1)
+
+    def pulled(self, spread: Spread, partials: Tensor) -> np.ndarray:
+        """The slopes `(M, weights)` of a spread's sums, given those of its terms by the fields."""
+        count, streams = len(spread.nodes.points), spread.remote.derivative_set
+        picks = partials.any(dim=1).nonzero().tolist() or [[0, 0]]
+        gatherings = [spread.gathering(partials[s, :, f], spread.picks, count) for s, f in picks]
+        total: Any = 0.0
+        for start in range(0, count, step := max(_ENTRIES // self.size, 1)):
+            state, gradients = self.linearise(spread.nodes[start : start + step], streams)
+            for (stream, field), gathering in zip(picks, gatherings, strict=True):
+                cotangent = torch.zeros_like(state.stack)
+                cotangent[stream, :, field] = 1
+                none = cotangent[0, :, :0]
+                rows = torch.cat([none, *(block.dense() for block in gradients(cotangent))], dim=1)
+                total = total + gathering[:, start : start + step] @ rows.detach().cpu().numpy()
+        return total
 
     def linearise(
         self, sample: Sample, derivative_set: DerivativeSet

@@ -16,6 +16,7 @@ from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
 from flowpinn.problem import Constraint, Problem, State
+from flowpinn.problem.spread import dependences
 from flowpinn.transfer import to_device
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
@@ -166,11 +167,16 @@ class Objective:
                 sample, self.network.derivatives_for(constraint)
             )
             slopes = self._unknown_slopes(constraint, state)
-            for term, (residual, partials) in constraint.linearise(state).items():
+            far = dependences(constraint, state)
+            matrices = [to_device(each.matrix(self.network.pulled), state.stack) for each in far]
+            for at, (term, (residual, partials)) in enumerate(constraint.linearise(state).items()):
                 if term in self.weights:
                     factor = self._pointwise(batch, term, sample, residual)
                     sites = len(sample.points) // len(residual)  # a seam has two for each residual
                     blocks = gradients(factor.repeat(sites)[:, None] * partials)
+                    for each, matrix in zip(far, matrices, strict=True):
+                        factors = factor.repeat(sites) * each.slopes[at]
+                        blocks = _added(blocks, factors[:, None] * matrix[each.spread.rows])
                     last = [Rows.of(factor[:, None] * slopes[term])] if slopes else []
                     yield factor * residual, [rows.folded(len(residual)) for rows in blocks] + last
 
@@ -260,3 +266,8 @@ class Objective:
     def _factor(self, batch: Batch, term: str, residual: Tensor) -> Tensor:
         factor = torch.full_like(residual, self.weights[term] / math.sqrt(len(residual)))
         return factor * batch.row_weights[term] if term in batch.row_weights else factor
+
+
+def _added(blocks: Sequence[Rows], matrix: Tensor) -> list[Rows]:
+    parts = matrix.split([block.columns for block in blocks], dim=1) if blocks else ()
+    return [Rows.of(block.dense() + part) for block, part in zip(blocks, parts, strict=True)]

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.geometry.solids.charts import Array, Mask
-from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.motion import Motion
 
 _PAIRS = 2**20  # of a point and a cell, whose distances are held at once

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sample
 from flowpinn.models.unknowns import Unknowns
+from flowpinn.patches.integration import Integrals
 from flowpinn.patches.jacobian import Pattern
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import PointProbe
@@ -39,7 +40,8 @@ class Collocation:
     """The residuals of a problem at the Gauss points of a mesh, and at its `data`.
 
     Its vectors hold the heads `(cells, fields, width)` and then the weights of the `unknowns`.
-    The rows go site by site, and within a site point by point and then term by term.
+    The rows go site by site, and within a site point by point and then term by term. Its
+    integrals have a finer rule if it `is_fine`.
     """
 
     def __init__(
@@ -49,7 +51,9 @@ class Collocation:
         unknowns: Unknowns | None = None,
         data: Mapping[Constraint, Sample] | None = None,
         earlier: Slab | None = None,
+        is_fine: bool = False,
     ) -> None:
+        self.integrals = Integrals(mesh, trunk, is_fine)
         self.mesh, self.trunk, self.unknowns = mesh, trunk, unknowns
         self.shape = len(mesh.cells), len(mesh.layout.problem.fields), trunk.width
         self.volume, sites = Volume(mesh, trunk), Sites(mesh, trunk)
@@ -70,14 +74,17 @@ class Collocation:
         own = int(np.prod(self.shape))
         return vector[:own].view(self.shape), vector[own:]
 
-    def states(self, vector: Tensor, sites: Sequence[Site]) -> Iterator[State]:
+    def states(
+        self, vector: Tensor, sites: Sequence[Site], integrals: Integrals | None = None
+    ) -> Iterator[State]:
         heads, shifts = self.split(vector)
+        around = (integrals or self.integrals).of(heads)
         values = None if self.unknowns is None else self.unknowns.at(shifts)
         for site in sites:
             stack = site.probe.stack(heads)
             if site.earlier is not None and self._start is not None:
                 stack = torch.cat([self._start, stack], dim=1)
-            yield State(site.sample, site.constraint.named_derivatives, stack, values)
+            yield State(site.sample, site.constraint.named_derivatives, stack, values, around)
 
     def first_non_finite(self, vector: Tensor) -> str:
         """The first residual that is not finite, with its place and the fields there."""

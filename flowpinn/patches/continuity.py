@@ -44,5 +44,5 @@ class Continuities:
     def _matching(self, derivatives: Iterable[tuple[int, MultiIndex]]) -> Continuity | None:
         problem, matched = self._problem, dict[str, Expression]()
         for field, index in derivatives:
-            matched |= Expression.of_derivatives(field, [index], problem.vocabulary)
+            matched |= Expression.of_derivatives(field, [index], problem.vocabulary.stored)
         return Continuity(BETWEEN_CELLS, problem.domain, ("faces",), matched) if matched else None

@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet, MultiIndex
-from flowpinn.patches.boxes import Indices
+from flowpinn.geometry.boxes import Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.motion import chain_rule
 from flowpinn.transfer import to_device

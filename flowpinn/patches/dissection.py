@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.patches.boxes import Indices
+from flowpinn.geometry.boxes import Indices
 from flowpinn.transfer import to_device
 
 _SMALL = 96  # a front of fewer columns takes less time to factorise than to set up

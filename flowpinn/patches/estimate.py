@@ -124,8 +124,9 @@ class Estimate:
     def _linearised(self, slab: Slab, earlier: Slab | None, trunk: Trunk) -> Linearisation:
         """About the fields of a slab, in their own trunk or in one of more polynomials."""
         evidence = self._evidence
+        past = earlier and earlier.widened(trunk)
         collocation = Collocation(
-            slab.mesh, trunk, evidence.unknowns, evidence.data, earlier and earlier.widened(trunk)
+            slab.mesh, trunk, evidence.unknowns, evidence.data, past, is_fine=True
         )
         vector = collocation.vector(slab.widened(trunk).heads, self._shifts)
         return Linearisation(collocation, vector, evidence.scaling)

@@ -1,15 +1,18 @@
 """A sparse Jacobian in which each row involves the head of one cell, or of two."""
 
 import copy
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.patches.boxes import Indices
+from flowpinn.geometry.boxes import Indices
 from flowpinn.patches.dissection import dissect
 from flowpinn.transfer import to_device
+
+if TYPE_CHECKING:
+    from flowpinn.patches.coupling import Coupling
 
 _PADDING = 1.25  # cells are batched with those that have up to this many times their rows
 _BATCH_ENTRIES = 2**20  # so that a batch stays in the cache while it is factorised
@@ -107,19 +110,21 @@ class Jacobian:
     """The entries of a `Pattern`: `entries` `(slots, width)` and `border` `(rows, unknowns)`.
 
     A vector of its columns has the cells' heads, and then the unknowns. Products take several
-    vectors at once, as the columns of a matrix.
+    vectors at once, as the columns of a matrix. `couplings` add rows that reach beyond the pattern.
     """
 
     def __init__(self, pattern: Pattern, like: Tensor) -> None:
         self.pattern = pattern
         self.entries = like.new_zeros(pattern.size, pattern.width)
         self.border = like.new_zeros(pattern.rows, pattern.border)
+        self.couplings: list[Coupling] = []
 
     def of_heads(self, rows: Tensor) -> "Jacobian":
         """A copy with zeros in the border, and in all but these rows."""
         other = copy.copy(self)
         other.entries, other.border = self.entries.clone(), torch.zeros_like(self.border)
         other.entries[self.pattern.slots[0, ~rows]] = 0
+        other.couplings = [each for each in self.couplings if rows[each.span].all()]
         return other
 
     def blocks(self, batch: Batch) -> Tensor:
@@ -133,6 +138,8 @@ class Jacobian:
         for batch in self.pattern.batches:
             parts = self.blocks(batch) @ heads[batch.cells]
             product.index_add_(0, batch.rows.flatten(), parts.flatten(0, 1))
+        for coupling in self.couplings:
+            product[coupling.span] += coupling.times(heads.flatten(0, 1))
         return product[:-1]
 
     def transposed(self, vectors: Tensor) -> Tensor:
@@ -141,6 +148,8 @@ class Jacobian:
         heads = vectors.new_empty(pattern.cells, pattern.width, vectors.shape[1])
         for batch in pattern.batches:
             heads[batch.cells] = (extended[batch.rows].mT @ self.blocks(batch)).mT
+        for coupling in self.couplings:
+            heads += coupling.transposed(vectors).view_as(heads)
         return torch.cat([heads.flatten(0, 1), self.border.T @ vectors])
 
     def split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +12,10 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import Sample, Sampler, Stream
+from flowpinn.geometry.boxes import Points
 from flowpinn.models.unknowns import Unknowns
-from flowpinn.patches.boxes import Points
 from flowpinn.patches.estimate import Estimate, Evidence
+from flowpinn.patches.integration import Integrals
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
@@ -24,6 +25,7 @@ from flowpinn.patches.samples import Samples
 from flowpinn.patches.volume import Volume
 from flowpinn.patches.weights import data_weights, level_for
 from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
+from flowpinn.problem.spread import Surroundings
 from flowpinn.verdict import (
     TOLERANCE,
     Reading,
@@ -40,7 +42,7 @@ _OF_NOISE = 0.03  # a step of this share of what the noise leaves is not worth t
 
 
 @dataclass(frozen=True)
-class _Subject:
+class PatchesSubject:
     """Patches as the verdict sees them."""
 
     module: Patches
@@ -68,9 +70,12 @@ class _Subject:
 
     def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
         stack = self.module.derivatives(sample.points, derivative_set)
-        return State(
-            sample, derivative_set, stack, None if self.unknowns is None else self.unknowns()
-        )
+        unknowns = None if self.unknowns is None else self.unknowns()
+        return State(sample, derivative_set, stack, unknowns, self._surroundings)
+
+    @cached_property
+    def _surroundings(self) -> Surroundings:
+        return Integrals(self.mesh, self.module.trunk, is_fine=True).of(self.like)
 
 
 class Judgement(NamedTuple):
@@ -92,7 +97,10 @@ def judge_patches(
     points: Points = (),
 ) -> Judgement:
     """The verdict, with what refinement needs to know of it. `points` may be singular."""
-    problem, subject = layout.problem, _Subject(model, Mesh(layout, model.cells), unknowns, samples)
+    problem, subject = (
+        layout.problem,
+        PatchesSubject(model, Mesh(layout, model.cells), unknowns, samples),
+    )
     readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed).read()
     sizes = readings.magnitudes.where(readings.magnitudes > 0, 1)
     if not (readings.largest <= TOLERANCE or problem.unknowns):
@@ -122,7 +130,9 @@ def _unasked() -> Uncertainty:
     raise AssertionError("Large residuals need no estimate, unless there are unknowns.")
 
 
-def _evidence(layout: Layout, subject: _Subject, readings: Readings, sizes: Tensor) -> Evidence:
+def _evidence(
+    layout: Layout, subject: PatchesSubject, readings: Readings, sizes: Tensor
+) -> Evidence:
     model, terms = subject.module, readings.terms
     data = {term: r for term, r in terms.items() if isinstance(r.constraint, Observed)}
     # A misfit may be noise too, in rows too few to show it.
@@ -167,7 +177,7 @@ def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, R
     return worse
 
 
-def _ranges(problem: Problem, subject: _Subject, readings: Readings) -> list[float]:
+def _ranges(problem: Problem, subject: PatchesSubject, readings: Readings) -> list[float]:
     """The change of each unknown's weight that would spoil some term entirely."""
     if subject.unknowns is None:
         return []

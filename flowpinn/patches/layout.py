@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import TIME, Box
+from flowpinn.geometry.boxes import Boxes, Indices
+from flowpinn.geometry.quadrature import Quadrature
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc, Flat
-from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.continuity import Continuities
-from flowpinn.patches.quadrature import Quadrature
 from flowpinn.problem import Problem
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.viscosity import inviscid_laws
@@ -62,7 +62,7 @@ class Layout:
         self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
         self.is_inviscid = len(low) == 2 and bool(inviscid_laws(problem))
         is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
-        self.may_move = self.marches and is_plain
+        self.may_move = self.marches and is_plain and not problem.remotes
 
     def can_halve(self, boxes: Boxes, spare: int = _SPARE) -> Mask:
         """Along which axes, `(boxes, axes)`, with as many halvings to `spare` after that.

@@ -7,15 +7,18 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.coupling import CoupledFactor, Coupling
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.jacobian import Jacobian
 from flowpinn.patches.means import Means
 from flowpinn.patches.scaling import Terms, Weighing
 from flowpinn.patches.sites import Site
 from flowpinn.problem import Observed
+from flowpinn.problem.spread import Dependence
 from flowpinn.transfer import to_device
 
 # Some polynomials of high degree are nearly zero on the part of its box that a cut cell fills.
@@ -98,6 +101,9 @@ class Linearisation:
             for side in rows if means else ():
                 means(side)
             self.jacobian.entries[slots.flatten()] = rows.view(slots.numel(), -1)
+            for each in terms.far:
+                inner = each.matrix(collocation.integrals.pulled)
+                self.jacobian.couplings.append(Coupling(span, _outer(each, weights), inner, means))
             if site.constraint.has_unknowns and collocation.unknowns is not None:
                 slopes = torch.stack([*site.constraint.unknown_slopes(state).values()], dim=1)
                 slopes = slopes.nan_to_num(0, 0, 0) * collocation.unknowns.slopes(shifts)
@@ -123,7 +129,7 @@ class Linearisation:
         if not (is_singular.any() and self.is_data.any()):
             return 0.0
         jacobian, residual = self.jacobian.of_heads(~self.is_data), self.residual * ~self.is_data
-        step = Factor(jacobian, self._ridges(ridge)).step(residual[:, None])
+        step = self._factor(jacobian, ridge).step(residual[:, None])
         return residual + jacobian.times(step)[:, 0]
 
     def inherited(self, changes: Tensor) -> Tensor:
@@ -141,7 +147,14 @@ class Linearisation:
 
     def factorised(self, ridge: float, orthogonal: bool = False) -> Factor:
         """With this ridge on a unit change of every head and unknown."""
-        return Factor(self.jacobian, self._ridges(ridge), orthogonal)
+        return self._factor(self.jacobian, ridge, orthogonal)
+
+    def _factor(self, jacobian: Jacobian, ridge: float, orthogonal: bool = False) -> Factor:
+        if not jacobian.couplings:
+            return Factor(jacobian, self._ridges(ridge), orthogonal)
+        masses = 1 / self.units
+        self.collocation.split(masses)[0].mul_(self.collocation.volume.shares.sqrt()[:, None, None])
+        return CoupledFactor(jacobian, self._ridges(ridge), masses, orthogonal)
 
     def _ridges(self, ridge: float) -> Tensor:
         """A cell whose rows count for less gets less of it, or it would hold that cell back."""
@@ -182,6 +195,15 @@ class Linearisation:
         parts = [(r * w).reshape(-1, 1) for r, w in zip(residuals, self.weights, strict=True)]
         parts = [(m(r) if m else r).flatten() for r, m in zip(parts, self._means, strict=True)]
         return torch.cat(parts) - self._forgiven
+
+
+def _outer(dependence: Dependence, weights: Tensor) -> sparse.csr_array:
+    """The slopes of a site's weighted rows by the sums of one remote quantity."""
+    (count, terms), spread = weights.shape, dependence.spread
+    sides = len(spread.rows) // count
+    slopes = (dependence.slopes.T * weights.repeat(sides, 1)).cpu().numpy().ravel()
+    places = np.tile(np.arange(count * terms), sides), spread.rows.cpu().numpy().repeat(terms)
+    return sparse.csr_array((slopes, places), shape=(count * terms, spread.count))
 
 
 def _of_data(site: Site, terms: Terms, scaling: Scaling) -> Tensor:

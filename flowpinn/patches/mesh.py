@@ -9,13 +9,15 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 
+from flowpinn.geometry.boxes import Boxes, Indices
+from flowpinn.geometry.parts import Parts
+from flowpinn.geometry.quadrature import Rule
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc, Flat, Surface
-from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.layout import Layout, level_functions, sides
-from flowpinn.patches.quadrature import Rule
 
 _MIDPOINT: Rule = np.array([0.5]), np.array([1.0])
 
@@ -74,6 +76,16 @@ class Mesh:
     def cut(self) -> Mask:
         """Whether each cell fills only a part of its box."""
         return self.cut_boxes[self.cells.box]
+
+    @cached_property
+    def labels(self) -> Indices:
+        """The part of the domain in which each cell lies."""
+        partition, anchors = self.layout.problem.partition, torch.from_numpy(self.cells.anchors)
+        return np.zeros(len(anchors), np.int64) if partition is None else partition.labels(anchors)
+
+    def within(self, parts: Parts | None) -> Mask:
+        """Whether each cell lies in these parts."""
+        return np.isin(self.labels, [*parts.labels]) if parts else self.labels >= 0
 
     @cached_property
     def is_graded(self) -> bool:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from flowpinn.arguments import whole_number
 from flowpinn.derivatives import DerivativeSet, Tape
+from flowpinn.geometry.boxes import Boxes
 from flowpinn.models import Flow, Model
-from flowpinn.patches.boxes import Boxes
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.layout import level_functions, sides
 from flowpinn.patches.motion import Motion

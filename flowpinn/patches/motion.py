@@ -10,8 +10,8 @@ from functools import cache
 
 import numpy as np
 
+from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.geometry.solids.charts import Array
-from flowpinn.patches.boxes import Boxes, Indices
 
 
 @dataclass(frozen=True)

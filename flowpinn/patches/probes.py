@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
+from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.geometry.solids.charts import Array
-from flowpinn.patches.boxes import Boxes, Indices
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.coordinates import Conversion, own_coordinates
 from flowpinn.patches.trunk import Trunk

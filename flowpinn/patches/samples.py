@@ -7,10 +7,11 @@ from torch import Tensor
 
 from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.patches.collocation import Collocation
+from flowpinn.patches.integration import Integrals
 from flowpinn.patches.scaling import Terms
 from flowpinn.patches.sites import Sites
 from flowpinn.problem import Constraint, Problem
-from flowpinn.problem.constraints import Continuity
+from flowpinn.problem.constraints import Continuity, Summary
 from flowpinn.problem.summits import summits
 from flowpinn.transfer import to_device
 from flowpinn.verdict.readings import scoring_points
@@ -29,7 +30,7 @@ class Samples:
 
     def __init__(self, problem: Problem, seed: int) -> None:
         sampler, inside = Sampler(random_stream(Stream.VERDICT, seed)), scoring_points(problem)
-        if len(problem.axes) == 1 and len(problem.fields) <= _FEW_FIELDS:
+        if len(problem.axes) == 1 and len(problem.fields) <= _FEW_FIELDS and not problem.remotes:
             inside = _LINE_POINTS
         self.by_constraint: dict[Constraint, Sample] = {}
         for c in problem.constraints:
@@ -41,7 +42,7 @@ class Samples:
         self._searching, levels = dict[Constraint, Sample](), problem.scales.offsets
         for c, sample in self.by_constraint.items():
             is_point = len(problem.axes) == 1 and not c.is_equation
-            if not (is_point or c in self.data or isinstance(c, Continuity)):
+            if not (is_point or c in self.data or isinstance(c, Continuity | Summary)):
                 self._searching[c] = Sample.join([sample, summits(c, sample, levels)])
         self.by_constraint |= self._searching
 
@@ -50,7 +51,8 @@ class Samples:
         worst = vector.new_zeros(collocation.shape[0])
         sites = list(Sites(collocation.mesh, collocation.trunk).scattered(self._searching))
         halves = to_device(collocation.mesh.cells.frames.halves, vector)
-        for site, state in zip(sites, collocation.states(vector, sites), strict=True):
+        finer = Integrals(collocation.mesh, collocation.trunk, is_fine=True)
+        for site, state in zip(sites, collocation.states(vector, sites, finer), strict=True):
             terms = Terms.of(site, state, sizes)
             squares = (terms.residuals * terms.scales(halves)).nan_to_num(1).square().sum(dim=1)
             sums = torch.zeros_like(worst).index_add_(0, terms.owners[0], squares)

@@ -15,6 +15,7 @@ from torch import Tensor
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.sites import Site
 from flowpinn.problem import State
+from flowpinn.problem.spread import Dependence, dependences, far_gains
 from flowpinn.transfer import to_device
 
 _WAVENUMBER = 3.0  # radians over a reach, of the errors that a cell has
@@ -36,6 +37,8 @@ class Terms(NamedTuple):
             sides.
         orders: `(streams, axes)`, the derivative that each stream is.
         owners: `(sides, rows)`, the cells.
+        far: how they depend on the fields at other points, and `far_gains` `(terms, rows)` is the
+            square of what errors there would cause.
     """
 
     names: list[str]
@@ -44,6 +47,8 @@ class Terms(NamedTuple):
     gains: Tensor
     orders: Tensor
     owners: Tensor
+    far: Sequence[Dependence]
+    far_gains: Tensor | float
 
     @staticmethod
     def of(site: Site, state: State, sizes: Tensor) -> "Terms":
@@ -53,7 +58,9 @@ class Terms(NamedTuple):
         gains = (partials * sizes).square().unflatten(2, (-1, rows)).sum(dim=2)
         orders = to_device(state.derivative_set.indices, sizes)
         owners = to_device(site.probe.cells, sizes, torch.long).view(-1, rows)
-        return Terms(list(linearised), residuals, partials, gains, orders, owners)
+        far = dependences(site.constraint, state)
+        distant = (far_gains(far, rows) @ sizes).square() if far else 0.0
+        return Terms(list(linearised), residuals, partials, gains, orders, owners, far, distant)
 
     def scales(self, reaches: Tensor, boosts: Tensor | None = None) -> Tensor:
         """1 over what an error of unit size would cause at these reaches, `(rows, terms)`.
@@ -62,7 +69,9 @@ class Terms(NamedTuple):
         """
         rates = _squared_rates(self.orders, reaches)[:, self.owners].amax(dim=1)
         gains = self.gains if boosts is None else self.gains * boosts[self.owners].amax(dim=0) ** 2
-        return (gains.sum(dim=3) * rates).sum(dim=1).rsqrt().nan_to_num(0, 0, 0).T
+        return (
+            ((gains.sum(dim=3) * rates).sum(dim=1) + self.far_gains).rsqrt().nan_to_num(0, 0, 0).T
+        )
 
 
 class Weighing:

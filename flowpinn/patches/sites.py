@@ -1,6 +1,7 @@
 """Where each condition is imposed on a mesh."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,21 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry import Sample
+from flowpinn.geometry.boxes import Indices
 from flowpinn.geometry.solids.charts import Array
-from flowpinn.geometry.surfaces import Arc, Flat
-from flowpinn.patches.boxes import Indices
+from flowpinn.geometry.surfaces import Arc, Flat, Surface
 from flowpinn.patches.mesh import Mesh, Pairs, Points
 from flowpinn.patches.probes import NodeProbe, PointProbe, Probe, nodes_of
 from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Constraint
-from flowpinn.problem.constraints import Continuity, PeriodicConstraint, equations_in
+from flowpinn.problem.constraints import (
+    JOINT,
+    Continuity,
+    PeriodicConstraint,
+    Summary,
+    equations_in,
+)
+from flowpinn.problem.interfaces import JointConstraint
 from flowpinn.problem.pins import Pinned
 from flowpinn.transfer import to_device
 
@@ -56,18 +64,18 @@ class Sites:
         if mesh.cut.any():
             points = mesh.inside_cut_cells(rule)
             for equation in equations_in(problem.constraints):
-                yield from self._on(equation, points, weight=1)
+                yield from self._on(equation, self._own(equation, points), weight=1)
         for constraint in problem.constraints:
             if isinstance(constraint, PeriodicConstraint):
                 axis = problem.axes.index(constraint.axis)
                 yield from self._paired(constraint, mesh.faces(axis, rule, wrapped=True))
             elif isinstance(constraint, Pinned):
-                yield from self._on(constraint, self._pinned(constraint))
-            elif constraint.region and set(constraint.region) <= problem.domain.walls.keys():
-                walls = (
-                    wall for piece in constraint.region for wall in problem.domain.walls[piece]
-                )
-                yield from self._on(constraint, Points.joined([mesh.on(w, rule) for w in walls]))
+                yield from self._on(constraint, self._own(constraint, self._pinned(constraint)))
+            elif isinstance(constraint, Summary):
+                yield from self._on(constraint, self._along(constraint.axes))
+            elif walls := constraint.walls:
+                points = Points.joined([self._on_wall(constraint, *each) for each in walls])
+                yield from self._on(constraint, self._own(constraint, points))
         for axis, joint in enumerate(layout.continuities.faces):
             if np.ptp(mesh.cells.boxes.low[:, axis]):
                 yield from self._joining(joint, mesh.faces(axis, rule))
@@ -104,12 +112,41 @@ class Sites:
     def in_whole_cells(self) -> Iterator[Site]:
         """The equations, at the Gauss points of the cells that are not cut."""
         mesh, trunk = self._mesh, self._trunk
-        if len(whole := np.flatnonzero(~mesh.cut)):
+        equations = equations_in(mesh.layout.problem.constraints)
+        for parts, alike in groupby(equations, lambda equation: equation.parts):
+            if not len(whole := np.flatnonzero(~mesh.cut & mesh.within(parts))):
+                continue
             sample = Sample.inside(to_device(nodes_of(trunk, mesh.cells, whole), trunk.like))
             weights = to_device(np.sqrt(trunk.nodes[1]).repeat(len(whole)), trunk.like)
-            for equation in equations_in(mesh.layout.problem.constraints):
+            for equation in alike:
                 probe = NodeProbe(trunk, mesh.cells, whole, equation.named_derivatives)
                 yield Site(equation, sample, probe, weights, self._groups(probe.cells[:, None]))
+
+    def _own(self, constraint: Constraint, points: Points) -> Points:
+        """Those that lie in the parts to which a constraint keeps."""
+        parts = constraint.parts
+        return points if parts is None else points.at(self._mesh.within(parts)[points.cells])
+
+    def _on_wall(self, constraint: Constraint, piece: str, wall: Surface) -> Points:
+        found = self._mesh.on(wall, self._trunk.rule)
+        if piece != JOINT or constraint.joint is None:
+            return found
+        # So that a function which switches there takes the branch of the constraint's own side.
+        sample = Sample(torch.from_numpy(found.points), torch.from_numpy(found.normals))
+        return found._replace(points=constraint.joint.beside(sample, -1).points.numpy())
+
+    def _along(self, axes: Sequence[int]) -> Points:
+        """Gauss points along these axes, once for each distinct stretch that a cell has."""
+        cells, (nodes, shares) = self._mesh.cells, self._trunk.rule
+        low, high = cells.frames.low, cells.frames.high
+        ends = np.c_[np.zeros(len(cells)), low[:, axes], high[:, axes]]
+        owners = np.unique(ends, axis=0, return_index=True)[1]
+        points, weights = cells.anchors[owners], np.ones(len(owners))
+        for axis in axes:
+            rows, steps = np.divmod(np.arange(len(owners) * len(nodes)), len(nodes))
+            owners, points, weights = owners[rows], points[rows], weights[rows] * shares[steps]
+            points[:, axis] = low[owners, axis] + (high - low)[owners, axis] * nodes[steps]
+        return Points(points, np.zeros_like(points), owners, weights)
 
     def _pinned(self, pin: Pinned) -> Points:
         """A plane's points on both its sides. Those of a point or a line, in one cell each."""
@@ -132,7 +169,15 @@ class Sites:
         """Where the two sides differ by a stated interface, that holds in place of smoothness."""
         zones, layout = self._mesh.cells.zones, self._layout
         differences = zones[pairs[0].cells] ^ zones[pairs[1].cells]
-        plain = np.ones(len(differences), dtype=bool)
+        labels = self._mesh.labels[[pairs[0].cells, pairs[1].cells]]
+        plain = labels[0] == labels[1]
+        for joint in () if plain.all() else layout.problem.interfaces:
+            if isinstance(joint, JointConstraint):
+                for order in (1, -1):
+                    on_it = (joint.labels[::order] == labels.T).all(axis=1)
+                    first, second = (side.at(on_it) for side in pairs[::order])
+                    sample = Sample(*map(torch.from_numpy, (first.points, order * first.normals)))
+                    yield from self._paired(joint, (first, second), joint.around(sample))
         for bit, level in enumerate(layout.levels):
             if level.interface is not None and (on_it := (differences >> bit) & 1 == 1).any():
                 plain &= ~on_it

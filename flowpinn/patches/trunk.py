@@ -11,6 +11,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import MultiIndex
 from flowpinn.geometry import Stream, random_stream
+from flowpinn.geometry.quadrature import gauss_rule
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.models import Flow
 from flowpinn.transfer import to_device
@@ -137,12 +138,6 @@ class Trunk:
             factor = (leading[:, None] * slopes)[:, self.powers[:, axis]]
             self._factors[axis, order] = to_device(factor, self.like)
         return self._factors[axis, order]
-
-
-def gauss_rule(count: int) -> tuple[Array, Array]:
-    """Gauss's points on [0, 1], and their weights."""
-    nodes, weights = legendre.leggauss(count)
-    return (nodes + 1) / 2, weights / 2
 
 
 def _monic_legendre(x: Tensor, degree: int) -> Tensor:

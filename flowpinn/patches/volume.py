@@ -4,9 +4,10 @@ import numpy as np
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
+from flowpinn.geometry.quadrature import gauss_rule
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import PointProbe
-from flowpinn.patches.trunk import Trunk, gauss_rule
+from flowpinn.patches.trunk import Trunk
 from flowpinn.transfer import to_device
 
 _RULE = gauss_rule(7)  # enough for the two or three digits that a size or an error needs

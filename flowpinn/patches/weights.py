@@ -58,7 +58,12 @@ def term_scales(problem: Problem, sizes: Tensor) -> dict[str, float]:
     """What each observed quantity would be off by, if its field were off by its size."""
     rates, by_field, scales = 1 / problem.domain.half_widths, sizes.tolist(), {}
     for observed in problem.observed:
-        for term, (symbol, _, _) in observed.series.items():
-            gain = (rates ** torch.tensor(symbol.indices)).prod(dim=1).sum().item()
-            scales[term] = gain * by_field[symbol.field]
+        rows = observed.observations
+        for at, (term, series) in enumerate(observed.series.items()):
+            if (symbol := series.symbol) is None:  # a formula, whose own values must tell
+                values = rows.values[rows.factors[:, at] > 0, at]
+                scales[term] = values.std(correction=0).item() or values.abs().max().item() or 1
+            else:
+                gain = (rates ** torch.tensor(symbol.indices)).prod(dim=1).sum().item()
+                scales[term] = gain * by_field[symbol.field]
     return scales

@@ -12,6 +12,7 @@ from flowpinn.geometry import TIME
 from flowpinn.plot.canvas import PLAIN, colour_bar, label, legend, new_axes
 from flowpinn.plot.sections import Section, section
 from flowpinn.solution import Solution
+from flowpinn.solution.solution import Named
 
 _REFERENCE_STYLE: Mapping[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.8}
 _SNAPSHOTS = 4
@@ -19,20 +20,21 @@ _SNAPSHOTS = 4
 
 def field(
     solution: Solution,
-    name: str | None = None,
+    name: Named | None = None,
     *,
     at: Mapping[str, float] | None = None,
     axes: Any = None,
 ) -> Any:
     """Draw prediction, reference and absolute error, one row for each field, and return the Axes.
 
-    Without a reference there is one column. `name` chooses one field. `at` fixes coordinates; past
+    Without a reference there is one column. `name` chooses one field, or any other name or function of
+    the names. `at` fixes coordinates; past
     two free ones, parameters are held at their middle, then time at its end, then later axes at
     their middle. Outside the shape, the figure is blank.
     """
-    names = _names(solution, name)
-    cut = section(solution, at or {}, most_free=2)
-    shape = (len(names), 3 if cut.reference else 1)
+    cut = section(solution, at or {}, 2, quantities := _quantities(solution, name))
+    names = _names(solution, name, cut)
+    shape = (len(names), 3 if cut.reference and not quantities else 1)
     axes = _panels(axes, shape, cut)
     for row, shown in zip(np.reshape(axes, shape), names, strict=True):
         predicted, exact = cut.predicted[shown], cut.reference.get(shown)
@@ -55,7 +57,7 @@ def field(
 def snapshots(
     solution: Solution,
     times: Sequence[float] | None = None,
-    name: str | None = None,
+    name: Named | None = None,
     at: Mapping[str, float] | None = None,
     axes: Any = None,
 ) -> Any:
@@ -68,8 +70,9 @@ def snapshots(
         raise ValueError(
             "Snapshots need time and two free axes in space. Use fp.plot.slices or fp.plot.field."
         )
-    names = _names(solution, name)
-    cuts = [section(solution, held, most_free=2) for held in _at(solution, times, _SNAPSHOTS, at)]
+    quantities = _quantities(solution, name)
+    cuts = [section(solution, held, 2, quantities) for held in _at(solution, times, _SNAPSHOTS, at)]
+    names = _names(solution, name, cuts[0])
     shape = (len(names), len(cuts))
     axes = _panels(axes, shape, cuts[0], scale=0.75)
     for row, shown in zip(np.reshape(axes, shape), names, strict=True):
@@ -84,7 +87,7 @@ def snapshots(
 def slices(
     solution: Solution,
     times: Sequence[float] | None = None,
-    name: str | None = None,
+    name: Named | None = None,
     *,
     at: Mapping[str, float] | None = None,
     ax: Axes | None = None,
@@ -93,8 +96,9 @@ def slices(
     problem = solution.problem
     if TIME not in problem.axes or len(problem.axes) < 2:
         raise ValueError("Time slices need both time and space. Use fp.plot.field instead.")
-    name = _names(solution, name)[0]
-    cuts = [section(solution, held, most_free=1) for held in _at(solution, times, 5, at or {})]
+    quantities = _quantities(solution, name)
+    cuts = [section(solution, held, 1, quantities) for held in _at(solution, times, 5, at or {})]
+    name = _names(solution, name, cuts[0])[0]
     ax = new_axes(scale=1.4) if ax is None else ax
     entries: list[tuple[Artist, str]] = []
     references: list[Artist] = []
@@ -109,9 +113,26 @@ def slices(
     return ax
 
 
-def _names(solution: Solution, name: str | None) -> list[str]:
+def _quantities(solution: Solution, name: Named | None) -> dict[str, Named]:
+    """What to evaluate beside the fields, by its title."""
+    problem = solution.problem
+    if callable(name):
+        title = getattr(name, "__name__", "")
+        return {title if title.isidentifier() and title not in problem.fields else "f(…)": name}
+    if name is None or name in problem.fields:
+        return {}
+    if not (isinstance(name, str) and name in problem.vocabulary):
+        one_of("name", name, [*problem.fields, *problem.derived])
+    return {name: name}
+
+
+def _names(solution: Solution, name: Named | None, cut: Section) -> list[str]:
     fields = solution.problem.fields
-    return list(fields) if name is None else [one_of("name", name, fields)]
+    if name is None:
+        return list(fields)
+    return (
+        [name] if isinstance(name, str) else [each for each in cut.predicted if each not in fields]
+    )
 
 
 def _at(

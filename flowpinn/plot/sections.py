@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from flowpinn.arguments import one_of
 from flowpinn.geometry import TIME, Domain
 from flowpinn.solution import Solution
 from flowpinn.solution.grid import within
+from flowpinn.solution.solution import Named
 
 _RESOLUTION = 256
 _MOST_ELONGATED = 8
@@ -17,7 +19,7 @@ _MOST_ELONGATED = 8
 
 @dataclass(frozen=True)
 class Section:
-    """The fields on a grid over the `free` axes, with the other coordinates held fixed.
+    """The fields and other quantities on a grid over the `free` axes, with the other coordinates held fixed.
 
     They are NaN outside the shape. `aspect` is height over width for a plane that should be drawn
     to scale: one in space that is not too elongated to read.
@@ -30,7 +32,12 @@ class Section:
     reference: dict[str, np.ndarray]
 
 
-def section(solution: Solution, at: Mapping[str, float], most_free: int) -> Section:
+def section(
+    solution: Solution,
+    at: Mapping[str, float],
+    most_free: int,
+    quantities: Mapping[str, Named] = MappingProxyType({}),
+) -> Section:
     problem, domain = solution.problem, solution.problem.domain
     fixed = _held(domain, at, most_free)
     free = {
@@ -52,7 +59,7 @@ def section(solution: Solution, at: Mapping[str, float], most_free: int) -> Sect
         return grid
 
     columns = {axis: grids[axis][inside] for axis in domain.axes}
-    fields = solution(extrapolate=True, **columns)  # the nodes are already known to be inside
+    fields = solution.at_nodes(quantities, **columns)
     predicted = {name: spread(values) for name, values in fields.items()}
     reference = {}
     if problem.reference is not None:

@@ -17,8 +17,10 @@ from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.corners import Corner
 from flowpinn.problem.data import Data
 from flowpinn.problem.expression import Expression
+from flowpinn.problem.fields import Field
 from flowpinn.problem.frequencies import rms
-from flowpinn.problem.interfaces import Interface
+from flowpinn.problem.impulses import Delta
+from flowpinn.problem.integrals import At, Integral
 from flowpinn.problem.jumps import check_jumps
 from flowpinn.problem.observed import Observations, Observed
 from flowpinn.problem.pins import Pin
@@ -26,9 +28,11 @@ from flowpinn.problem.problem import Problem
 from flowpinn.problem.scales import Scales, estimate_scales
 from flowpinn.problem.seams import Level, Seams
 from flowpinn.problem.symbols import State
+from flowpinn.problem.transmission import Interface, Jump
 from flowpinn.problem.unknown import Unknown
 
 __all__ = [
+    "At",
     "BoundaryLayer",
     "Break",
     "Condition",
@@ -36,11 +40,15 @@ __all__ = [
     "Constraint",
     "Corner",
     "Data",
+    "Delta",
     "Dirichlet",
     "Equation",
     "Expression",
+    "Field",
     "Initial",
+    "Integral",
     "Interface",
+    "Jump",
     "Level",
     "Neumann",
     "Observations",

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain
 from flowpinn.problem.constraints import Constraint, Continuity
 from flowpinn.problem.expression import Expression, components
-from flowpinn.problem.symbols import Coordinate, Derivative, Normal, NormalDerivative, State, Symbol
+from flowpinn.problem.formulas import total_derivative
+from flowpinn.problem.symbols import Normal, State, Symbol, has_normals
 
 
 class Balance(Constraint):
@@ -22,7 +22,7 @@ class Balance(Constraint):
     def __init__(
         self, name: str, domain: Domain, fluxes: Mapping[int, Expression], source: Expression | None
     ) -> None:
-        if any(isinstance(s, NormalDerivative) for f in fluxes.values() for s in f.field_symbols):
+        if any(has_normals(flux.symbols.values()) for flux in fluxes.values()):
             raise ProblemError("a flux has no normal. Name each derivative by its axis.")
         self.fluxes, self.source = fluxes, source
         self._terms = [(1, total_derivative(flux, axis)) for axis, flux in fluxes.items()]
@@ -72,48 +72,6 @@ def summed(terms: Iterable[tuple[Tensor | float, Mapping[str, Any]]]) -> dict[st
         for label, part in parts.items():
             total[label] = total[label] + factor * part if label in total else factor * part
     return total
-
-
-def total_derivative(expression: Expression, axis: int) -> Expression:
-    """d f / d x = ∂f/∂x + Σ ∂f/∂s · s_x, over the fields and derivatives s that f reads."""
-    slopes: dict[str, str | None] = {}
-    symbols = dict(expression.symbols)
-    for name, symbol in expression.symbols.items():
-        if isinstance(symbol, Derivative):
-            slopes[name] = slope = f"{name}′{axis}"  # no parameter can have this name
-            symbols[slope] = symbol.along(axis)
-        elif symbol == Coordinate(axis):
-            slopes[name] = None
-
-    def derivative(**arguments: Tensor) -> dict[str, Any]:
-        is_tracked = torch.is_grad_enabled()
-        with torch.inference_mode(False), torch.enable_grad():
-            own = {name: arguments[name].clone() for name in expression.symbols}
-            inputs = [own[name].requires_grad_() for name in slopes]
-            # Copies again, since a function may change its arguments in place.
-            parts = components(expression.on(own | {name: own[name].clone() for name in slopes}))
-            partials = {label: _partials(part, inputs, is_tracked) for label, part in parts.items()}
-        factors = [1 if slope is None else arguments[slope] for slope in slopes.values()]
-        return {
-            label: sum(
-                p * factor for p, factor in zip(each, factors, strict=False) if p is not None
-            )
-            for label, each in partials.items()
-        }
-
-    return Expression.of_symbols(symbols, derivative)
-
-
-def _partials(part: Any, inputs: Sequence[Tensor], is_tracked: bool) -> Sequence[Tensor | None]:
-    if not isinstance(part, Tensor | int | float):
-        raise TypeError(f"expected a number or a tensor, but it returned {type(part).__name__}")
-    if isinstance(part, Tensor) and part.ndim and inputs and part.shape != inputs[0].shape:
-        raise TypeError(f"expected one value per point, but it returned shape {tuple(part.shape)}")
-    if not (inputs and isinstance(part, Tensor) and part.requires_grad):
-        return ()
-    return torch.autograd.grad(
-        part.sum(), inputs, retain_graph=True, create_graph=is_tracked, allow_unused=True
-    )
 
 
 def _check_labels(results: Sequence[Mapping[str, Any]]) -> None:

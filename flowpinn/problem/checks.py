@@ -13,6 +13,7 @@ from flowpinn.problem.constraints import (
     Constraint,
     Continuity,
     Prescribed,
+    Summary,
     equation_order,
     equations_in,
     lower_derivatives,
@@ -20,7 +21,8 @@ from flowpinn.problem.constraints import (
 from flowpinn.problem.expression import error_context
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
-from flowpinn.problem.symbols import NormalDerivative, State
+from flowpinn.problem.spread import Summed
+from flowpinn.problem.symbols import State, everywhere
 from flowpinn.problem.trial import trial_state
 
 _TRIAL_POINTS, _CLOSER_POINTS = 64, 2**14
@@ -43,6 +45,8 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
         if ends := len(_TIME_FACES.intersection(constraint.region)):
             values = len(residuals) - _algebraic_values(constraint, constraints)
             fixed_in_time += values * (1 if isinstance(constraint, Continuity) else ends)
+        elif constraint.remotes and not constraint.is_equation and _reaches_in_time(constraint):
+            fixed_in_time += len(residuals)
     if repeated := [term for term in terms if terms.count(term) > 1]:
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
     _check_fields_used(constraints, vocabulary)
@@ -55,6 +59,11 @@ def first_non_finite(values: Tensor, points: Tensor, domain: Domain) -> str | No
     """Describe the first value that is not finite as "nan at t=0, x=1", if there is one."""
     (bad,) = torch.where(~values.isfinite())
     return f"{values[bad[0]].item()} at {domain.describe(points[bad[0]])}" if len(bad) else None
+
+
+def _reaches_in_time(constraint: Constraint) -> bool:
+    remotes = (each for each in everywhere(constraint.remotes) if isinstance(each, Summed))
+    return any(constraint.domain.axes[axis] == TIME for each in remotes for axis in each.moves)
 
 
 def _watched_state(constraint: Constraint, vocabulary: Vocabulary, count: int) -> State:
@@ -82,10 +91,10 @@ def _check_values(constraint: Constraint, state: State) -> None:
 
 def _check_normals(constraint: Constraint) -> None:
     on_walls = constraint.region and not _TIME_FACES.intersection(constraint.region)
-    if not on_walls and any(isinstance(s, NormalDerivative) for s in constraint.symbols):
+    if constraint.has_normals and (not on_walls or isinstance(constraint, Summary)):
         raise ProblemError(
-            "a normal derivative exists only on a boundary in space. Put the condition on one, "
-            "or name the derivative by its axis."
+            "a normal or a normal derivative exists only on a boundary in space. Put the condition "
+            "on one, or name the derivative by its axis."
         )
 
 
@@ -99,7 +108,8 @@ def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, 
         if not torch.allclose(alone, together, rtol=0, atol=rounding, equal_nan=True):
             raise ProblemError(
                 f"Condition {constraint.name!r}: its value at a point changes with the other "
-                "points or from call to call. Remove any mean, sum, indexing or random draw."
+                "points or from call to call. Remove any mean, sum, indexing or random draw. State "
+                "a mean with fp.Integral, and a value at another place with fp.At."
             )
 
 

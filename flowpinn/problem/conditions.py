@@ -2,73 +2,35 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from flowpinn.arguments import as_listed, suggestion
+from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import START, TIME, Domain, Region
+from flowpinn.geometry import START, TIME
 from flowpinn.problem.balance import Balance, balances_in
 from flowpinn.problem.constraints import (
     Constraint,
     Exchange,
     PeriodicConstraint,
-    Prescribed,
     Residual,
     RobinConstraint,
+    Summary,
     equations_in,
     lower_derivatives,
 )
+from flowpinn.problem.context import Context, Names
 from flowpinn.problem.expression import Expression, Value
-from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.periodicity import seam_flux
-from flowpinn.problem.symbols import Coordinate, FieldSymbol
-
-
-@dataclass(frozen=True)
-class Context:
-    """What a condition is bound against. Equations are bound first, so the rest can see them."""
-
-    domain: Domain
-    vocabulary: Vocabulary
-    equations: Sequence[Constraint] = ()
-
-    def field(self, name: str) -> int:
-        fields = self.vocabulary.fields
-        name = as_listed(name, fields)
-        if name not in fields:
-            raise ProblemError(
-                f"{name!r} is not a field; the fields are {', '.join(fields)}."
-                + suggestion(name, fields)
-            )
-        return fields.index(name)
-
-    def field_symbol(self, name: str) -> FieldSymbol:
-        symbol = self.vocabulary.symbol(name)
-        if not isinstance(symbol, FieldSymbol):
-            kind = "a coordinate" if isinstance(symbol, Coordinate) else "an unknown"
-            raise ProblemError(
-                f"{name!r} is {kind}, but only a field ({', '.join(self.vocabulary.fields)}) "
-                "or a derivative can be given a value."
-            )
-        return symbol
-
-    def prescribe(self, name: str, region: Region, values: Mapping[str, Value]) -> Prescribed:
-        self.require_values(values)
-        targets = {
-            key: (self.field_symbol(key), Expression(value, self.vocabulary))
-            for key, value in values.items()
-        }
-        return Prescribed(name, self.domain, region, targets)
-
-    def require_values(self, values: Mapping[str, object]) -> None:
-        if not values:
-            example = self.vocabulary.fields[0]
-            raise ProblemError(f"it gives no values. Pass them by field, as in {example}=….")
+from flowpinn.problem.symbols import FieldSymbol
 
 
 class Condition(ABC):
     """Something that a solution must satisfy."""
+
+    @property
+    def named_parts(self) -> Names | None:
+        """The parts of the shape that it speaks of."""
+        return getattr(self, "inside", None)
 
     @abstractmethod
     def bind(self, name: str, context: Context) -> Constraint:
@@ -80,7 +42,8 @@ class Equation(Condition):
 
     `residual` = 0 in the interior, or `on` a named boundary or a list of them.
 
-    A system returns a tuple or a dict of residuals.
+    A system returns a tuple or a dict of residuals. `inside` names the parts of a shape in which
+    alone it holds.
 
     `pointwise=True` says that a coefficient which jumps, such as k in `k(x) * u_xx`, is meant as
     written: the slope is continuous there, and the flux is not.
@@ -92,10 +55,11 @@ class Equation(Condition):
         on: str | Sequence[str] | None = None,
         *,
         pointwise: bool = False,
+        inside: Names | None = None,
     ) -> None:
         if not isinstance(pointwise, bool):
             raise ProblemError(f"pointwise must be True or False, not {pointwise!r}.")
-        self.residual, self.on, self.pointwise = residual, on, pointwise
+        self.residual, self.on, self.pointwise, self.inside = residual, on, pointwise, inside
 
     def bind(self, name: str, context: Context) -> Constraint:
         function = Expression(self.residual, context.vocabulary)
@@ -105,8 +69,13 @@ class Equation(Condition):
                 "an Equation needs a function of a field or its derivatives, "
                 f"as in `lambda {field}, {field}_{axis}: {field}_{axis} + {field}`."
             )
-        region = () if self.on is None else context.domain.region(self.on)
-        return Residual(name, context.domain, region, function, self.pointwise)
+        symbols, domain = function.symbols.values(), context.domain
+        axes = context.vocabulary.axes_of(symbols)
+        is_local = any(isinstance(symbol, FieldSymbol) for symbol in symbols)
+        if not is_local and self.on is None and len(axes) < len(domain.axes):
+            return Summary(name, domain, function, axes)
+        residual = Residual(name, domain, (), function, self.pointwise)
+        return context.placed(residual, self.on, context.home(symbols, self.inside, self.on))
 
 
 class Conservation(Condition):
@@ -116,13 +85,18 @@ class Conservation(Condition):
     `Conservation({"x": lambda x, u_x: -k(x) * u_x}, density=lambda u: u)`.
 
     For a system, each function returns a tuple or a dict. Wherever a coefficient jumps, and across
-    a shock, the normal flux is continuous.
+    a shock, the normal flux is continuous. `inside` is as for an `Equation`.
     """
 
     def __init__(
-        self, flux: Mapping[str, Value], density: Value | None = None, source: Value | None = None
+        self,
+        flux: Mapping[str, Value],
+        density: Value | None = None,
+        source: Value | None = None,
+        *,
+        inside: Names | None = None,
     ) -> None:
-        self.flux, self.density, self.source = flux, density, source
+        self.flux, self.density, self.source, self.inside = flux, density, source, inside
 
     def bind(self, name: str, context: Context) -> Balance:
         domain, vocabulary = context.domain, context.vocabulary
@@ -153,7 +127,9 @@ class Conservation(Condition):
             raise ProblemError("a flux or the density must be a function of a field.")
         is_zero = isinstance(self.source, int | float) and not self.source
         source = None if self.source is None or is_zero else Expression(self.source, vocabulary)
-        return Balance(name, domain, fluxes, source)
+        law = Balance(name, domain, fluxes, source)
+        symbols = [symbol for function in law.functions for symbol in function.symbols.values()]
+        return context.placed(law, None, context.home(symbols, self.inside, None))
 
 
 class Initial(Condition):
@@ -170,7 +146,7 @@ class Initial(Condition):
                 f"an Initial condition needs an axis named {TIME!r}, but the axes are "
                 f"{', '.join(context.domain.axes)}. Add it, or use Dirichlet on a face."
             )
-        return context.prescribe(name, (START,), self.values)
+        return context.prescribe(name, START, self.values)
 
 
 class Dirichlet(Condition):
@@ -180,7 +156,7 @@ class Dirichlet(Condition):
         self.on, self.values = on, values
 
     def bind(self, name: str, context: Context) -> Constraint:
-        return context.prescribe(name, context.domain.region(self.on), self.values)
+        return context.prescribe(name, self.on, self.values)
 
 
 class Neumann(Condition):
@@ -193,7 +169,7 @@ class Neumann(Condition):
         for field in self.values:
             context.field(field)
         fluxes = {f"{field}_n": value for field, value in self.values.items()}
-        return context.prescribe(name, context.domain.region(self.on), fluxes)
+        return context.prescribe(name, self.on, fluxes)
 
 
 class Robin(Condition):
@@ -216,9 +192,10 @@ class Robin(Condition):
                     f"but got {triple!r}."
                 )
             a, b, g = (Expression(value, context.vocabulary) for value in triple)
-            u, u_n = context.field_symbol(field), context.field_symbol(f"{field}_n")
+            u, u_n = (Expression.of(each, context.vocabulary) for each in (field, f"{field}_n"))
             exchanges[field] = Exchange(u, u_n, a, b, g)
-        return RobinConstraint(name, context.domain, context.domain.region(self.on), exchanges)
+        robin = RobinConstraint(name, context.domain, (), exchanges)
+        return context.placed(robin, self.on, context.home(robin.symbols, None, self.on))
 
 
 class Periodic(Condition):

@@ -1,7 +1,7 @@
 """Conditions as the solver sees them: where to draw points, and which residuals must vanish."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -11,11 +11,24 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet, MultiIndex, unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Domain, Region, Sample, Sampler, face_names
+from flowpinn.geometry import Domain, Region, Sample, Sampler, Stream, face_names
+from flowpinn.geometry.parts import Joint, Parts
+from flowpinn.geometry.surfaces import Surface
 from flowpinn.problem.expression import Expression, as_column, components, error_context
-from flowpinn.problem.symbols import Coefficient, FieldSymbol, State, Symbol
+from flowpinn.problem.symbols import (
+    Coefficient,
+    FieldSymbol,
+    Remote,
+    State,
+    Symbol,
+    everywhere,
+    has_normals,
+)
 
 _T = TypeVar("_T")
+
+JOINT, SUMS = "a joint", "its integrals"
+"""In a region: walls inside the domain, and no place at all."""
 
 
 class Linearised(NamedTuple):
@@ -48,13 +61,28 @@ class _Linearisation(Mapping[str, Linearised]):
 
 
 class Constraint(ABC):
-    """A named condition bound to a domain. Each of its residuals is one term of the loss."""
+    """A named condition bound to a domain. Each of its residuals is one term of the loss.
+
+    Attributes:
+        symbols: the fields and derivatives that it reads, at its own points or at others.
+        remotes: the quantities through which it reads other points.
+        parts: those of the domain to which it keeps, if it does.
+        joint: the walls inside the domain on which it holds, if its region has `JOINT`.
+        is_implied: whether it follows from what a field is, and no condition states it.
+    """
+
+    parts: Parts | None = None
+    joint: Joint | None = None
+    is_implied = False
 
     def __init__(
         self, name: str, domain: Domain, region: Region, symbols: Iterable[Symbol]
     ) -> None:
         self.name, self.domain, self.region = name, domain, region
-        symbols = list(symbols)
+        own = list(symbols)
+        self._local = [symbol for symbol in own if isinstance(symbol, FieldSymbol)]
+        self.remotes = tuple(dict.fromkeys(s for s in own if isinstance(s, Remote)))
+        self.has_normals, symbols = has_normals(own), everywhere(own)
         self.symbols = tuple(symbol for symbol in symbols if isinstance(symbol, FieldSymbol))
         self.has_unknowns = any(isinstance(symbol, Coefficient) for symbol in symbols)
         self.derivative_set = DerivativeSet(
@@ -75,13 +103,14 @@ class Constraint(ABC):
     def named_derivatives(self) -> DerivativeSet:
         """The derivatives that it reads, without the lower ones that a flow carries them by."""
         named = (index for symbol in self.symbols for index in symbol.indices)
-        return DerivativeSet.exactly(len(self.domain.axes), named)
+        values = [(0,) * len(self.domain.axes)] * bool(self.remotes)
+        return DerivativeSet.exactly(len(self.domain.axes), [*named, *values])
 
     @cached_property
     def orders(self) -> Mapping[tuple[int, int], int]:
         """The highest derivative that it takes, by (field, axis). Those of order 0 are left out."""
         orders: dict[tuple[int, int], int] = {}
-        for symbol in self.symbols:
+        for symbol in self._local:
             for axis, order in enumerate(map(max, zip(*symbol.indices, strict=True))):
                 if order > orders.get((symbol.field, axis), 0):
                     orders[symbol.field, axis] = order
@@ -92,7 +121,29 @@ class Constraint(ABC):
         """The `(N,)` residuals by label."""
 
     def sample(self, count: int, sampler: Sampler) -> Sample:
-        return self.domain.sample(self.region, count, sampler)
+        if self.parts is None:
+            return self.domain.sample(self.region, count, sampler)
+        outer, samples = tuple(piece for piece in self.region if piece != JOINT), []
+        if outer or not self.region:
+            samples.append(self.parts.sample(outer, count, sampler))
+        if self.joint is not None:
+            samples.append(self.joint.beside(self.joint.sample(count, sampler), -1))
+        if not len((sample := Sample.join(samples)).points):
+            raise ProblemError(
+                f"none of its boundary belongs to {self.parts}, where it would hold."
+            )
+        return sample
+
+    @property
+    def walls(self) -> list[tuple[str, Surface]]:
+        """The surfaces of its region, if that is a boundary, each with the name of its piece."""
+        known = {**self.domain.walls, JOINT: self.joint.surfaces if self.joint else ()}
+        return [(piece, wall) for piece in self.region for wall in known.get(piece, ())]
+
+    def admits(self, points: Tensor) -> Tensor:
+        """Whether each of `(N, axes)` points lies in the domain, and in its `parts` of that."""
+        inside = self.domain.contains(points)
+        return inside if self.parts is None else inside & self.parts.holds(points)
 
     def draw_size(self, count: int) -> int:
         """About how many residuals each term has when `count` points are asked for."""
@@ -173,13 +224,39 @@ class Residual(Constraint):
             if isinstance(part, Tensor) and part.ndim == 0:
                 raise ProblemError(
                     "expected one residual per point, shape (N,), but got a single number. "
-                    "Return the residual itself, not its mean or norm."
+                    "Return the residual itself, not its mean or norm. For a condition on a mean, "
+                    "use fp.Integral."
                 )
         return {label: as_column(part, state) for label, part in parts.items()}
 
 
+class Summary(Residual):
+    """An `Equation` that reads the fields only by integrals, or at fixed places.
+
+    It changes along some `axes` at most. With none, it is one row.
+    """
+
+    def __init__(self, name: str, domain: Domain, function: Expression, axes: Set[int]) -> None:
+        super().__init__(name, domain, (SUMS,), function)
+        self.axes = sorted(axes)
+
+    def draw_size(self, count: int) -> int:
+        return count if self.axes else 1
+
+    def sample(self, count: int, sampler: Sampler) -> Sample:
+        return self.domain.sample((), count, sampler) if self.axes else self._anywhere
+
+    @cached_property
+    def _anywhere(self) -> Sample:
+        return Sample.inside(self.domain.fixed_points(1, Stream.PROBE))
+
+
 class Prescribed(Constraint):
-    """The constraint of initial, Dirichlet and Neumann values: each labelled symbol has a value."""
+    """The constraint of initial, Dirichlet and Neumann values: each labelled symbol has a value.
+
+    `gaps` are the differences from their values of quantities that have a formula. A label in
+    `masks` holds only in those parts of the domain.
+    """
 
     exact = True
     """False if the values are themselves approximate, so that no model should build them in."""
@@ -192,29 +269,33 @@ class Prescribed(Constraint):
         domain: Domain,
         region: Region,
         targets: Mapping[str, tuple[FieldSymbol, Expression]],
+        gaps: Mapping[str, Expression],
     ) -> None:
-        symbols = (
-            s for symbol, value in targets.values() for s in (symbol, *value.symbols.values())
-        )
-        super().__init__(name, domain, region, symbols)
-        self.targets = targets
+        self.targets, self.gaps, self.masks = targets, gaps, dict[str, Parts]()
+        self.reads = {label: [s, *value.symbols.values()] for label, (s, value) in targets.items()}
+        self.reads |= {label: [*gap.symbols.values()] for label, gap in gaps.items()}
+        super().__init__(name, domain, region, (s for each in self.reads.values() for s in each))
 
     @property
     def functions(self) -> Sequence[Expression]:
-        return [value for _, value in self.targets.values()]
+        return [*(value for _, value in self.targets.values()), *self.gaps.values()]
 
     def _components(self, state: State) -> dict[str, Tensor]:
-        return {
+        found = {
             label: symbol.read(state) - value.column(state)
             for label, (symbol, value) in self.targets.items()
         }
+        found |= {label: gap.column(state) for label, gap in self.gaps.items()}
+        for label, parts in self.masks.items():
+            found[label] = found[label].where(parts.holds(state.sample.points), 0)
+        return found
 
 
 class Exchange(NamedTuple):
     """The parts of one Robin condition, a·u + b·u_n = g."""
 
-    u: FieldSymbol
-    u_n: FieldSymbol
+    u: Expression
+    u_n: Expression
     a: Expression
     b: Expression
     g: Expression
@@ -226,11 +307,7 @@ class RobinConstraint(Constraint):
     def __init__(
         self, name: str, domain: Domain, region: Region, exchanges: Mapping[str, Exchange]
     ) -> None:
-        symbols = [
-            symbol
-            for u, u_n, a, b, g in exchanges.values()
-            for symbol in (u, u_n, *a.symbols.values(), *b.symbols.values(), *g.symbols.values())
-        ]
+        symbols = [s for each in exchanges.values() for part in each for s in part.symbols.values()]
         super().__init__(name, domain, region, symbols)
         self.exchanges = exchanges
 
@@ -240,8 +317,8 @@ class RobinConstraint(Constraint):
 
     def _components(self, state: State) -> dict[str, Tensor]:
         return {
-            label: a.column(state) * u.read(state)
-            + b.column(state) * u_n.read(state)
+            label: a.column(state) * u.column(state)
+            + b.column(state) * u_n.column(state)
             - g.column(state)
             for label, (u, u_n, a, b, g) in self.exchanges.items()
         }

@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 
 from flowpinn.geometry import BOUNDARY, END, START, TIME, Sampler, Stream, random_stream
-from flowpinn.problem.constraints import Constraint, equations_in
+from flowpinn.problem.constraints import SUMS, Constraint, equations_in
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.trial import trial_state
 
@@ -18,7 +18,7 @@ def data_stand_in(problem: Problem) -> bool:
     fields = len(problem.fields)
     if not problem.observed:
         return False
-    equations = equations_in(problem.constraints)
+    equations = [c for c in equations_in(problem.constraints) if not c.is_implied]
     if sum(len(c.residuals(trial_state(c, fields, _POINTS))) for c in equations) < fields:
         return True
     return first_known_time(problem) is not None or _bare_piece(problem) is not None
@@ -48,7 +48,8 @@ def _bare_piece(problem: Problem) -> str | None:
     walls = domain.boundaries.get(BOUNDARY, ())
     covered = {piece for constraint in problem.constraints for piece in constraint.region}
     bare = [piece for piece in walls if piece not in covered]
-    if not bare or len(problem.axes) == 1:
+    # An integral or a value elsewhere may stand for a condition on any piece.
+    if not bare or len(problem.axes) == 1 or SUMS in covered:
         return None
     equations = equations_in(problem.constraints)
     counts: Counter[str] = Counter()
@@ -64,6 +65,8 @@ def _crosses(equation: Constraint, piece: str, fields: int) -> bool:
     """Whether the highest derivatives act along the normal there, as r·u_rr does not at r = 0."""
     inside, derivative_set = trial_state(equation, fields, _POINTS), equation.derivative_set
     wall = equation.domain.sample((piece,), _POINTS, Sampler(random_stream(Stream.PROBE)))[:_POINTS]
+    if equation.parts and not len((wall := wall[equation.parts.holds(wall.points)]).points):
+        return False
     state = replace(inside.rows(slice(len(wall.points))), sample=wall)
     highest = torch.tensor([sum(index) == derivative_set.order for index in derivative_set.indices])
     along = torch.stack([derivative_set.powers(normal) for normal in wall.normals], dim=1)[

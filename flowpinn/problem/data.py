@@ -8,17 +8,19 @@ import torch
 
 from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import MARGIN, Domain
-from flowpinn.problem.conditions import Condition, Context
+from flowpinn.geometry import MARGIN, Domain, Stream
+from flowpinn.problem.conditions import Condition
+from flowpinn.problem.context import Context
+from flowpinn.problem.expression import Expression
 from flowpinn.problem.headers import check_unused, match, quantities, tidy
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observations, Observed, Series
-from flowpinn.problem.symbols import Derivative
+from flowpinn.problem.symbols import Derivative, has_normals
 from flowpinn.problem.table import Table, aligned, numbers
 
 
 class Data(Condition):
-    """Observations: a column for each coordinate, and for any fields or derivatives.
+    """Observations: a column for each coordinate, and for fields, derivatives or derived quantities.
 
     A unit in brackets may follow a name. Other columns are ignored, unless they nearly match a
     quantity that has no data. Empty cells are skipped, and a number stands for a whole column.
@@ -39,13 +41,16 @@ class Data(Condition):
     def bind(self, name: str, context: Context) -> Observed:
         domain, vocabulary = context.domain, context.vocabulary
         # Read once, so that a problem stays as it was built if the table changes later.
-        key = (vocabulary.axes, vocabulary.fields)
+        key = (vocabulary.axes, vocabulary.fields, vocabulary.derived)
         if key not in self._read:
             self._read[key] = self._columns(vocabulary)
         columns = self._read[key]
         labels = [label for label in columns if label in vocabulary and label not in domain.axes]
-        points = np.stack([columns[axis] for axis in domain.axes], axis=1)
         values = np.stack([columns[label] for label in labels], axis=1)
+        # A coordinate on which nothing observed depends may have any value.
+        points = domain.fixed_points(1, Stream.PROBE).numpy().repeat(len(values), axis=0)
+        for at, axis in enumerate(domain.axes):
+            points[:, at] = columns.get(axis, points[:, at])
         present = ~np.isnan(values) & ~np.isnan(points).any(axis=1, keepdims=True)
         precisions = np.stack(
             [_precisions(columns, label, present[:, at]) for at, label in enumerate(labels)], axis=1
@@ -54,11 +59,12 @@ class Data(Condition):
         _require_inside(domain, points, rows)
         means = precisions[rows].mean(axis=0)
         series = {}
-        for label, mean in zip(labels, means.tolist(), strict=True):
-            symbol = vocabulary.symbol(label)
-            assert isinstance(symbol, Derivative)
-            stated = f"noise of {label}" in columns
-            series[label] = Series(symbol, mean**-0.5 if stated else None, 1 if stated else mean)
+        for at, (label, mean) in enumerate(zip(labels, means.tolist(), strict=True)):
+            quantity, symbol = Expression.of(label, vocabulary), vocabulary.symbol(label)
+            _require_observable(label, quantity, context, points[precisions[:, at] > 0])
+            held = symbol if isinstance(symbol, Derivative) else None
+            noise = (mean**-0.5, 1.0) if f"noise of {label}" in columns else (None, mean)
+            series[label] = Series(quantity, held, *noise)
         parts = (points, np.zeros_like(points), np.nan_to_num(values), np.sqrt(precisions / means))
         observations = Observations(*(torch.from_numpy(part[rows]) for part in parts))
         return Observed(name, domain, series, observations, int((~present).sum()))
@@ -74,11 +80,13 @@ class Data(Condition):
             if isinstance(level, str)
         }
         # Rows may be weighted by a coordinate or by their own values, as in noise="u".
-        exact = {*vocabulary.axes, *vocabulary.fields}
+        exact = {*vocabulary.axes, *vocabulary.fields, *vocabulary.derived}
         free = [h for h in table.headers if h not in named.values() or tidy(h) in exact]
         headers = quantities(free, vocabulary)
         labels = [name for name in headers if name not in vocabulary.axes]
-        missing = [repr(axis) for axis in vocabulary.axes if axis not in headers]
+        read = (s for label in labels for s in Expression.of(label, vocabulary).symbols.values())
+        needed = sorted(vocabulary.axes_of(read)) if labels else range(len(vocabulary.axes))
+        missing = [repr(vocabulary.axes[at]) for at in needed if vocabulary.axes[at] not in headers]
         if missing or not labels:
             wanted = " and ".join(missing) or " or ".join(map(repr, vocabulary.fields))
             raise ProblemError(
@@ -143,6 +151,23 @@ def _precisions(columns: Mapping[str, np.ndarray], label: str, present: np.ndarr
 def _require(valid: np.ndarray, present: np.ndarray, rule: str) -> None:
     if (faults := present & ~valid).any():
         raise ProblemError(f"{rule} wherever it is observed, which fails in row {faults.argmax()}.")
+
+
+def _require_observable(
+    label: str, quantity: Expression, context: Context, points: np.ndarray
+) -> None:
+    if has_normals(quantity.symbols.values()) or not quantity.field_symbols:
+        raise ProblemError(
+            f"the column {label!r} cannot be used, since its quantity needs a normal or reads no "
+            "field. Rename or drop it."
+        )
+    if home := context.home_of(quantity.symbols.values()):
+        places = torch.from_numpy(points)
+        for place in places[~home.holds(places)][:1]:
+            raise ProblemError(
+                f"{label} exists only in {home}, but is observed at "
+                f"{context.domain.describe(place)}. Leave that cell empty."
+            )
 
 
 def _require_inside(domain: Domain, points: np.ndarray, rows: np.ndarray) -> None:

@@ -1,8 +1,9 @@
 """A user's number or function, bound to the names that it asks for."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +14,16 @@ from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import FunctionError, ProblemError
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.portable import Portable
-from flowpinn.problem.symbols import Coefficient, Coordinate, FieldSymbol, State, Symbol
+from flowpinn.problem.symbols import (
+    Coefficient,
+    Coordinate,
+    Derived,
+    FieldSymbol,
+    Remote,
+    State,
+    Symbol,
+    everywhere,
+)
 from flowpinn.transfer import OnOneDevice, to_device
 
 Value: TypeAlias = float | Tensor | Callable[..., Any]
@@ -71,12 +81,50 @@ class _Scalar(Tensor):
 
 
 class Expression(Portable):
-    """A number, or a function whose parameter names say which quantities it needs."""
+    """A number, or a function whose parameter names say which quantities it needs.
 
-    def __init__(self, value: Value, vocabulary: Vocabulary) -> None:
-        self._value, self._holds_tensors = value, False
-        names = _parameter_names(value, vocabulary) if callable(value) else []
-        self.symbols: dict[str, Symbol] = {name: vocabulary.symbol(name) for name in names}
+    The formula of each derived quantity that it asks for is taken into it, so that its `symbols`
+    are only what a state holds. `aliases` give some names another meaning.
+    """
+
+    def __init__(
+        self, value: Value, vocabulary: Vocabulary, aliases: Mapping[str, Symbol] | None = None
+    ) -> None:
+        self._value, self._holds_tensors, aliases = value, False, aliases or {}
+        self.symbols: dict[str, Symbol] = {}
+        formulas = dict[str, Expression]()
+        for name in _parameter_names(value, vocabulary, aliases) if callable(value) else ():
+            if name in aliases:  # under a key of its own, since a formula may ask for that name too
+                formulas[name] = Expression.of_symbol(f"{name}°", aliases[name])
+            elif isinstance(symbol := vocabulary.symbol(name), Derived):
+                formulas[name] = vocabulary.formula(symbol)
+            else:
+                self.symbols[name] = symbol
+        if formulas and callable(value):
+            self._value = partial(_composed, value, [*self.symbols], formulas)
+            self.symbols |= {
+                key: s for each in formulas.values() for key, s in each.symbols.items()
+            }
+
+    @staticmethod
+    def of(quantity: str | Value, vocabulary: Vocabulary) -> "Expression":
+        """That of a name in quotes, or of a number or a function."""
+        if isinstance(quantity, str):
+            vocabulary.symbol(quantity)
+            quantity = by_names([quantity], lambda value: value)
+        return Expression(quantity, vocabulary)
+
+    @staticmethod
+    def of_symbol(key: str, symbol: Symbol) -> "Expression":
+        return Expression.of_symbols({key: symbol}, lambda **arguments: arguments[key])
+
+    @staticmethod
+    def combined(function: Callable[..., Any], *parts: "Expression") -> "Expression":
+        """A function of the values of other expressions, in order."""
+        symbols = {key: symbol for part in parts for key, symbol in part.symbols.items()}
+        return Expression.of_symbols(
+            symbols, lambda **arguments: function(*(part.value_on(arguments) for part in parts))
+        )
 
     @staticmethod
     def of_name(name: str, vocabulary: Vocabulary, less: float = 0.0) -> "Expression":
@@ -100,7 +148,12 @@ class Expression(Portable):
 
     @property
     def field_symbols(self) -> list[FieldSymbol]:
-        return [symbol for symbol in self.symbols.values() if isinstance(symbol, FieldSymbol)]
+        """Those that it reads, at its own point or at others."""
+        return [s for s in everywhere(self.symbols.values()) if isinstance(s, FieldSymbol)]
+
+    @property
+    def remotes(self) -> list[Remote]:
+        return [symbol for symbol in self.symbols.values() if isinstance(symbol, Remote)]
 
     @property
     def is_fixed(self) -> bool:
@@ -122,6 +175,14 @@ class Expression(Portable):
         if not callable(self._value):
             return self._value
         return self._value(**{name: arguments[name] for name in self.symbols})
+
+    def value_on(self, arguments: Mapping[str, Tensor]) -> Tensor:
+        """The same as one tensor, from copies of the arguments, which it cannot then spoil."""
+        value = self.on({key: arguments[key].clone() for key in self.symbols})
+        if isinstance(value, Mapping | tuple | list) or value is None:
+            raise TypeError("a derived quantity must return one value per point")
+        like = next(iter(arguments.values()), torch.empty(0, dtype=torch.float64))
+        return value.to(like.dtype) if isinstance(value, Tensor) else to_device(value, like)
 
     def __call__(self, state: State) -> Any:
         """Whatever the function returns, unchecked."""
@@ -171,6 +232,17 @@ class Expression(Portable):
         return {label: as_column(part, state) for label, part in components(self(state)).items()}
 
 
+def _composed(
+    function: Callable[..., Any],
+    names: Sequence[str],
+    formulas: Mapping[str, Expression],
+    /,
+    **arguments: Tensor,
+) -> Any:
+    values = {name: formula.value_on(arguments) for name, formula in formulas.items()}
+    return function(**values, **{name: arguments[name] for name in names})
+
+
 def by_names(names: Sequence[str], function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """A function that asks for these names, and hands them to `function` in that order."""
 
@@ -215,7 +287,9 @@ def as_column(result: Any, state: State) -> Tensor:
     return to_device(result.as_subclass(Tensor), points).expand(len(points))
 
 
-def _parameter_names(function: Callable[..., Any], vocabulary: Vocabulary) -> list[str]:
+def _parameter_names(
+    function: Callable[..., Any], vocabulary: Vocabulary, aliases: Container[str]
+) -> list[str]:
     advice = "Name each argument, as in `lambda x: torch.sin(x)`."
     try:
         parameters = inspect.signature(function).parameters.values()
@@ -226,6 +300,7 @@ def _parameter_names(function: Callable[..., Any], vocabulary: Vocabulary) -> li
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ProblemError(f"the parameter `{parameter}` cannot be passed by name. {advice}")
         # A default under a name of the user's own, as in `lambda u_x, c=c`, is left alone.
-        if parameter.default is parameter.empty or parameter.name in vocabulary:
-            names.append(parameter.name)
+        name = parameter.name
+        if parameter.default is parameter.empty or name in vocabulary or name in aliases:
+            names.append(name)
     return names

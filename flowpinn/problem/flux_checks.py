@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from flowpinn.errors import FunctionError, ProblemError
-from flowpinn.problem.balance import Balance, balances_in, total_derivative
+from flowpinn.problem.balance import Balance, balances_in
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.crossings import LEAST_JUMP
 from flowpinn.problem.expression import Expression, error_context
+from flowpinn.problem.formulas import total_derivative
 from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coordinate, Derivative, State

@@ -32,7 +32,8 @@ class Given:
     @property
     def exact(self) -> bool:
         """Whether a model may build it in."""
-        return self.constraint.exact and self.value.is_fixed
+        is_whole = self.constraint.parts is None and not self.constraint.masks
+        return self.constraint.exact and is_whole and self.value.is_fixed
 
 
 def given_values(constraints: Iterable[Constraint]) -> list[Given]:

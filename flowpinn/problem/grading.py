@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from flowpinn.geometry import Domain, Sample
+from flowpinn.geometry import Sample
 from flowpinn.problem.boundary_layers import THIN, BoundaryLayer
 from flowpinn.problem.breaks import Break, strips
+from flowpinn.problem.constraints import Constraint
 
 _SHARE = 1 / 3
 
@@ -24,9 +25,10 @@ class _Strip(NamedTuple):
 
 
 def graded(
-    sample: Sample, domain: Domain, layers: Sequence[BoundaryLayer], breaks: Sequence[Break]
+    sample: Sample, equation: Constraint, layers: Sequence[BoundaryLayer], breaks: Sequence[Break]
 ) -> Sample:
     """Move the last third of an interior sample into the layers, and between close breaks."""
+    domain = equation.domain
     narrow = [
         _Strip(axis, start, end)
         for axis, start, end in strips(domain, breaks)
@@ -40,4 +42,4 @@ def graded(
     for place, part in zip(places, moving.tensor_split(len(places)), strict=True):
         axis, (low, high) = domain.axes.index(place.axis), domain.bounds[place.axis]
         part[:, axis] = place.spread((part[:, axis] - low) / (high - low), low, high)
-    return Sample.inside(points.where(domain.contains(points)[:, None], sample.points))
+    return Sample.inside(points.where(equation.admits(points)[:, None], sample.points))

@@ -9,7 +9,7 @@ from flowpinn.arguments import normalised
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.symbols import Derivative, FieldSymbol, NormalDerivative
+from flowpinn.problem.symbols import Derivative, Derived, FieldSymbol, NormalDerivative
 
 _UNIT = re.compile(r"\s*(\(.*\)|\[.*\]|\{.*\})$")
 _NO_UNIT = re.compile(r"=|\b(std|stdev|sd|err|error|sigma|noise|uncertainty|var|fit)\b", re.I)
@@ -58,14 +58,18 @@ def quantities(headers: Sequence[Any], vocabulary: Vocabulary) -> dict[str, Any]
     derived = [
         name
         for name in spellings
-        if isinstance(symbol := vocabulary.find(name), Derivative) and any(symbol.indices[0])
+        if isinstance(symbol := vocabulary.find(name), Derivative | Derived)
+        and any(symbol.indices[0])
+        and not getattr(symbol, "is_normal", False)
     ]
-    return match(headers, dict.fromkeys([*vocabulary.axes, *vocabulary.fields, *derived]))
+    stated = [*vocabulary.axes, *vocabulary.fields, *vocabulary.derived]
+    return match(headers, dict.fromkeys([*stated, *derived]))
 
 
 def check_unused(unused: Sequence[Any], observed: Collection[str], vocabulary: Vocabulary) -> None:
     """Refuse a column that looks meant for a quantity with no data, lest it be lost in silence."""
-    taken = {vocabulary.symbol(name) for name in observed}
+    vocabulary = vocabulary.stored
+    taken = {vocabulary.find(name) for name in observed}
     for header in unused:
         names = (name for name in _readings(header, vocabulary) if name in vocabulary)
         name = next((n for n in names if isinstance(vocabulary.symbol(n), FieldSymbol)), None)

@@ -1,61 +1,27 @@
-"""Surfaces inside a domain, across which a solution may have a corner."""
+"""Surfaces inside a domain, across which a solution may have a corner or a jump."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Sample, Sampler, Stream
+from flowpinn.geometry.parts import Partition
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.problem.balance import balances_in
-from flowpinn.problem.conditions import Condition, Context
 from flowpinn.problem.constraints import Constraint, Continuity, equations_in, lower_derivatives
-from flowpinn.problem.expression import Expression, Value
+from flowpinn.problem.context import Context
+from flowpinn.problem.expression import Expression, by_names
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.symbols import Coordinate
+from flowpinn.problem.symbols import Coordinate, State
+from flowpinn.transfer import to_device
 
 _NEWTON_STEPS = 40
 _FEWEST_STARTS = 64
 _GAP = 1e-10  # in half widths, between the surface and the points on its two sides
-
-
-class Interface(Condition):
-    """A surface inside the domain, such as the joint of two materials.
-
-    Each named quantity is the same on both sides of the surface where `level` is zero.
-
-    `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. The normal points to positive
-    levels. Fields are continuous, and those that no quantity mentions stay smooth, or
-    keep the flux of their `Conservation`.
-    """
-
-    def __init__(self, level: Value, /, **quantities: Value) -> None:
-        self.level, self.quantities = level, quantities
-
-    def bind(self, name: str, context: Context) -> "InterfaceConstraint":
-        level = Expression(self.level, context.vocabulary)
-        if not level.symbols or not level.is_fixed:
-            raise ProblemError(
-                "an Interface lies where a function of the coordinates is zero, with no field or "
-                "unknown in it, as in fp.Interface(lambda x: x - 0.5, flux=…)."
-            )
-        matched = {
-            label: Expression(quantity, context.vocabulary)
-            for label, quantity in self.quantities.items()
-        }
-        if not matched or not all(quantity.field_symbols for quantity in matched.values()):
-            raise ProblemError(
-                "name what is the same on both sides, as a function of the fields: "
-                "flux=lambda x, u_n: k(x) * u_n."
-            )
-        mentioned = {s.field for quantity in matched.values() for s in quantity.field_symbols}
-        others = [at for at in range(len(context.vocabulary.fields)) if at not in mentioned]
-        axes = [*map(context.domain.axes.index, level.symbols)]
-        fluxes, equations = by_fluxes(context.equations, axes, mentioned)
-        smooth = smoothness(context.vocabulary, equations, others, level.symbols)
-        return InterfaceConstraint(name, context.domain, level, smooth | fluxes | matched)
 
 
 def by_fluxes(
@@ -89,7 +55,7 @@ def smoothness(
     matched: dict[str, Expression] = {}
     for field, axis in product(fields, map(vocabulary.axes.index, axes)):
         slopes = lower_derivatives(equations, field, axis)[1:]  # a model's values never jump
-        matched |= Expression.of_derivatives(field, slopes, vocabulary)
+        matched |= Expression.of_derivatives(field, slopes, vocabulary.stored)
     return matched
 
 
@@ -99,6 +65,8 @@ class InterfaceConstraint(Continuity):
     is_stated = True
     jumping: frozenset[int] = frozenset()
     """The fields whose values need not be continuous."""
+    is_cut = False
+    """Whether a stated field jumps there, so that even a flow must be able to."""
     positions: Array | None = None
     """The zeros of a level of one axis, if they are known."""
 
@@ -163,3 +131,56 @@ class InterfaceConstraint(Continuity):
         if not levels.requires_grad:
             return levels, torch.zeros_like(points)
         return levels.detach(), torch.autograd.grad(levels.sum(), points)[0]
+
+
+class JointConstraint(InterfaceConstraint):
+    """Continuity from one part of a shape into another, which have these `labels`.
+
+    Its level is 1 in the second and -1 elsewhere. Whatever is continuous, even a value, is matched.
+    """
+
+    is_cut = True
+
+    def __init__(
+        self,
+        name: str,
+        context: Context,
+        labels: tuple[int, int],
+        matched: Mapping[str, Expression],
+    ) -> None:
+        assert context.partition is not None
+        self.partition, self.labels, domain = context.partition, labels, context.domain
+        self.between = self.partition.joint(*labels)
+        level = Expression(by_names(domain.axes, self._side), context.vocabulary)
+        super().__init__(name, domain, level, matched)
+        self.jumping = frozenset(range(len(context.vocabulary.fields)))
+
+    def _side(self, *columns: Tensor) -> Tensor:
+        return part_sign(self.partition, self.labels[1], torch.stack(columns, dim=1))
+
+    def sample(self, count: int, sampler: Sampler) -> Sample:
+        return self.around(self.between.sample(count, sampler))
+
+    def around(self, sample: Sample) -> Sample:
+        """The 2N points just beside those of a sample of the joint, the first part's first."""
+        return Sample.join([self.between.beside(sample, side) for side in (-1, 1)])
+
+
+def part_sign(partition: Partition, label: int, points: Tensor) -> Tensor:
+    """1 for each of `(N, axes)` points that lies in a part, and otherwise -1."""
+    return to_device(np.where(partition.labels(points) == label, 1.0, -1.0), points)
+
+
+class Sided(Expression):
+    """A quantity of a `Continuity` that has another formula on each side."""
+
+    def __init__(self, first: Expression, second: Expression) -> None:
+        self._sides, self.symbols = (first, second), first.symbols | second.symbols
+
+    def __call__(self, state: State) -> dict[str, Tensor]:
+        half = len(state.sample.points) // 2
+        halves = state.rows(slice(half)), state.rows(slice(half, None))
+        first, second = (side.columns(own) for side, own in zip(self._sides, halves, strict=True))
+        if first.keys() != second.keys():
+            raise ProblemError("its two sides have different numbers of values, or other labels.")
+        return {label: torch.cat([first[label], second[label]]) for label in first}

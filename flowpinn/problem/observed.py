@@ -9,6 +9,7 @@ from torch import Tensor
 
 from flowpinn.geometry import Domain, Sample, Sampler
 from flowpinn.problem.constraints import Constraint
+from flowpinn.problem.expression import Expression
 from flowpinn.problem.symbols import Derivative, State
 from flowpinn.transfer import to_device
 
@@ -33,9 +34,11 @@ class Series(NamedTuple):
     """One observed column. Its factors have a mean square of 1 over all rows.
 
     `noise` is the stated deviation of factor · (model - value); `weight` is the mean weight.
+    `symbol` is the `quantity`, if a model holds that as it is.
     """
 
-    symbol: Derivative
+    quantity: Expression
+    symbol: Derivative | None
     noise: float | None
     weight: float
 
@@ -43,7 +46,7 @@ class Series(NamedTuple):
 class Observed(Constraint):
     """The constraint of `Data`, whose points are the rows of its table.
 
-    factor · (symbol - value) = noise, for each labelled series.
+    factor · (quantity - value) = noise, for each labelled series.
     """
 
     def __init__(
@@ -54,7 +57,8 @@ class Observed(Constraint):
         observations: Observations,
         skipped: int,
     ) -> None:
-        super().__init__(name, domain, ("observations",), (s.symbol for s in series.values()))
+        symbols = (symbol for each in series.values() for symbol in each.quantity.symbols.values())
+        super().__init__(name, domain, ("observations",), symbols)
         self.series = self.by_term(series)
         self.observations, self.skipped = observations, skipped
         self._labels = list(series)
@@ -73,8 +77,8 @@ class Observed(Constraint):
         sample = state.sample
         assert isinstance(sample, Observations)
         return {
-            label: sample.factors[:, at] * (symbol.read(state) - sample.values[:, at])
-            for at, (label, symbol) in enumerate(zip(self._labels, self.symbols, strict=True))
+            label: sample.factors[:, at] * (each.quantity.column(state) - sample.values[:, at])
+            for at, (label, each) in enumerate(zip(self._labels, self.series.values(), strict=True))
         }
 
     def __str__(self) -> str:

@@ -35,7 +35,7 @@ def lean_derivative_set(constraint: Constraint) -> DerivativeSet:
     """The fewest streams that give its residuals, as its functions are now."""
     full = constraint.derivative_set
     highest = [i for i in full.indices if not any(_is_under(i, other) for other in full.indices)]
-    if len(highest) < 2:
+    if len(highest) < 2 or constraint.remotes:
         return full
     trial = trial_state(constraint, 1 + max(symbol.field for symbol in constraint.symbols), _POINTS)
     rows = defaultdict[tuple[int, int], np.ndarray](lambda: np.zeros(len(highest)))

@@ -7,10 +7,10 @@ from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Sample, Sampler, Stream, with_coordinate
 from flowpinn.geometry.domain import FACE_TOLERANCE, face_names
-from flowpinn.problem.conditions import Condition, Context
+from flowpinn.problem.conditions import Condition
 from flowpinn.problem.constraints import Prescribed
+from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Value
-from flowpinn.problem.symbols import NormalDerivative
 
 _SEARCH_POINTS = 4096
 
@@ -43,8 +43,8 @@ class Pin(Condition):
             for face, end in zip(face_names(axis), context.domain.bounds[axis], strict=True):
                 if position == end and face in context.domain.boundaries:
                     raise ProblemError(f"that is a whole face. Write fp.Dirichlet({face!r}, …).")
-        values = context.prescribe(name, (), self.values)
-        if any(isinstance(symbol, NormalDerivative) for symbol in values.symbols):
+        values = context.prescribe(name, None, self.values)
+        if values.has_normals:
             raise ProblemError("a Pin has no normal. Name the derivative by its axis.")
         return Pinned(values, place)
 
@@ -54,7 +54,8 @@ class Pinned(Prescribed):
 
     def __init__(self, values: Prescribed, place: Mapping[str, float]) -> None:
         region = (f"pinned at {sorted(place.items())}",)  # by which a saved file knows the place
-        super().__init__(values.name, values.domain, region, values.targets)
+        super().__init__(values.name, values.domain, region, values.targets, values.gaps)
+        self.parts, self.masks = values.parts, values.masks
         self.place, self._is_point = place, len(place) == len(self.domain.axes)
 
     def draw_size(self, count: int) -> int:
@@ -69,11 +70,13 @@ class Pinned(Prescribed):
             )
         if not len(found.points):
             where = ", ".join(f"{axis}={position:g}" for axis, position in self.place.items())
-            raise ProblemError(f"{where} is not in {self.domain}. Pin a place inside or on it.")
+            place = self.parts or self.domain
+            raise ProblemError(f"{where} is not in {place}. Pin a place inside or on it.")
         return found
 
     def _moved(self, sample: Sample) -> Sample:
         points = sample.points
         for axis, position in self.place.items():
             points = with_coordinate(points, self.domain.axes.index(axis), position)
-        return Sample.inside(points[self.domain.contains(points, FACE_TOLERANCE)])
+        points = points[self.domain.contains(points, FACE_TOLERANCE)]
+        return Sample.inside(points if self.parts is None else points[self.parts.holds(points)])

@@ -1,6 +1,6 @@
 """A domain, fields, and the conditions on them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
@@ -11,32 +11,44 @@ from torch import Tensor
 
 from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Domain
+from flowpinn.geometry import Domain, Stream
+from flowpinn.geometry.parts import Partition
+from flowpinn.geometry.surfaces import Surface
+from flowpinn.problem.binding import Binding, Definition
 from flowpinn.problem.breaks import Break, find_breaks
-from flowpinn.problem.checks import check_constraints
-from flowpinn.problem.conditions import Condition, Conservation, Context, Equation
+from flowpinn.problem.checks import check_constraints, first_non_finite
+from flowpinn.problem.conditions import Condition
 from flowpinn.problem.constraints import Constraint
+from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression, as_column, error_context
+from flowpinn.problem.fields import Field, Fields
 from flowpinn.problem.flux_checks import check_fluxes
 from flowpinn.problem.flux_jumps import flux_jumps
+from flowpinn.problem.implied import implied_equations
+from flowpinn.problem.impulses import Source
 from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
 from flowpinn.problem.portable import Portable
 from flowpinn.problem.scales import Scales, estimate_scales
-from flowpinn.problem.seams import Seams, find_seams
+from flowpinn.problem.seams import Seams, find_seams, obstacle_to_seams
 from flowpinn.problem.snapshot import Snapshot, captured_numbers, take_snapshot
+from flowpinn.problem.spread import Summed
 from flowpinn.problem.switches import Switches, find_switches
-from flowpinn.problem.symbols import State
+from flowpinn.problem.symbols import State, everywhere
+from flowpinn.problem.transmission import implied_joints
 from flowpinn.problem.unknown import Unknown
+
+_GUESS_POINTS = 64
 
 
 @dataclass(frozen=True, eq=False)
 class Problem(Portable):
     """A differential equation with its conditions. Immutable, and checked when it is built.
 
-    `unknowns` are coefficients to recover, by name. `reference` is a function of the coordinates
+    `fields` are names, or a dict of `Field`s. `unknowns` are coefficients to recover, and `derived`
+    are quantities that may then be asked for like fields, both by name. `reference` is a function of the coordinates
     that returns the known solution, as a tensor or as a dict by field. It is used for scoring only.
     """
 
@@ -46,7 +58,9 @@ class Problem(Portable):
     _: KW_ONLY
     unknowns: Mapping[str, Unknown] = field(default_factory=dict)
     reference: Callable[..., Any] | None = None
-    vocabulary: Vocabulary = field(init=False, repr=False)
+    derived: Mapping[str, Definition] = field(default_factory=dict)
+    context: Context = field(init=False, repr=False)
+    sources: Sequence[Source] = field(init=False, repr=False)
     constraints: tuple[Constraint, ...] = field(init=False, repr=False)
     snapshots: Mapping[str, Snapshot] = field(init=False, repr=False)
     _reference_numbers: Mapping[str, str] = field(init=False, repr=False)
@@ -54,23 +68,69 @@ class Problem(Portable):
     @torch.inference_mode(False)
     def __post_init__(self) -> None:
         self._check_kinds()
-        fields = (self.fields,) if isinstance(self.fields, str) else tuple(self.fields)
+        fields = Fields.of(self.fields)
         object.__setattr__(self, "fields", fields)
         object.__setattr__(self, "conditions", MappingProxyType(dict(self.conditions)))
         object.__setattr__(self, "unknowns", MappingProxyType(dict(self.unknowns or {})))
         guesses = {name: unknown.guess for name, unknown in self.unknowns.items()}
-        object.__setattr__(self, "vocabulary", Vocabulary(self.domain, fields, guesses))
-        object.__setattr__(self, "constraints", self._bind())
+        object.__setattr__(self, "derived", MappingProxyType(dict(self.derived or {})))
+        stated = self.domain, fields, self.conditions, guesses, self.derived
+        binding = Binding(*stated, lambda: self.surfaces)
+        object.__setattr__(self, "context", binding.context)
+        object.__setattr__(self, "sources", binding.sources)
+        object.__setattr__(self, "constraints", (*binding.constraints(),))
         check_constraints(self.constraints, self.vocabulary)
-        implied = flux_jumps(self.constraints, self.vocabulary, self.switches)
-        if taken := {each.name for each in implied} & self.conditions.keys():
-            raise ProblemError(f"The name {min(taken)!r} is needed. Rename that condition.")
-        object.__setattr__(self, "constraints", (*self.constraints, *implied))
+        context = replace(self.context, equations=self.constraints)
+        self._add(implied_joints(context, self.constraints))
+        self._add(implied_equations(context, self.constraints))
+        self._add(flux_jumps(self.constraints, self.vocabulary, self.switches))
         check_fluxes(self.constraints, self.vocabulary)
         object.__setattr__(self, "snapshots", self.take_snapshots(guesses))
         object.__setattr__(self, "_reference_numbers", captured_numbers(self.reference))
         if self.reference is not None:
             self._reference_expression()
+        for name in self.options:
+            self.first_guess(name)
+
+    def _add(self, implied: Iterable[Constraint]) -> None:
+        added = [each for each in implied if each.symbols]
+        if taken := {each.name for each in added} & self.conditions.keys():
+            raise ProblemError(f"The name {min(taken)!r} is needed. Rename that condition.")
+        object.__setattr__(self, "constraints", (*self.constraints, *added))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.context.vocabulary
+
+    @property
+    def partition(self) -> Partition | None:
+        """The parts of the domain that it names, if any."""
+        return self.context.partition
+
+    @property
+    def options(self) -> Mapping[str, Field]:
+        """Those of each field that was stated with some."""
+        return Fields.of(self.fields).options
+
+    @property
+    def remotes(self) -> list[Summed]:
+        """The integrals and the values elsewhere that its constraints read, at any depth."""
+        read = everywhere(remote for each in self.constraints for remote in each.remotes)
+        return [*dict.fromkeys(symbol for symbol in read if isinstance(symbol, Summed))]
+
+    def first_guess(self, name: str) -> Expression | None:
+        """That of a field, if it has one."""
+        if name not in self.options or (guess := self.options[name].guess) is None:
+            return None
+        with error_context(f"The guess of {name!r}"):
+            if not (expression := Expression(guess, self.vocabulary)).is_fixed:
+                raise ProblemError(f"it may depend only on {', '.join(self.axes)}.")
+            points = self.domain.fixed_points(_GUESS_POINTS, Stream.PROBE)
+            if found := first_non_finite(values := expression.at(points), points, self.domain):
+                raise ProblemError(f"it must be finite, but it is {found}.")
+            if self.options[name].positive and not (values.min() >= 0 and values.any()):
+                raise ProblemError("it must be positive, as the field is.")
+        return expression
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -92,7 +152,15 @@ class Problem(Portable):
     @cached_property
     def seams(self) -> Seams:
         """The interfaces, and the surfaces on which a condition switches. For up to three axes."""
-        return find_seams(self.constraints, self.switches)
+        planes = [plane for source in self.sources for plane in source.planes]
+        return find_seams(self.constraints, self.switches, self.partition, planes)
+
+    @property
+    def surfaces(self) -> list[Surface]:
+        """Those of its seams, as far as they can be traced."""
+        if obstacle_to_seams(self.constraints, self.switches):
+            return self.partition.surfaces if self.partition else []
+        return [*self.seams.flats, *(s for level in self.seams.levels for s in level.surfaces)]
 
     def switches(self, constraint: Constraint) -> Sequence[Switches]:
         """The functions of the coordinates on whose signs one of the constraints switches."""
@@ -183,7 +251,7 @@ class Problem(Portable):
                     )
                 result = dict(zip(self.fields, parts, strict=True))
             for name in result:
-                Context(self.domain, self.vocabulary).field(name)
+                self.context.field(name)
             return {name: as_column(values, state) for name, values in result.items()}
 
     def _reference_expression(self) -> Expression:
@@ -198,8 +266,10 @@ class Problem(Portable):
     def _check_kinds(self) -> None:
         if not isinstance(self.domain, Domain):
             raise ProblemError(f"Expected a domain such as fp.Box(x=(0, 1)), not {self.domain!r}.")
-        if not isinstance(self.fields, Sequence) or not self.fields:
-            raise ProblemError(f"Expected a list of fields such as ['u'], not {self.fields!r}.")
+        if not isinstance(self.derived, Mapping | None):
+            raise ProblemError(
+                f"Expected derived quantities such as {{'q': lambda u_x: -u_x}}, not {self.derived!r}."
+            )
         if not isinstance(self.conditions, Mapping) or not self.conditions:
             raise ProblemError(
                 "Expected a dict of named conditions, such as {'heat': fp.Equation(…)}, "
@@ -218,15 +288,3 @@ class Problem(Portable):
                     f"Condition {name!r}: expected a name in quotes and a condition such as "
                     f"fp.Equation(…) or fp.Initial(…), but got {type(condition).__name__}."
                 )
-
-    def _bind(self) -> tuple[Constraint, ...]:
-        bound: dict[str, Constraint] = {}
-        by_kind = sorted(
-            self.conditions.items(),
-            key=lambda item: not isinstance(item[1], Equation | Conservation),
-        )
-        for name, condition in by_kind:
-            with error_context(f"Condition {name!r}"):
-                context = Context(self.domain, self.vocabulary, tuple(bound.values()))
-                bound[name] = condition.bind(name, context)
-        return tuple(bound[name] for name in self.conditions)

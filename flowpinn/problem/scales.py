@@ -15,6 +15,7 @@ from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.frequencies import POINTS, estimate_frequencies, rms
 from flowpinn.problem.given import flat_state, given_values, least_sizes
+from flowpinn.problem.holding import held_guesses
 from flowpinn.problem.symbols import State
 
 if TYPE_CHECKING:
@@ -89,10 +90,19 @@ def _stated_means(problem: "Problem", samples: Mapping[Constraint, Sample]) -> l
             )
     for observed in problem.observed:
         values, shares = observed.observations.values, observed.observations.factors**2
-        for symbol, mean in zip(observed.symbols, (values * shares).mean(dim=0), strict=True):
-            if not any(symbol.indices[0]):
-                means[symbol.field].append(mean.item())
+        for series, mean in zip(observed.series.values(), (values * shares).mean(0), strict=True):
+            if series.symbol and not any(series.symbol.indices[0]):
+                means[series.symbol.field].append(mean.item())
+    for field, guess in _guessed(problem).items():
+        means[field] = [guess.mean().item()]
     return means
+
+
+def _guessed(problem: "Problem") -> dict[int, Tensor]:
+    """What a model would hold at some points, for each field that has a first guess."""
+    if all(options.guess is None for options in problem.options.values()):
+        return {}
+    return held_guesses(problem, problem.domain.fixed_points(POINTS, Stream.PROBE))
 
 
 def _implied_levels(problem: "Problem", flat: Mapping[Constraint, State]) -> Tensor:
@@ -153,6 +163,8 @@ def _scales(problem: "Problem", flat: Mapping[Constraint, State], nonlinear: boo
     frequencies = estimate_frequencies(problem, flat, offsets)
     balance = _Balance(flat, frequencies)
     sizes = balance.corrected_sizes() if nonlinear else balance.linear_sizes()
+    for field, guess in _guessed(problem).items():
+        sizes[field] = sizes[field].maximum(guess.std())
     return Scales(offsets, sizes.maximum(least_sizes(problem)), frequencies)
 
 

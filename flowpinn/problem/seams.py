@@ -1,8 +1,9 @@
 """The surfaces on which a problem is not smooth, located exactly. On three axes, only planes."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,12 +12,13 @@ from torch import Tensor
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import START, TIME, Domain
+from flowpinn.geometry.parts import Partition
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.surfaces import Arc, Flat, Marks, Surface
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.contours import rough_levels
 from flowpinn.problem.curves import follow
-from flowpinn.problem.interfaces import InterfaceConstraint
+from flowpinn.problem.interfaces import InterfaceConstraint, JointConstraint, part_sign
 from flowpinn.problem.passages import find_passages, segment
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.projection import LevelFunction, lengths
@@ -37,7 +39,7 @@ class Level:
         function: from CPU float64 points `(N, axes)` to values `(N,)`, whose sign tells the side.
             It is NaN outside the domain if the user's function refuses such points.
         surfaces: its zero set within the bounding box. Their normals point to positive values.
-        interface: the stated interface, or None for a switch of an equation.
+        interface: the stated interface, or None for a part or a switch of an equation.
     """
 
     function: Callable[[Tensor], Tensor]
@@ -50,7 +52,7 @@ class Seams:
     """Where a solution may have a corner.
 
     Attributes:
-        levels: each stated interface in order, and then the curved switches of the equations.
+        levels: each stated interface in order, each named part, and then the curved switches.
         flats: other planes on which cells should end, in order of axis and position. One from an
             initial condition has no length in time, and the others cross the bounding box.
     """
@@ -60,14 +62,20 @@ class Seams:
 
 
 def find_seams(
-    constraints: Sequence[Constraint], switches_of: Callable[[Constraint], Sequence[Switches]]
+    constraints: Sequence[Constraint],
+    switches_of: Callable[[Constraint], Sequence[Switches]],
+    partition: Partition | None,
+    planes: Sequence[tuple[int, float]],
 ) -> Seams:
-    """The seams of a problem. A constraint with too many to follow adds none of that kind."""
+    """The seams of a problem, which include its joints and these planes (axis, position).
+
+    A constraint with too many to follow adds none of that kind.
+    """
     domain = constraints[0].domain
     if obstacle := obstacle_to_seams(constraints, switches_of):
         raise ValueError(obstacle)
     interfaces = [each for each in constraints if isinstance(each, InterfaceConstraint)]
-    if not interfaces and not any(map(switches_of, constraints)):
+    if not (interfaces or partition or planes) and not any(map(switches_of, constraints)):
         return Seams((), ())
     if len(interfaces) > MAX_LEVELS:
         raise ProblemError(
@@ -76,7 +84,11 @@ def find_seams(
         )
     survey = _Survey(domain)
     for interface in interfaces:
-        survey.add_interface(interface)
+        if not isinstance(interface, JointConstraint):
+            survey.add_interface(interface)
+    if partition is not None:
+        survey.add_parts(partition)
+    survey.add_planes(planes)
     for constraint in sorted(constraints, key=lambda each: not each.is_equation):
         if switches := switches_of(constraint):
             add = survey.add_equation if constraint.is_equation else survey.add_condition
@@ -94,7 +106,8 @@ def obstacle_to_seams(
         return "On more than two axes, patches take a box of three, or a plane shape and one more."
     for constraint in constraints:
         level = constraint.level.symbols if isinstance(constraint, InterfaceConstraint) else ()
-        if len(level) > 1 or any(len(switch.axes) > 1 for switch in switches_of(constraint)):
+        is_curved = len(level) > 1 and not isinstance(constraint, JointConstraint)
+        if is_curved or any(len(switch.axes) > 1 for switch in switches_of(constraint)):
             return f"On three axes, patches follow no curved jump, and {constraint.name!r} has one."
     return None
 
@@ -123,6 +136,19 @@ class _Survey:
             for _, curves in rough_levels(switch, 1):
                 surfaces += [surface for curve in curves for surface in follow(level, curve)]
         self.levels.append(Level(level, self._settled(surfaces), interface))
+
+    def add_parts(self, partition: Partition) -> None:
+        """A level for each part, which has the joints that lead into it from earlier ones."""
+        if len(self.levels) + len(partition) > MAX_LEVELS:
+            raise ProblemError(f"Patches tell up to {MAX_LEVELS} parts and interfaces apart.")
+        for label in range(len(partition)):
+            own = (partition.joint(*pair) for pair in partition.pairs if pair[1] == label)
+            surfaces = [surface for joint in own for surface in joint.surfaces]
+            self._marks.add(surfaces)
+            self.levels.append(Level(partial(part_sign, partition, label), surfaces, None))
+
+    def add_planes(self, planes: Sequence[tuple[int, float]]) -> None:
+        self._add_flats([self._plane(*plane) for plane in planes])
 
     def add_equation(self, constraint: Constraint, switches: Sequence[Switches]) -> None:
         flats = [
@@ -172,8 +198,7 @@ class _Survey:
         if isinstance(constraint, Pinned):
             lines = constraint.place.items() if len(constraint.place) == 1 else ()
             return [("", self._plane(self._domain.axes.index(a), at)) for a, at in lines]
-        walls: Mapping[str, Sequence[Surface]] = self._domain.walls
-        return [(piece, wall) for piece in constraint.region for wall in walls[piece]]
+        return constraint.walls
 
     def _course(self, wall: Surface, share: float) -> int:
         """The axis along which a wall mostly runs at that share of it."""
@@ -196,9 +221,15 @@ class _Survey:
 
     def _is_known(self, points: Array) -> bool:
         for level in self.levels:
-            assert isinstance(level.function, LevelFunction)
-            values, gradients = level.function.slopes(points)
-            points = points[~(abs(values) <= _COINCIDENT * lengths(gradients))]
+            if isinstance(level.function, LevelFunction):
+                values, gradients = level.function.slopes(points)
+                points = points[~(abs(values) <= _COINCIDENT * lengths(gradients))]
+            else:  # the sign of a part
+                steps = _COINCIDENT * np.r_[np.diag(self._widths), -np.diag(self._widths)]
+                signs = np.array(
+                    [level.function(torch.from_numpy(points + s)).numpy() for s in steps]
+                )
+                points = points[np.ptp(signs, axis=0) == 0]
             if not len(points):
                 return True
         return False

@@ -83,7 +83,7 @@ def _climbed(constraint: Constraint, start: Sample, argument: Callable[[Sample],
         slopes = torch.stack([each - values for each in nudged], dim=1) * (normals == 0)
         steps = (shares * values / slopes.square().sum(dim=1))[:, None] * slopes * nudges
         moved = points - steps.nan_to_num(0, 0, 0)
-        moved = moved.where(domain.contains(moved)[:, None], points)
+        moved = moved.where(constraint.admits(moved)[:, None], points)
         reached = argument(Sample(moved, normals))
         gains = is_far & (reached.abs() < values.abs())
         points, values = moved.where(gains[:, None], points), reached.where(gains, values)

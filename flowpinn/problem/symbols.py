@@ -1,5 +1,7 @@
 """The quantities that a user's function can ask for."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -19,12 +21,14 @@ class State:
     f.
 
     `unknowns` has the value of each unknown. Without it, they are at their first guesses.
+    `elsewhere` gives what depends on other points. A made-up state has none; see `Remote`.
     """
 
     sample: Sample
     derivative_set: DerivativeSet
     stack: Tensor
     unknowns: Tensor | None = None
+    elsewhere: "Callable[[Remote, State], Tensor] | None" = None
 
     @staticmethod
     def of_points(points: Tensor) -> "State":
@@ -46,6 +50,24 @@ class Coordinate:
 
     def read(self, state: State) -> Tensor:
         return state.sample.points[:, self.axis]
+
+
+@dataclass(frozen=True)
+class Summands(Sample):
+    """The points of an integral, each with the `outer` point at which that integral is read."""
+
+    outer: Tensor
+
+
+@dataclass(frozen=True)
+class Outer:
+    """In a kernel, the position along one axis at which the integral is read."""
+
+    axis: int
+
+    def read(self, state: State) -> Tensor:
+        assert isinstance(state.sample, Summands)
+        return state.sample.outer[:, self.axis]
 
 
 @dataclass(frozen=True)
@@ -108,5 +130,50 @@ class NormalDerivative:
         return torch.stack(parts).sum(dim=0)
 
 
+class Remote(ABC):
+    """A quantity that depends on the fields at other points, such as an integral.
+
+    Attributes:
+        axes: those along which its value may change.
+        symbols: what it reads at those other points.
+    """
+
+    name: str
+    axes: frozenset[int]
+    symbols: Sequence["Symbol"]
+
+    def read(self, state: State) -> Tensor:
+        return self.supposed(state) if state.elsewhere is None else state.elsewhere(self, state)
+
+    @abstractmethod
+    def supposed(self, state: State) -> Tensor:
+        """Roughly what it would be at each point, if the fields were everywhere as they are there.
+
+        That serves to check a condition, to guess its scales and to know it again.
+        """
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A quantity that has a formula, or the sum of its derivatives `indices`.
+
+    If `is_normal`, each of those is multiplied by its component of the normal.
+    """
+
+    name: str
+    indices: tuple[MultiIndex, ...]
+    is_normal: bool = False
+
+
 FieldSymbol: TypeAlias = Derivative | NormalDerivative
-Symbol: TypeAlias = Coordinate | Normal | Coefficient | FieldSymbol
+Symbol: TypeAlias = Coordinate | Outer | Normal | Coefficient | FieldSymbol | Remote
+
+
+def everywhere(symbols: Iterable[Symbol]) -> list[Symbol]:
+    """The symbols, and all that the remote ones among them read at other points."""
+    own = list(symbols)
+    return own + [s for each in own if isinstance(each, Remote) for s in everywhere(each.symbols)]
+
+
+def has_normals(symbols: Iterable[Symbol]) -> bool:
+    return any(isinstance(symbol, Normal | NormalDerivative) for symbol in symbols)

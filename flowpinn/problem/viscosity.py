@@ -12,10 +12,12 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet, unit_index
 from flowpinn.geometry import BOUNDARY, TIME, Sample, Sampler, Stream, random_stream
-from flowpinn.problem.balance import Balance, balances_in, summed, total_derivative
-from flowpinn.problem.conditions import Conservation, Context, Neumann
+from flowpinn.problem.balance import Balance, balances_in, summed
+from flowpinn.problem.conditions import Conservation, Neumann
 from flowpinn.problem.constraints import Constraint, equations_in
+from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression, components
+from flowpinn.problem.formulas import total_derivative
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.symbols import State
 from flowpinn.problem.trial import trial_state
@@ -30,7 +32,8 @@ def inviscid_laws(problem: Problem) -> list[Balance]:
 
     It cannot where an interface is stated, since what that matches would lack the viscous flux.
     """
-    if obstacle_to_marching(problem) or any(each.is_stated for each in problem.interfaces):
+    is_divided = problem.partition or any(each.is_stated for each in problem.interfaces)
+    if obstacle_to_marching(problem) or is_divided:
         return []
     laws, time = balances_in(problem.constraints), problem.axes.index(TIME)
     relations = [each for each in equations_in(problem.constraints) if not each.orders]

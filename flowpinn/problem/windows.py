@@ -12,9 +12,11 @@ from flowpinn.arguments import whole_number
 from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
-from flowpinn.problem.conditions import Context, Initial
+from flowpinn.problem.conditions import Initial
 from flowpinn.problem.constraints import Prescribed, lower_derivatives
+from flowpinn.problem.context import Context
 from flowpinn.problem.expression import by_names
+from flowpinn.problem.interfaces import JointConstraint
 from flowpinn.problem.problem import Problem
 
 MAX_WINDOWS = 1000
@@ -26,7 +28,8 @@ class _Handover(Initial):
     least_sizes: Tensor | None = None
 
     def bind(self, name: str, context: Context) -> Prescribed:
-        constraint = context.prescribe(name, (START,), self.values)
+        held = replace(context, vocabulary=context.vocabulary.stored)
+        constraint = held.prescribe(name, START, self.values)
         constraint.exact, constraint.least_sizes = False, self.least_sizes
         return constraint
 
@@ -34,7 +37,7 @@ class _Handover(Initial):
 def obstacle_to_windows(problem: Problem) -> str | None:
     """Why a flow cannot be trained on one window of time after another; None if it can."""
     for interface in problem.interfaces:
-        if TIME in interface.level.symbols:
+        if TIME in interface.level.symbols and not isinstance(interface, JointConstraint):
             return f"Condition {interface.name!r}: an interface that moves rules out time windows."
     return obstacle_to_marching(problem)
 
@@ -45,6 +48,9 @@ def obstacle_to_marching(problem: Problem) -> str | None:
         return f"Time windows need an axis named {TIME!r}."
     if problem.unknowns or problem.observed:
         return "Data and unknowns belong to all times, so they rule out time windows."
+    for remote in problem.remotes:
+        if problem.axes.index(TIME) in remote.moves:
+            return f"{remote.name!r} reads other times, which rules out time windows."
     for interface in problem.interfaces:
         if set(interface.level.symbols) == {TIME}:
             return f"Condition {interface.name!r}: an interface at one time rules out windows."

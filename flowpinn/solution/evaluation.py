@@ -1,7 +1,8 @@
 """Evaluating a function of a model's fields at coordinates as users give them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,22 @@ from torch import Tensor
 from flowpinn.arguments import as_listed
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import MARGIN, Domain, Sample
+from flowpinn.geometry import MARGIN, Domain, Sample, Stream
+from flowpinn.geometry.cubature import Cubature
+from flowpinn.geometry.surfaces import Arc
 from flowpinn.objective import Network
+from flowpinn.patches import Patches
+from flowpinn.patches.integration import MovingCubature
 from flowpinn.problem import Expression, Problem, State
-from flowpinn.problem.expression import as_column, error_context
-from flowpinn.problem.symbols import NormalDerivative
+from flowpinn.problem.expression import Value, as_column, components, error_context
+from flowpinn.problem.holding import fields_of
+from flowpinn.problem.spread import Spreads, Surroundings
+from flowpinn.problem.symbols import has_normals
 
 MAX_POINTS = 10**8
 _CHUNK, _TESTED_AT_ONCE = 8192, 2**18  # points at a time, so that each pass stays in the cache
+_REMOTE_CHUNK = 1024  # each of these may have a sum of thousands of terms
+_GAUSS_POINTS = 20  # in each cell of an integral, for a function that is not linear in the fields
 
 
 class Coordinates:
@@ -82,64 +91,117 @@ def _inside(domain: Domain, points: Tensor) -> Tensor:
     return torch.cat([domain.contains(part, MARGIN) for part in parts])
 
 
-def state_in_chunks(
-    problem: Problem, network: Network, sample: Sample, derivative_set: DerivativeSet
-) -> State:
-    """The state at any number of points. It has a graph only if they do."""
-    stacks = [sample.points.new_empty(len(derivative_set), 0, len(problem.fields))]
-    differentiated = sample.points.requires_grad
-    with torch.set_grad_enabled(differentiated):
-        for start in range(0, len(sample.points), _CHUNK):
-            stack = network.state(sample[start : start + _CHUNK], derivative_set).stack
-            stacks.append(stack if differentiated else stack.detach())
-    return State(sample, derivative_set, torch.cat(stacks, dim=1))
+class Evaluator:
+    """A model with the values that were found for its problem's unknowns, at any points."""
+
+    def __init__(self, problem: Problem, network: Network, unknowns: Mapping[str, float]) -> None:
+        self.problem, self.network = problem, network
+        self._unknowns = network.like.new_tensor([unknowns[name] for name in problem.unknowns])
+
+    def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
+        """It has a graph only if the points do."""
+        problem, points = self.problem, sample.points
+        stack = self._stack(points, derivative_set)
+        for field, axes in problem.vocabulary.field_axes.items():
+            # Read along one line, so that it is exactly the same along the axes that it lacks.
+            is_own = torch.tensor([a in axes for a in range(points.shape[1])], device=points.device)
+            moved = points.where(is_own, problem.domain.centre.to(points))
+            is_there, home = problem.domain.contains(moved), problem.context.homes.get(field)
+            is_there &= home.holds(moved) if home else True
+            own = self._stack(moved.where(is_there[:, None], points), derivative_set)[..., field]
+            stack = stack.clone()
+            stack[..., field] = own * derivative_set.powers(is_own.to(points))[:, None]
+        return State(sample, derivative_set, stack, self._unknowns)
+
+    def _stack(self, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
+        stacks = [points.new_empty(len(derivative_set), 0, len(self.problem.fields))]
+        with torch.set_grad_enabled(points.requires_grad):
+            for part in points.split(_CHUNK) if len(points) else ():
+                stack = self.network.state(Sample.inside(part), derivative_set).stack
+                stacks.append(stack if points.requires_grad else stack.detach())
+        return torch.cat(stacks, dim=1)
+
+    def fields(self, points: Tensor) -> dict[str, Tensor]:
+        """Each field, `(N,)`, at points `(N, axes)`."""
+        state = self.state(Sample.inside(points), DerivativeSet(len(self.problem.axes)))
+        return fields_of(self.problem, state)
+
+    def values(self, expression: Expression, sample: Sample) -> tuple[Any, dict[str, Tensor]]:
+        """What an expression returns, and its parts `(N,)`, which are NaN where it has no value."""
+        indices = (index for symbol in expression.field_symbols for index in symbol.indices)
+        streams = DerivativeSet(len(self.problem.axes), indices)
+        if any(remote.axes for remote in expression.remotes) and sample.points.requires_grad:
+            raise ProblemError(
+                "autograd cannot follow an integral or fp.At to the coordinates. Detach them."
+            )
+        size, found = _REMOTE_CHUNK if expression.remotes else MAX_POINTS, []
+        for start in range(0, max(len(sample.points), 1), size):
+            state = self.state(sample[start : start + size], streams)
+            if expression.remotes:
+                state = replace(state, elsewhere=self._surroundings)
+            result = expression(state)
+            found.append([as_column(part, state) for part in components(result).values()])
+        columns = [torch.cat(each) for each in zip(*found, strict=True)]
+        if home := self.problem.context.home_of(expression.symbols.values()):
+            is_there = home.holds(sample.points)
+            columns = [column.where(is_there, torch.nan) for column in columns]
+        return result, dict(zip(components(result), columns, strict=True))
+
+    @cached_property
+    def cubature(self) -> Cubature | None:
+        """That of the model's own cells, if it has any."""
+        problem, model = self.problem, self.network.module
+        if not isinstance(model, Patches):
+            return None
+        if model.cells.motion is not None:
+            return MovingCubature(problem.domain, model.cells)
+        arcs = [each for each in problem.surfaces if isinstance(each, Arc)]
+        walls = (wall for piece in problem.domain.walls.values() for wall in piece)
+        arcs += [wall for wall in walls if isinstance(wall, Arc)]
+        return Cubature(problem.domain, model.cells.boxes, arcs)
+
+    @property
+    @torch.no_grad()
+    def _surroundings(self) -> Surroundings:
+        return self.network.integrating_by(Spreads(_GAUSS_POINTS, self.cubature)).surroundings()
 
 
-def field_values(problem: Problem, network: Network, points: Tensor) -> dict[str, Tensor]:
-    """Each field, `(N,)`, at points `(N, axes)`."""
-    state = state_in_chunks(
-        problem, network, Sample.inside(points), DerivativeSet(len(problem.axes))
-    )
-    return dict(zip(problem.fields, state.stack[0].unbind(dim=1), strict=True))
+def shaped_like(result: Any, parts: Iterable[Any]) -> Any:
+    """The parts as a dict, a tuple or a single one, as a function's result was."""
+    if isinstance(result, Mapping):
+        return dict(zip(result, parts, strict=True))
+    return tuple(parts) if isinstance(result, tuple | list) else next(iter(parts))
 
 
 def evaluate(
-    problem: Problem,
-    network: Network,
-    unknowns: Mapping[str, float],
-    function: Callable[..., Any],
-    coordinates: Coordinates,
+    evaluator: Evaluator, function: str | Value, given: Mapping[str, Any], extrapolate: bool
 ) -> Any:
     """The values of `function`: one array, or a tuple or dict of them as the function returns."""
+    problem = evaluator.problem
     with error_context("The function to evaluate"):
-        expression = Expression(function, problem.vocabulary)
-        symbols = expression.field_symbols
-        sample = Sample(coordinates.points, problem.domain.normals(coordinates.points.detach()))
-        if any(isinstance(symbol, NormalDerivative) for symbol in symbols):
-            _require_boundary(problem, sample)
-        derivative_set = DerivativeSet(
-            len(problem.axes), (index for s in symbols for index in s.indices)
-        )
-        found = network.like.new_tensor([unknowns[name] for name in problem.unknowns])
-        state = state_in_chunks(
-            problem, network, Sample.inside(coordinates.within()), derivative_set
-        )
-        state = replace(state, sample=sample, unknowns=found)
-        result = expression(state)
-
-        def convert(part: Any) -> Any:
-            return coordinates.restore(as_column(part, state).clone())
-
-        if isinstance(result, Mapping):
-            return {key: convert(part) for key, part in result.items()}
-        return tuple(map(convert, result)) if isinstance(result, tuple | list) else convert(result)
+        expression = Expression.of(function, problem.vocabulary)
+        symbols = expression.symbols.values()
+    needed = problem.vocabulary.axes_of(symbols)
+    if expression.field_symbols and len(given) < len(problem.axes) > len(needed):
+        anywhere = problem.domain.fixed_points(1, Stream.PROBE)[0].tolist()
+        spare = {a: anywhere[at] for at, a in enumerate(problem.axes) if at not in needed}
+        given = {**spare, **given}
+    coordinates = Coordinates(problem, given, evaluator.network.like, extrapolate)
+    with error_context("The function to evaluate"):
+        sample = Sample.inside(coordinates.within())
+        if has_normals(symbols):
+            points = coordinates.points.detach()
+            _require_boundary(problem, Sample(points, normals := problem.domain.normals(points)))
+            sample = replace(sample, normals=normals)
+        result, parts = evaluator.values(expression, sample)
+        return shaped_like(result, map(coordinates.restore, parts.values()))
 
 
 def _require_boundary(problem: Problem, sample: Sample) -> None:
     inside = sample.points[~sample.normals.any(dim=1)]
     if len(inside):
         raise ProblemError(
-            "a normal derivative exists only on the boundary, "
+            "a normal or a normal derivative exists only on the boundary, "
             f"but {problem.domain.describe(inside[0])} is not on it."
         )
 

@@ -13,9 +13,12 @@ from flowpinn.errors import FunctionError
 from flowpinn.geometry import END, START, Box, Domain, Sample, Stream
 from flowpinn.objective import Network
 from flowpinn.problem import Constraint, Observed, Problem, State
+from flowpinn.problem.constraints import Summary
 from flowpinn.problem.interfaces import InterfaceConstraint
+from flowpinn.problem.observed import Series
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.snapshot import Snapshot
+from flowpinn.problem.symbols import Coefficient, everywhere
 from flowpinn.problem.trial import trial_state
 from flowpinn.transfer import to_device
 
@@ -74,7 +77,9 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
     for constraint in problem.constraints:
         name, before = constraint.name, saved["conditions"][constraint.name]
         if name in changed or not _same(before, constraint, values):
-            if "series" in before and len(before["series"]) < len(constraint.symbols):
+            if "series" in before and len(before["series"]) < len(
+                getattr(constraint, "series", ())
+            ):
                 return f"its data {name!r} used fewer columns. Drop those that it did not use"
             return f"its condition {name!r} had another formula, value or place"
     return None
@@ -124,7 +129,7 @@ def _moments(observed: Observed) -> dict[str, Any]:
     # Irrational frequencies, so that no grid or symmetry can hide a change.
     phases = scaled @ torch.arange(2.5, len(domain.axes) + 2, dtype=torch.float64).sqrt()
     sums = []
-    for at, (_, noise, weight) in enumerate(observed.series.values()):
+    for at, (*_, noise, weight) in enumerate(observed.series.values()):
         factors = rows.factors[:, at]
         for column in (
             factors * (weight if noise is None else noise),
@@ -132,11 +137,26 @@ def _moments(observed: Observed) -> dict[str, Any]:
         ):
             waves = [(column @ (1.7**j * phases + j).cos()).item() for j in range(_WAVES)]
             sums.append([column.abs().sum().item(), *waves])
-    series = [
-        [s.symbol.field, *map(list, s.symbol.indices), s.noise is None]
-        for s in observed.series.values()
-    ]
+    series = [[*_known_by(s, observed), s.noise is None] for s in observed.series.values()]
     return {"series": series, "sums": sums}
+
+
+def _known_by(series: Series, observed: Observed) -> list[Any]:
+    """A field's derivative by its numbers, and a formula by what it makes of made-up fields."""
+    if series.symbol is not None:
+        return [series.symbol.field, *map(list, series.symbol.indices)]
+    streams, fields = observed.derivative_set, 1 + max(s.field for s in observed.symbols)
+    stack = torch.linspace(0.25, 0.75, len(streams) * fields, dtype=torch.float64)
+    sample = Sample.inside(observed.domain.fixed_points(1, Stream.PROBE))
+    # The unknowns are at 1, since first guesses may change.
+    unknowns = torch.ones(1 + max(_indices_of_unknowns(series), default=0), dtype=torch.float64)
+    state = State(sample, streams, stack.view(len(streams), 1, fields), unknowns)
+    return [f"{series.quantity.column(state).item():.6g}"]
+
+
+def _indices_of_unknowns(series: Series) -> list[int]:
+    symbols = everywhere(series.quantity.symbols.values())
+    return [symbol.index for symbol in symbols if isinstance(symbol, Coefficient)]
 
 
 def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:
@@ -150,7 +170,10 @@ def _same_place(sample: Sample, constraint: Constraint) -> bool:
     if isinstance(constraint, InterfaceConstraint):
         return bool(torch.mul(*constraint.level.at(sample.points).chunk(2)).lt(0).all())
     on_walls = constraint.region and not {START, END} & set(constraint.region)
-    if isinstance(constraint.domain, Box) or isinstance(constraint, Pinned) or not on_walls:
+    if constraint.parts and not constraint.parts.holds(sample.points).all():
+        return False
+    is_within = constraint.joint or isinstance(constraint, Pinned | Summary)
+    if isinstance(constraint.domain, Box) or is_within or not on_walls:
         return True
     return bool(constraint.domain.normals(sample.points).any(dim=1).all())
 

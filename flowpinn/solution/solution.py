@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -20,15 +21,23 @@ from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.model import cells_to_data
-from flowpinn.problem import Problem, first_non_finite
-from flowpinn.solution.evaluation import Coordinates, evaluate, field_values
+from flowpinn.problem import Delta, Expression, Problem, first_non_finite
+from flowpinn.problem.context import Names
+from flowpinn.problem.expression import components
+from flowpinn.problem.symbols import has_normals
+from flowpinn.solution.evaluation import Coordinates, Evaluator, evaluate
 from flowpinn.solution.export import on_grid, write_grid
 from flowpinn.solution.fingerprint import fingerprint
+from flowpinn.solution.grid import Evaluate
 from flowpinn.solution.history import History
+from flowpinn.solution.integration import integrate
 from flowpinn.solution.judging import judge_model
 from flowpinn.solution.storage import Contents, read_solution, write_solution
 from flowpinn.solution.weights import fits_probe, take_probe
 from flowpinn.verdict import Verdict
+
+Named: TypeAlias = str | Callable[..., Any]
+"""A name in quotes, or a function of the names."""
 
 _SCORING_POINTS = 2**14
 _STAGES_SHOWN = 12
@@ -77,7 +86,11 @@ class Solution:
     def _note(self, verdict: Verdict) -> None:
         """Keep a verdict with the state that it is about."""
         self._verdict, self._judged = verdict, self._weights()
-        calls_back = self.problem.interfaces or any(map(_calls_back, self.model.modules()))
+        calls_back = (
+            self.problem.interfaces
+            or self.problem.partition
+            or any(map(_calls_back, self.model.modules()))
+        )
         self._probe = take_probe(self.problem, self.model) if calls_back else None
 
     def _weights(self) -> list[Tensor]:
@@ -92,11 +105,11 @@ class Solution:
         weights = self._weights()
         return len(weights) == len(self._judged) and all(map(torch.equal, weights, self._judged))
 
-    def _network(self) -> Network:
+    def _evaluator(self) -> Evaluator:
         """The model, which must still be the function that it was."""
         if self._probe and not fits_probe(self.model, self._probe):
             self.problem.check_unchanged()
-        return Network(self.model)
+        return Evaluator(self.problem, Network(self.model), self._unknowns)
 
     @property
     def unknowns(self) -> dict[str, float]:
@@ -127,25 +140,41 @@ class Solution:
 
         Outside the domain the fields are NaN, unless `extrapolate`.
         """
-        network = self._network()
-        given = Coordinates(self.problem, coordinates, network.like, extrapolate)
-        values = field_values(self.problem, network, given.within())
+        evaluator = self._evaluator()
+        given = Coordinates(self.problem, coordinates, evaluator.network.like, extrapolate)
+        values = evaluator.fields(given.within())
         return {field: given.restore(column) for field, column in values.items()}
 
-    def evaluate(
-        self, function: Callable[..., Any], /, *, extrapolate: bool = False, **coordinates: Any
+    def evaluate(self, function: Named, /, *, extrapolate: bool = False, **coordinates: Any) -> Any:
+        """A name in quotes, or any function of the names, such as `lambda u_x: -k * u_x`.
+
+        Coordinates on which it does not depend, as an integral may not, can be left out.
+        """
+        return evaluate(self._evaluator(), function, coordinates, extrapolate)
+
+    def integrate(
+        self,
+        function: Named,
+        /,
+        on: Names | None = None,
+        *,
+        inside: Names | None = None,
+        **fixed: float,
     ) -> Any:
-        """Any function of coordinates, fields and derivatives, such as `lambda u_x: -k * u_x`."""
-        network = self._network()
-        given = Coordinates(self.problem, coordinates, network.like, extrapolate)
-        return evaluate(self.problem, network, self._unknowns, function, given)
+        """The integral of a name or of a function of the names, as a float.
+
+        It runs over every axis that is not fixed, as time is in `integrate("u", t=1)`. `on` names a
+        boundary to run over, and `inside` the parts of a shape to keep to. A function that returns
+        a tuple or a dict gives one of floats.
+        """
+        return integrate(self._evaluator(), function, on, inside, fixed)
 
     def errors(self, /, **fixed: float) -> dict[str, Errors]:
         """Relative errors by field, on 16,384 Sobol points that no training uses.
 
         Fixing coordinates, as in `errors(t=1)`, gives the errors on that section.
         """
-        domain, network = self.problem.domain, self._network()
+        domain, evaluator = self.problem.domain, self._evaluator()
         points = domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
         for axis, value in fixed.items():
             points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
@@ -153,25 +182,53 @@ class Solution:
             points = points[domain.contains(points, FACE_TOLERANCE)]
         if not len(points):
             raise ProblemError(f"The section at {fixed} misses {domain}. Choose one through it.")
-        predicted = field_values(self.problem, network, points.to(network.like))
+        predicted = evaluator.fields(points.to(evaluator.network.like))
         errors = {}
         for field, exact in self.problem.reference_values(points).items():
-            if found := first_non_finite(exact, points, domain):
+            home = self.problem.context.homes.get(self.problem.fields.index(field))
+            own = slice(None) if home is None else home.holds(points)
+            if found := first_non_finite(exact[own], points[own], domain):
                 raise ProblemError(f"The reference for {field} must be finite, but it is {found}.")
-            errors[field] = Errors.between(predicted[field].cpu(), exact)
+            errors[field] = Errors.between(predicted[field].cpu()[own], exact[own])
         return errors
 
-    def _anywhere(self, /, **coordinates: Any) -> dict[str, Any]:
-        """For a grid, which has already tested its nodes against the domain."""
-        return self(extrapolate=True, **coordinates)
+    def at_nodes(self, quantities: Mapping[str, Named], /, **coordinates: Any) -> dict[str, Any]:
+        """The fields and these quantities at points that are already known to lie in the domain."""
+        found = self(extrapolate=True, **coordinates)
+        for label, quantity in quantities.items():
+            values = components(self.evaluate(quantity, extrapolate=True, **coordinates))
+            found |= {f"{label}_{key}" if key else label: each for key, each in values.items()}
+        return found
+
+    def _gridded(self, given: Mapping[str, Any]) -> tuple[Evaluate, dict[str, Any]]:
+        """What a grid shows, and the arguments that are its nodes."""
+        problem = self.problem
+        added = {name: each for name, each in given.items() if callable(each)}
+        if taken := added.keys() & {*problem.axes, *problem.fields}:
+            raise ProblemError(
+                f"{min(taken)!r} names an axis or a field. Give the function another name."
+            )
+        shown: dict[str, Named] = {
+            name: name
+            for name, stated in problem.derived.items()
+            if not isinstance(stated, Delta)
+            and not has_normals(Expression.of(name, problem.vocabulary).symbols.values())
+        }
+        return partial(self.at_nodes, shown | added), {a: given[a] for a in given if a not in added}
 
     def grid(self, /, **nodes: Any) -> dict[str, Any]:
-        """Coordinates and fields on a grid, as NumPy arrays that are NaN outside the domain."""
-        return on_grid(self.problem.domain, self._anywhere, nodes)
+        """Coordinates, fields and derived quantities on a grid, as arrays that are NaN outside.
+
+        A keyword with a function of the names, such as `flux=lambda u_x: -u_x`, adds that too.
+        """
+        return on_grid(self.problem.domain, *self._gridded(nodes))
 
     def export(self, path: str | PathLike[str], /, **nodes: Any) -> None:
-        """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time)."""
-        write_grid(path, self.problem.domain, self._anywhere, nodes)
+        """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time).
+
+        With `mesh=`, a file or a `meshio.Mesh`, ParaView gets its cells in place of a grid's.
+        """
+        write_grid(path, self.problem.domain, *self._gridded(nodes))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `fp.load` reads back."""

@@ -1,9 +1,11 @@
 """A solution as the start of another solve, whichever solver takes it up."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from flowpinn.geometry import Stream
+from flowpinn.geometry import MARGIN, Stream
 from flowpinn.problem import Problem
+from flowpinn.problem.holding import Stated, held
 from flowpinn.solution.solution import Solution
 
 _POINTS = 4096  # enough to find an overlap of a thousandth of the domain
@@ -34,6 +36,27 @@ def check_start(start: object, problem: Problem, model: object) -> None:
             "model shares weights with start.model, which training would change. Leave out "
             "model to go on from a copy, or leave out start to train it in place."
         )
+
+
+def held_by(start: Solution, problem: Problem, extrapolate: bool = False) -> nn.Module:
+    """What a model of this problem would hold for a start's fields, or NaN beyond its domain."""
+
+    def values(points: Tensor) -> Tensor:
+        found = start(extrapolate=True, **dict(zip(problem.axes, points.T, strict=True)))
+        columns = [held(problem, name, points, each.to(points)) for name, each in found.items()]
+        table = torch.stack(columns, dim=1)
+        table = table.where(~table.isnan(), problem.scales.offsets)  # beyond a field's own parts
+        is_known = start.problem.domain.contains(points, MARGIN) | extrapolate
+        return table.where(is_known[:, None], torch.nan)
+
+    return Stated(values)
+
+
+def model_of(start: Solution, problem: Problem) -> nn.Module:
+    """A start's own model, if that holds the fields as one of this problem would."""
+    ours, theirs = problem.vocabulary, start.problem.vocabulary
+    is_alike = (ours.substituted, ours.logarithmic) == (theirs.substituted, theirs.logarithmic)
+    return start.model if is_alike else held_by(start, problem, extrapolate=True)
 
 
 def with_guesses_of(start: Solution, problem: Problem) -> Problem:

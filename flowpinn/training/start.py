@@ -35,7 +35,7 @@ def copy_to_go_on(start: Solution, problem: Problem) -> Model | None:
         return None
     if _built_in(start.problem) != _built_in(problem):
         return None
-    if not (isinstance(model.output, HardConstraints) or start.problem.interfaces):
+    if not (isinstance(model.output, HardConstraints) or problem.interfaces or problem.partition):
         return copy.deepcopy(model)
     # Such a model calls its problem's functions, so its weights go into one built for this problem.
     if (settings := model_settings(model)) is None:
@@ -53,7 +53,9 @@ def copy_to_go_on(start: Solution, problem: Problem) -> Model | None:
 def _built_in(problem: Problem) -> tuple[object, ...]:
     """What a model takes from its problem, and no training can change."""
     periods = {axis: problem.domain.bounds[axis] for axis in problem.periodic_axes}
-    return periods, problem.breaks, len(problem.interfaces)
+    held = problem.vocabulary.substituted, problem.vocabulary.logarithmic
+    parts = problem.partition and problem.partition.names
+    return periods, problem.breaks, len(problem.interfaces), held, parts
 
 
 def _shapes(model: nn.Module) -> dict[str, torch.Size]:
@@ -61,9 +63,9 @@ def _shapes(model: nn.Module) -> dict[str, torch.Size]:
 
 
 def fit_to_start(
-    start: Solution, problem: Problem, module: nn.Module, trainer: Trainer, deadline: float
+    start: nn.Module, problem: Problem, module: nn.Module, trainer: Trainer, deadline: float
 ) -> bool:
-    """Train a module briefly on a start's values, wherever its domain overlaps the problem's.
+    """Train a module briefly on the values of another, wherever those are not NaN.
 
     This is part of setting up, so it is in no history or checkpoint. Returns whether Ctrl-C was
     pressed meanwhile.
@@ -72,12 +74,12 @@ def fit_to_start(
         return False  # the file's weights are about to replace the module's
     points = problem.domain.fixed_points(scoring_points(problem), Stream.PROBE).numpy()
     table = dict(zip(problem.axes, points.T, strict=True))
-    table |= start(**table)
+    table |= dict(zip(problem.fields, start(torch.from_numpy(points)).numpy().T, strict=True))
     known = np.isfinite(list(table.values())).all(axis=0)
     if known.sum() < _FEWEST_POINTS:
         return False
     values = Data({name: column[known] for name, column in table.items()})
-    fit = Problem(problem.domain, problem.fields, {"start": values})
+    fit = Problem(problem.domain, [*problem.fields], {"start": values})
     now = trainer.communicator.now()
     plain = replace(trainer, checkpoint=None, weights=None)
     history = plain.run(fit, Network(module), _brief, now + _SHARE * (deadline - now))

@@ -17,9 +17,11 @@ from flowpinn.models.windowed import ModelSource, model_for_window
 from flowpinn.objective import balanced_objective, judge
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import as_raised
+from flowpinn.problem.holding import guessed_model
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.solution.failures import salvaging
+from flowpinn.solution.start import held_by
 from flowpinn.training.checkpoint import Checkpoint
 from flowpinn.training.continuation import lead
 from flowpinn.training.defaults import FIXED_WIDTH, first_damping, has_quick_steps
@@ -31,6 +33,7 @@ from flowpinn.training.start import copy_to_go_on, fit_to_start
 from flowpinn.training.trainer import Trainer
 from flowpinn.training.windows import march
 from flowpinn.verdict import ResidualMonitor
+from flowpinn.verdict.readings import FAR_OFF
 
 
 def train(
@@ -118,7 +121,12 @@ def _train(
         planner(balanced_objective(problem, network, trainer.seed))
     pressed = False
     if start is not None and copied is None:
-        pressed = fit_to_start(start, problem, module, trainer, deadline)
+        pressed = fit_to_start(held_by(start, problem), problem, module, trainer, deadline)
+    elif start is None and (guess := guessed_model(problem)) is not None:
+        # A model that was trained before keeps what it has learnt.
+        readings = ResidualMonitor(problem, network, Stream.HELD_OUT, trainer.seed).read()
+        if readings.largest > FAR_OFF:
+            pressed = fit_to_start(guess, problem, module, trainer, deadline)
     histories = lead(module, through, planner, trainer, deadline) if through and not pressed else []
     if pressed or any(history.stop_reason is StopReason.INTERRUPTED for history in histories):
         deadline = -math.inf

@@ -18,6 +18,7 @@ from flowpinn.problem.expression import error_context
 from flowpinn.problem.windows import window_problem
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.solution.failures import CAUSE, salvaging, unless_undefined
+from flowpinn.solution.start import held_by
 from flowpinn.training.loop import OVERRUN
 from flowpinn.training.start import fit_to_start
 from flowpinn.training.trainer import Planner, Trainer
@@ -68,7 +69,8 @@ class March:
 
         def train(model: nn.Module) -> Window:
             network = self._trainer.network(problem, model)
-            if self._start and fit_to_start(self._start, problem, model, self._trainer, deadline):
+            values = self._start and held_by(self._start, problem)
+            if values and fit_to_start(values, problem, model, self._trainer, deadline):
                 raise KeyboardInterrupt  # as anywhere else in setting up a window
             history = self._trainer.run(problem, network, plan, deadline, aim=self._aim)
             return Window(problem, network, history.marked(window=len(self.edges)))

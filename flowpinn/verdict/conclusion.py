@@ -7,12 +7,14 @@ from typing import Any, NamedTuple
 
 import torch
 
-from flowpinn.problem import Observed, Problem
+from flowpinn.derivatives import DerivativeSet
+from flowpinn.geometry import Sample, Stream
+from flowpinn.problem import Expression, Observed, Problem
 from flowpinn.problem.coverage import bare_boundary, first_known_time
 from flowpinn.verdict.forgetting import forgotten_share
 from flowpinn.verdict.noise import FEWEST
 from flowpinn.verdict.outcome import Reason, Verdict
-from flowpinn.verdict.readings import TOLERANCE, Readings
+from flowpinn.verdict.readings import TOLERANCE, Readings, scoring_points
 from flowpinn.verdict.subject import Subject
 from flowpinn.verdict.uncertainty import Uncertainty
 
@@ -22,6 +24,7 @@ _LOOSEST_ERROR = 1e-2  # a tolerance may relax that limit to here, where the est
 _DEVIATION = 0.05  # past this, the estimate of the error cannot be trusted
 _UNKNOWN_SCATTER = 0.3  # noise may leave more in an unknown, whose standard error says how much
 _NEAR_ZERO = 1e-3  # of its scale: a smaller unknown is not held to digits of its own
+_PEAK = 300  # times its root mean square, that an error may reach in a small place
 _RANGES = 10  # an unknown's guessed scale may be so many times its measured range, and no more
 
 
@@ -56,6 +59,7 @@ def conclude(
         doubts = chain(
             doubts,
             _forgotten_start(problem, subject, readings),
+            _negative_fields(problem, subject, readings, found),
             _loose_unknowns(problem, readings, found, limit),
             _loose_fields(problem, readings, found, limit),
             _over_tolerance(problem, readings, found, tolerance),
@@ -116,6 +120,24 @@ def _forgotten_start(problem: Problem, subject: Subject, readings: Readings) -> 
         precision = max(readings.noise, readings.largest, torch.finfo(subject.like.dtype).eps)
         if forgotten_share(problem, subject, seen, precision) > _DEVIATION:
             yield _doubt(Reason.FORGOTTEN_START, time=seen)
+
+
+@torch.no_grad()
+def _negative_fields(
+    problem: Problem, subject: Subject, readings: Readings, found: Uncertainty
+) -> Iterator[_Doubt]:
+    """Those that should be positive, and are further below zero than their error explains."""
+    for at, name in enumerate(problem.fields):
+        if name in problem.options and problem.options[name].positive:
+            points = problem.domain.fixed_points(scoring_points(problem), Stream.VERDICT)
+            state = subject.state(
+                Sample.inside(points).to(subject.like), DerivativeSet(len(problem.axes))
+            )
+            value, row = Expression.of(name, problem.vocabulary).column(state).min(dim=0)
+            error = math.hypot(found.steps[at], found.scatters[at]) * readings.magnitudes[at]
+            if value < -_PEAK * error:
+                place = problem.domain.describe(points[int(row)])
+                yield _doubt(Reason.NEGATIVE, name=name, value=value.item(), place=place)
 
 
 def _loose_unknowns(

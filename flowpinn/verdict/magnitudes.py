@@ -13,6 +13,7 @@ from torch import Tensor
 
 from flowpinn.problem import Constraint, Observed, State, rms
 from flowpinn.problem.constraints import Prescribed
+from flowpinn.problem.spread import dependences, far_gains
 
 # A constant field is measured against its level, or near zero against this share of its size.
 _OF_SIZE = 1e-3
@@ -52,8 +53,12 @@ def terms_at(states: Mapping[Constraint, State], means: Tensor) -> dict[str, Ter
             :, None
         ]
         varying = torch.cat([state.stack[:1] - means, state.stack[1:]])
-        for name, (residual, partials) in constraint.linearise(state).items():
+        far = dependences(constraint, state)
+        distant = rms(far_gains(far, constraint.rows(state.sample)), dim=1) if far else None
+        for at, (name, (residual, partials)) in enumerate(constraint.linearise(state).items()):
             gains, parts = rates * rms(partials, dim=1), rms(partials * varying, dim=1).sum(dim=0)
+            if distant is not None:
+                gains[0] += distant[at]
             slopes = partials[0].sum(dim=0) / len(residual)
             terms[name] = Term(constraint, state, residual, gains, parts, slopes)
     return terms

@@ -34,6 +34,7 @@ class Reason(Enum):
     )
     AMPLIFIED = "{name} could differ by {amount} with such residuals: they are amplified"
     NOISE = "{name} could differ by {amount} within the noise: more data or conditions are needed"
+    NEGATIVE = "{name} should be positive, but is {value:.3g} at {place}: give it another guess"
     LARGE_ERROR = "they put the error of {name} at {error:.0e}"
     OVER_TOLERANCE = "they put the error of {name} at {error:.1e}, over tolerance={tolerance:g}"
     SMEARED = "that is not under {limit:g}: give it more seconds"

@@ -16,7 +16,8 @@ from flowpinn.verdict.subject import Subject
 
 TOLERANCE = 3e-3
 """The relative residual under which the linearised equations can say what the error is."""
-_FAR_OFF = 0.1  # a relative residual at which a model has not begun to solve its problem
+FAR_OFF = 0.1
+"""A relative residual at which a model has not begun to solve its problem."""
 _BOUNDARY_POINTS, _FEWEST_POINTS = 1024, 256
 # Past these, the cost of a point grows as their square, and there are that many fewer points.
 _MANY_FIELDS, _MANY_AXES = 32, 24
@@ -114,7 +115,7 @@ class ResidualMonitor:
         hopeful = against(guessed_magnitudes(means, spreads, self._sizes))
         if hopeful.magnitudes.equal(spreads):
             return hopeful
-        if hopeful.largest > _FAR_OFF:  # no floor could save it, so none is worth proving
+        if hopeful.largest > FAR_OFF:  # no floor could save it, so none is worth proving
             return against(spreads)
         return against(magnitudes(terms, means, spreads, self._sizes, self._offsets))
 

@@ -1,6 +1,7 @@
 """Solids made of two others."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -42,6 +43,12 @@ class Compound(Solid):
     @property
     def primitives(self) -> Sequence[Primitive]:
         return (*self.left.primitives, *self.right.primitives)
+
+    @cached_property
+    def parts(self) -> Mapping[str, Solid]:
+        if self.left.parts or isinstance(self, Difference):
+            return {name: type(self)(part, self.right) for name, part in self.left.parts.items()}
+        return {name: type(self)(part, self.left) for name, part in self.right.parts.items()}
 
     def _extended(self, patches: Sequence[Patch]) -> list[Patch]:
         """The patches, drawn out along any axes that they lack."""
@@ -132,6 +139,29 @@ class Union(Compound):
     def walls(self) -> Sequence[Patch]:
         ours = self._cut(self.left.walls, self.right, _OUT, _AHEAD)
         return ours + self._cut(self.right.walls, self.left, _OUT, _BOTH)
+
+    @cached_property
+    def joint(self) -> Sequence[Patch]:
+        """The walls of the left solid that have the right one just outside them."""
+        return self._cut(self.left.walls, self.right, _IN, _AHEAD)
+
+    @cached_property
+    def parts(self) -> Mapping[str, Solid]:
+        """Where two overlap, the smaller one keeps what they share, as a core does in a shell."""
+        found, sides = dict[str, Solid](), (self.left.parts, self.right.parts)
+        for own, others in (sides, sides[::-1]):
+            for name, part in own.items():
+                size = _size(name, part)
+                for other in (each for each in others if each != name):
+                    if _size(other, others[other]) < size:
+                        part = Difference(part, others[other])
+                found[name] = Union(found[name], part) if name in found else part
+        return found
+
+
+def _size(name: str, solid: Solid) -> tuple[float, str]:
+    """That of its hull, with its name to decide a tie."""
+    return math.prod(high - low for low, high in solid.hull.values()), name
 
 
 class Difference(Compound):

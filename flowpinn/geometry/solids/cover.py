@@ -4,15 +4,17 @@ import math
 from itertools import product
 
 import numpy as np
+from numpy.polynomial import legendre
 
 from flowpinn.geometry.sampling import probe_points
-from flowpinn.geometry.solids.charts import Array, cumulative, locate
+from flowpinn.geometry.solids.charts import Array, Columns, Interval, Level, cumulative, locate
 from flowpinn.geometry.solids.solid import Overlap, Patch
 
 _PROBES = 2**13
 _GOOD_YIELD = 0.3
 _MOST_CELLS = 2**14
 _MOST_DIMENSIONS = 4
+_MOST_NODES = 64  # of Gauss's rule along one axis, which then follows twenty waves
 _NARROWEST = 2.0**-34
 _SLIVER = 1e-12  # of a patch: any less is left by rounding
 _HALVINGS_PER_PROBE = 4
@@ -58,6 +60,28 @@ class Cover:
         unit = unit.clip(1e-9, 1 - 1e-9)
         cell, unit[:, 0] = locate(self._shares, unit[:, 0])
         return self._low[cell] + unit * self._size[cell]
+
+    def weighted(self, count: int) -> tuple[Columns, Columns, Array]:
+        """Up to about `count` points, their outward normals, and weights for an integral.
+
+        A whole box gets Gauss's rule. Anything else gets Sobol points.
+        """
+        patch, dimension = self.patch, self.patch.dimension
+        is_box = not patch.cuts and all(isinstance(c, Interval | Level) for c in patch.charts)
+        if is_box and 0 < dimension <= _MOST_DIMENSIONS:
+            nodes, shares = legendre.leggauss(min(round(count ** (1 / dimension)), _MOST_NODES))
+            picks = np.indices((len(nodes),) * dimension).reshape(dimension, -1).T
+            unit, weights = (nodes[picks] + 1) / 2, (shares[picks] / 2).prod(axis=1)
+        else:
+            unit = self.spread(probe_points(2 ** round(math.log2(count)), dimension))
+            weights = np.full(len(unit), self._volume / len(unit))
+        points, normals = patch.place(unit)
+        kept = patch.keeps(points, normals)
+        return (
+            {axis: column[kept] for axis, column in points.items()},
+            {axis: patch.outward * column[kept] for axis, column in normals.items()},
+            math.exp(patch.log_measure) * weights[kept],
+        )
 
     def _use(self, cells: Array) -> None:
         """Adopt cells `(n, 2, dimension)`, each given by its lowest and highest corner."""

@@ -62,6 +62,11 @@ class Solid(ABC):
     def primitives(self) -> Sequence["Primitive"]:
         """The simple solids that this one is made of, from left to right."""
 
+    @property
+    @abstractmethod
+    def parts(self) -> Mapping[str, "Solid"]:
+        """What is left of each named solid that adds to this one. No two of them overlap."""
+
 
 class Primitive(Solid):
     """A solid that a user names. Its overlap is 0 only for a box that its boundary does cross."""
@@ -72,6 +77,10 @@ class Primitive(Solid):
     @property
     def primitives(self) -> Sequence["Primitive"]:
         return (self,)
+
+    @property
+    def parts(self) -> Mapping[str, Solid]:
+        return {self.name: self} if self.name else {}
 
     def _call(self, *arguments: str) -> str:
         named = [f"name={self.name!r}"] if self.name else []

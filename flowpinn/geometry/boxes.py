@@ -51,6 +51,13 @@ class Boxes:
             [lower, Boxes(np.where(is_cut, positions[:, None], self.low), self.high)]
         )
 
+    def cut(self, axis: int, position: float) -> "Boxes":
+        """With every box that reaches across this plane split there."""
+        is_crossed = (self.low[:, axis] < position) & (position < self.high[:, axis])
+        count = is_crossed.sum()
+        parts = self[is_crossed].split(np.full(count, axis), np.full(count, position))
+        return Boxes.joined([self[~is_crossed], parts])
+
     def halved(self, marks: Mask) -> "Boxes":
         """Halve each box along the axes that `marks` `(boxes, axes)` chooses for it."""
         boxes = self
@@ -128,7 +135,7 @@ class Boxes:
         low, high = self._ranks
         order = low[:, axis].argsort(kind="stable")
         first, last = (np.searchsorted(low[order, axis], ends, side) for side in ("left", "right"))
-        lower, offsets = _repeated(last - first)
+        lower, offsets = repeated(last - first)
         upper, along = order[first[lower] + offsets], np.arange(low.shape[1]) != axis
         low, high = low[:, along], high[:, along]
         meet = ((low[lower] < high[upper]) & (low[upper] < high[lower])).all(axis=1)
@@ -153,7 +160,7 @@ class Boxes:
         low, high = self._ranks
         owners, starts = np.arange(len(self)), low
         for axis in range(low.shape[1] - 1):
-            rows, offsets = _repeated((high - low)[owners, axis])
+            rows, offsets = repeated((high - low)[owners, axis])
             owners, starts = owners[rows], starts[rows]
             starts[:, axis] += offsets
         order = (keys := self._keys(starts)).argsort()
@@ -169,7 +176,7 @@ class Boxes:
         return np.where(((low[found] <= ranks) & (ranks < high[found])).all(axis=1), found, -1)
 
 
-def _repeated(counts: Indices) -> tuple[Indices, Indices]:
+def repeated(counts: Indices) -> tuple[Indices, Indices]:
     """Each index as many times as its count says, and the numbers from 0 up to that count."""
     indices = np.arange(len(counts)).repeat(counts)
     return indices, np.arange(len(indices)) - (counts.cumsum() - counts)[indices]

@@ -5,18 +5,28 @@ is one of that plane times Gauss's rule along the third.
 """
 
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.polynomial import legendre
 
+from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc
-from flowpinn.patches.boxes import Boxes, Indices
 
 Rule: TypeAlias = tuple[Array, Array]
 """Points on [0, 1] and their weights."""
 
-_SLIVER = 1e-6  # of a box's width: a thinner piece is left to its neighbours
+SLIVER = 1e-6
+"""Of a box's width: a thinner piece is left to its neighbours."""
+
+
+@cache
+def gauss_rule(count: int) -> Rule:
+    """Gauss's points on [0, 1], and their weights."""
+    nodes, weights = legendre.leggauss(count)
+    return (nodes + 1) / 2, weights / 2
 
 
 class Nodes(NamedTuple):
@@ -39,7 +49,7 @@ class Quadrature:
         """How many arcs pass through each box."""
         counts = np.zeros(len(boxes), dtype=np.int64)
         for arc in self._arcs:
-            counts += _passages(arc, self._projected(boxes))[2] > _SLIVER
+            counts += passages(arc, self._projected(boxes))[2] > SLIVER
         return counts
 
     def inside(self, boxes: Boxes, rule: Rule) -> Nodes:
@@ -48,8 +58,8 @@ class Quadrature:
 
     def on_arc(self, arc: Arc, boxes: Boxes, rule: Rule) -> tuple[Nodes, Array]:
         """With the normals. The weights are lengths in the widths of a box."""
-        start, end, lengths = _passages(arc, self._projected(boxes))
-        met = np.flatnonzero(lengths > _SLIVER)
+        start, end, lengths = passages(arc, self._projected(boxes))
+        met = np.flatnonzero(lengths > SLIVER)
         owners, weights = met.repeat(len(rule[0])), np.outer(lengths[met], rule[1]).ravel()
         parameters = (start[met, None] + (end - start)[met, None] * rule[0]).reshape(-1, 1)
         # Each point stands for its parameter until its copies along any third axis are made.
@@ -102,7 +112,7 @@ class Quadrature:
             crossings.append(
                 np.where(cut, arc.crossings(across, lines.low[:, across], gap), np.nan)
             )
-        positions, owners, lengths = _between(
+        positions, owners, lengths = between(
             lines.low[:, along], lines.high[:, along], crossings, rule
         )
         points = lines.low[owners]
@@ -117,10 +127,10 @@ class Quadrature:
         """
         knots, cut = [], np.zeros(len(boxes), dtype=bool)
         for arc in self._arcs:
-            start, end, lengths = _passages(arc, boxes)
-            knots += [np.where(lengths > _SLIVER, arc.at(s)[:, 0], np.nan) for s in (start, end)]
-            cut |= lengths > _SLIVER
-        positions, owners, widths = _between(boxes.low[:, 0], boxes.high[:, 0], knots, rule)
+            start, end, lengths = passages(arc, boxes)
+            knots += [np.where(lengths > SLIVER, arc.at(s)[:, 0], np.nan) for s in (start, end)]
+            cut |= lengths > SLIVER
+        positions, owners, widths = between(boxes.low[:, 0], boxes.high[:, 0], knots, rule)
         lines = boxes[owners]
         lines.low[:, 0] = lines.high[:, 0] = positions
         points, line, lengths = self._on_lines(lines, 0, cut[owners], rule)
@@ -139,20 +149,20 @@ def _black(nodes: Nodes, squares: Indices, is_thinned: Mask) -> Nodes:
     return Nodes(nodes.points[kept], nodes.owners[kept], (nodes.weights * (1 + is_thinned))[kept])
 
 
-def _passages(arc: Arc, boxes: Boxes) -> tuple[Array, Array, Array]:
+def passages(arc: Arc, boxes: Boxes) -> tuple[Array, Array, Array]:
     """The parameters between which an arc is in each box, and its chord in the box's widths."""
     start, end = arc.stretches(boxes.low, boxes.high)
     chords = np.linalg.norm((arc.at(end) - arc.at(start)) / (2 * boxes.halves), axis=1)
     return start, end, np.where(start < end, chords, 0)
 
 
-def _between(
-    start: Array, end: Array, knots: list[Array], rule: Rule
+def between(
+    start: Array, end: Array, knots: list[Array], rule: Rule, sliver: float = SLIVER
 ) -> tuple[Array, Indices, Array]:
     """The rule on each piece that knots cut intervals into: positions, intervals and lengths."""
     edges = np.sort(np.fmax(np.fmin([start, *knots, end], end), start), axis=0).T
     lengths = np.diff(edges, axis=1)
-    owners, pieces = np.nonzero(lengths > _SLIVER * (end - start)[:, None])
+    owners, pieces = np.nonzero(lengths > sliver * (end - start)[:, None])
     firsts, lengths = edges[owners, pieces, None], lengths[owners, pieces, None]
     return (
         (firsts + lengths * rule[0]).ravel(),

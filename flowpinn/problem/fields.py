@@ -1,0 +1,60 @@
+"""What is known of a field beside its name."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Self
+
+from flowpinn.errors import ProblemError
+from flowpinn.problem.expression import Value
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field with options: `fields={"c": fp.Field(positive=True), "u": fp.Field()}`.
+
+    Attributes:
+        positive: it is never negative. Unless a condition gives it a zero, a model holds its
+            logarithm, so that small values are as accurate as large ones.
+        guess: a number or a function of the coordinates to start from. Of several solutions, that
+            finds the one nearby.
+        axes: those on which alone it depends.
+        inside: the name of the part of a shape in which alone it exists, or a list of them.
+    """
+
+    _: KW_ONLY
+    positive: bool = False
+    guess: Value | None = None
+    axes: str | Sequence[str] | None = None
+    inside: str | Sequence[str] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.positive, bool):
+            raise ProblemError(f"positive must be True or False, not {self.positive!r}.")
+        if self.axes is not None and not (isinstance(self.axes, Sequence) and len(self.axes)):
+            raise ProblemError(
+                f"axes must name one or more, as in axes=['t'], not {self.axes!r}. "
+                "A number that is the same everywhere is an fp.Unknown."
+            )
+
+
+class Fields(tuple[str, ...]):
+    """The names of a problem's fields, which keep their `options` when a problem is copied."""
+
+    options: Mapping[str, Field]
+
+    @classmethod
+    def of(cls, stated: object) -> Self:
+        if isinstance(stated, cls):
+            return stated
+        stated = [stated] if isinstance(stated, str) else stated
+        if not isinstance(stated, Sequence | Mapping) or not stated:
+            raise ProblemError(f"Expected a list of fields such as ['u'], not {stated!r}.")
+        fields = cls(stated)
+        fields.options = dict(stated) if isinstance(stated, Mapping) else {}
+        for name, options in fields.options.items():
+            if not isinstance(options, Field):
+                raise ProblemError(
+                    f"Expected fields such as {{{name!r}: fp.Field(positive=True)}}, but {name!r} "
+                    f"has {options!r}."
+                )
+        return fields
