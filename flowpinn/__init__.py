@@ -5,8 +5,9 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from flowpinn import catalog, methods, reference
+from flowpinn.eigenmodes import eigenmodes
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
-from flowpinn.geometry import Ball, Box, Parameters, Polygon, Slit
+from flowpinn.geometry import Ball, Box, Mesh, Parameters, Polygon, Slit
 from flowpinn.models import (
     HCPINN,
     MLP,
@@ -30,6 +31,7 @@ from flowpinn.problem import (
     Dirichlet,
     Equation,
     Field,
+    Implicit,
     Initial,
     Integral,
     Interface,
@@ -102,12 +104,14 @@ __all__ = [
     "GradientNormBalance",
     "HardConstraints",
     "Huber",
+    "Implicit",
     "Initial",
     "Integral",
     "IntegrationError",
     "Interface",
     "Jump",
     "Loss",
+    "Mesh",
     "Model",
     "NTKBalance",
     "Neumann",
@@ -135,6 +139,7 @@ __all__ = [
     "Unknown",
     "catalog",
     "diagnostics",
+    "eigenmodes",
     "load",
     "methods",
     "plot",

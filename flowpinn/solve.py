@@ -92,7 +92,7 @@ def solve(
     started, communicator = time.perf_counter(), Communicator(group)
     now = communicator.now()
     _check_arguments(problem, model, dtype)
-    tolerance = None if tolerance is None else _checked_tolerance(tolerance)
+    tolerance = None if tolerance is None else checked_tolerance(tolerance)
     seed = whole_number("seed", seed, least=0)
     deadline = now + (math.inf if seconds is None else positive_number("seconds", seconds))
     edges = None if windows is None else window_edges(problem, windows)
@@ -229,7 +229,7 @@ def _check_arguments(problem: object, model: object, dtype: object) -> None:
         raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
 
 
-def _checked_tolerance(tolerance: object) -> float:
+def checked_tolerance(tolerance: object) -> float:
     if not isinstance(tolerance, Real) or not _TIGHTEST <= float(tolerance) <= _LOOSEST:
         raise ValueError(
             f"tolerance must be a relative error from {_TIGHTEST:g} to {_LOOSEST:g}, such as 1e-6, "

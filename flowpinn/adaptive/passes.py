@@ -21,7 +21,7 @@ from flowpinn.solution.failures import CAUSE
 from flowpinn.verdict import Reason, Verdict
 
 _NAME = "Patches"
-_AIMS = {1: 1e-7, 2: 1e-7, 3: 1e-5}  # by the number of axes, the error that is good enough unasked
+AIMS = {1: 1e-7, 2: 1e-7, 3: 1e-5}  # by the number of axes, the error that is good enough unasked
 # Another pass costs more than a tighter one does, so it aims this many times under what is needed.
 # Its tolerance falls between these factors, since the error follows it only roughly.
 _MARGIN, _MOST_TIGHTENING, _LEAST_TIGHTENING = 5.0, 1e-4, 0.1
@@ -42,6 +42,12 @@ _OF_PRECISION = (
     Reason.OVER_TOLERANCE,
     Reason.UNSETTLED_UNKNOWN,
 )
+
+
+def tightening(aim: float, error: float) -> float:
+    """The factor on the cells' tolerance that should take an error under its aim."""
+    factor = aim / (_MARGIN * error) if error > 0 else 1
+    return min(max(factor, _MOST_TIGHTENING), _LEAST_TIGHTENING)
 
 
 class _Result(NamedTuple):
@@ -129,7 +135,7 @@ class Passes:
 
     def _following(self, judgement: Judgement) -> Strategy | None:
         """The state with which another pass begins, if one is needed and could help."""
-        (verdict, sizes, error), aim = judgement, self.tolerance or _AIMS[len(self.model.axes)]
+        (verdict, sizes, error), aim = judgement, self.tolerance or AIMS[len(self.model.axes)]
         if self.history.cut_short or (verdict.converged and error <= aim):
             return None
         following, is_free = None, verdict.deviation == math.inf
@@ -142,9 +148,7 @@ class Passes:
             if has_stalled or self.state.tolerance <= TIGHTEST:
                 self._note(StopReason.STALLED)
                 return None
-            factor = aim / (_MARGIN * error) if error > 0 else 1
-            factor = min(max(factor, _MOST_TIGHTENING), _LEAST_TIGHTENING)
-            following = self.state.tightened(self.setting, factor, sizes)
+            following = self.state.tightened(self.setting, tightening(aim, error), sizes)
             if following is None:
                 self._note(self.setting.budget.nearest_limit())
         if following is not None and (reason := self.setting.budget.exhausted()):

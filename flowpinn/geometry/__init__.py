@@ -14,6 +14,7 @@ from flowpinn.geometry.domain import (
     face_names,
     with_coordinate,
 )
+from flowpinn.geometry.mesh import Mesh
 from flowpinn.geometry.polygon import Polygon
 from flowpinn.geometry.sampling import SAMPLERS, Sampler, Stream, random_stream
 from flowpinn.geometry.shape import Shape
@@ -29,6 +30,7 @@ __all__ = [
     "Ball",
     "Box",
     "Domain",
+    "Mesh",
     "Parameters",
     "Polygon",
     "Region",

@@ -46,7 +46,9 @@ def wall_names(wall: Patch, title: str) -> list[str]:
 
 def _edge_name(wall: Patch) -> list[str]:
     """A name that the user gave to an edge stands alone too, unlike that of a box's face."""
-    return [wall.part] if wall.part and wall.owner and wall.owner.kind == "polygon" else []
+    return (
+        [wall.part] if wall.part and wall.owner and wall.owner.kind in ("polygon", "mesh") else []
+    )
 
 
 def _chosen(primitives: Sequence[Primitive]) -> set[str]:

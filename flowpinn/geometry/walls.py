@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from flowpinn.geometry.solids.charts import Array, Bounds, Sphere
+from flowpinn.geometry.solids.charts import Array, Bounds, Curve, Sphere
 from flowpinn.geometry.solids.cover import Cover
 from flowpinn.geometry.solids.solid import Patch, resolution
 from flowpinn.geometry.solids.stretches import kept_stretches, knots_of
@@ -71,6 +71,9 @@ def _surfaces(cover: Cover, bounds: Bounds) -> Iterator[Surface]:
             yield Flat.across(axes.index(level.axis), level.position, start, end, level.direction)
         elif isinstance(chart, Sphere):
             yield from _quadrants(place, ends, chart.radius, (high - low).min())
+        elif isinstance(chart, Curve):
+            marks = np.r_[first, chart.marks[(first < chart.marks) & (chart.marks < last)], last]
+            yield Arc(place(marks)[0], marks, place)
         else:
             yield from _edges(place, ends, high - low)
 

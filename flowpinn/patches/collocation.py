@@ -65,6 +65,8 @@ class Collocation:
             self.sites.append(site)
             self._start = site.earlier.stack(earlier.heads)
         self._pattern: Pattern | None = None
+        self.given: Tensor | None = None
+        """Without `unknowns`, the values that those are held at. By default, their guesses."""
 
     def vector(self, heads: Tensor, shifts: Tensor) -> Tensor:
         return torch.cat([heads.flatten(), shifts])
@@ -79,7 +81,7 @@ class Collocation:
     ) -> Iterator[State]:
         heads, shifts = self.split(vector)
         around = (integrals or self.integrals).of(heads)
-        values = None if self.unknowns is None else self.unknowns.at(shifts)
+        values = self.given if self.unknowns is None else self.unknowns.at(shifts)
         for site in sites:
             stack = site.probe.stack(heads)
             if site.earlier is not None and self._start is not None:

@@ -31,7 +31,7 @@ from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Constraint
 from flowpinn.transfer import to_device
 
-_MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost four times the solve
+MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost four times the solve
 _MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
 _REACH = 1e6  # the change, over its scale, that an unknown gets if only the ridge holds it
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
@@ -91,7 +91,7 @@ class Estimate:
         self.hidden = defaultdict[str, float](float)
         self._highest_level = _MOST_ROUNDING
 
-        rich = Trunk(trunk.axes, trunk.degree + _MORE_DEGREES[trunk.axes], heads)
+        rich = Trunk(trunk.axes, trunk.degree + MORE_DEGREES[trunk.axes], heads)
         totals, volume = [], 0.0
         earlier: Slab | None = None
         changes: Tensor | None = None

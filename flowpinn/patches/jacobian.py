@@ -1,6 +1,7 @@
 """A sparse Jacobian in which each row involves the head of one cell, or of two."""
 
 import copy
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -126,6 +127,13 @@ class Jacobian:
         other.entries[self.pattern.slots[0, ~rows]] = 0
         other.couplings = [each for each in self.couplings if rows[each.span].all()]
         return other
+
+    def less(self, other: "Jacobian") -> "Jacobian":
+        """Its difference from another of the same pattern, with no border."""
+        found = copy.copy(self)
+        found.entries = self.entries - other.entries
+        found.couplings = [*self.couplings, *(replace(c, outer=-c.outer) for c in other.couplings)]
+        return found
 
     def blocks(self, batch: Batch) -> Tensor:
         """The entries of a batch, `(G, R, width)`."""

@@ -1,7 +1,7 @@
 """The verdict on patches: the same tests as for a flow, on evidence from every cell."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -47,7 +47,7 @@ class PatchesSubject:
 
     module: Patches
     mesh: Mesh
-    unknowns: Unknowns | None
+    unknowns: Callable[[], Tensor] | None
     samples: Samples
     shows_own_errors = True
 
@@ -106,8 +106,8 @@ def judge_patches(
     if not (readings.largest <= TOLERANCE or problem.unknowns):
         return Judgement(conclude(problem, subject, readings, _unasked, tolerance), sizes, math.inf)
 
-    evidence = _evidence(layout, subject, readings, sizes)
-    estimate = Estimate(replace(evidence, fields=_graded(evidence, points)), seed)
+    evidence = _evidence(layout, subject, unknowns, readings, sizes)
+    estimate = Estimate(replace(evidence, fields=graded(layout, evidence.fields, points)), seed)
     readings = replace(readings, terms=_with_cells(readings.terms, estimate))
     rounding = torch.finfo(sizes.dtype).eps / 4 * readings.means.abs()
     steps, scatters = estimate.steps.hypot(rounding) / sizes, estimate.scatters / sizes
@@ -118,7 +118,7 @@ def judge_patches(
         unknown_deviations=estimate.unknown_deviations.tolist(),
         unknown_steps=estimate.unknown_steps.tolist(),
         unknown_scatters=estimate.unknown_scatters.tolist(),
-        unknown_ranges=_ranges(problem, subject, readings),
+        unknown_ranges=_ranges(problem, subject, unknowns, readings),
         unknown_values=[] if unknowns is None else unknowns().tolist(),
         unknown_slopes=[] if unknowns is None else unknowns.slopes().tolist(),
     )
@@ -131,7 +131,11 @@ def _unasked() -> Uncertainty:
 
 
 def _evidence(
-    layout: Layout, subject: PatchesSubject, readings: Readings, sizes: Tensor
+    layout: Layout,
+    subject: PatchesSubject,
+    unknowns: Unknowns | None,
+    readings: Readings,
+    sizes: Tensor,
 ) -> Evidence:
     model, terms = subject.module, readings.terms
     data = {term: r for term, r in terms.items() if isinstance(r.constraint, Observed)}
@@ -148,22 +152,22 @@ def _evidence(
         )
     scaling, scales = Scaling(sizes, weights), {term: r.scale for term, r in terms.items()}
     return Evidence(
-        layout, model.piecewise, subject.unknowns, subject.samples.data, scaling, misfits, scales
+        layout, model.piecewise, unknowns, subject.samples.data, scaling, misfits, scales
     )
 
 
-def _graded(evidence: Evidence, points: Points) -> Piecewise:
+def graded(layout: Layout, fields: Piecewise, points: Points) -> Piecewise:
     """The same fields, on cells that go further towards the singular points.
 
     The error of such a point reaches the whole field, and more degrees show next to none of it.
     """
-    layout, (trunk, cells, _) = evidence.layout, evidence.fields
+    trunk, cells, _ = fields
     foci, can_halve = cells.boxes.ends_at(points), partial(layout.can_halve, spare=0)
     if not (marks := (foci != 0) & can_halve(cells.boxes)).any():
-        return evidence.fields
+        return fields
     levels = np.full(len(marks), _LEVELS)
     finer = Mesh.of(layout, cells.boxes.graded(marks, foci, 0 * foci, levels, can_halve)).cells
-    return Piecewise(trunk, finer, evidence.fields.on(trunk, finer))
+    return Piecewise(trunk, finer, fields.on(trunk, finer))
 
 
 def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, Reading]:
@@ -177,15 +181,17 @@ def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, R
     return worse
 
 
-def _ranges(problem: Problem, subject: PatchesSubject, readings: Readings) -> list[float]:
+def _ranges(
+    problem: Problem, subject: PatchesSubject, unknowns: Unknowns | None, readings: Readings
+) -> list[float]:
     """The change of each unknown's weight that would spoil some term entirely."""
-    if subject.unknowns is None:
+    if unknowns is None:
         return []
-    effects = [torch.zeros_like(subject.unknowns.shifts)]
+    effects = [torch.zeros_like(unknowns.shifts)]
     for constraint in (c for c in problem.constraints if c.has_unknowns):
         state = subject.state(
             subject.samples.by_constraint[constraint].to(subject.like), constraint.derivative_set
         )
         for term, slopes in constraint.unknown_slopes(state).items():
             effects.append((rms(slopes, dim=0) / readings.terms[term].scale).nan_to_num(0, 0))
-    return (1 / (torch.stack(effects).amax(dim=0) * subject.unknowns.slopes())).tolist()
+    return (1 / (torch.stack(effects).amax(dim=0) * unknowns.slopes())).tolist()

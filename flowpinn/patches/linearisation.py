@@ -54,7 +54,14 @@ class Linearisation:
         units: the size of a unit change in each entry of a vector.
     """
 
-    def __init__(self, collocation: Collocation, vector: Tensor, scaling: Scaling) -> None:
+    def __init__(
+        self,
+        collocation: Collocation,
+        vector: Tensor,
+        scaling: Scaling,
+        weights: Sequence[Tensor] | None = None,
+    ) -> None:
+        """With the `weights` of another on the same collocation, their rows can be compared."""
         self.collocation, sites = collocation, collocation.sites
         states = list(collocation.states(vector, sites))
         found = [
@@ -65,15 +72,15 @@ class Linearisation:
         pairs = list(zip(sites, found, strict=True))
         self.equations = [(site, terms) for site, terms in pairs if site.constraint.is_equation]
         self.weighing = Weighing(collocation.mesh, self.equations, vector)
-        self.weights = [
+        self.weights: Sequence[Tensor] = weights or [
             _of_data(site, terms, scaling)
             if isinstance(site.constraint, Observed)
             else self.weighing(site, terms)
             for site, terms in pairs
         ]
         self._means = [
-            None if site.groups is None else Means(site.groups, site.weights, weights)
-            for site, weights in zip(sites, self.weights, strict=True)
+            None if site.groups is None else Means(site.groups, site.weights, own)
+            for site, own in zip(sites, self.weights, strict=True)
         ]
         self._forgiven: Tensor | float = 0.0
         if scaling.origin is not None and scaling.forgiven:
@@ -88,12 +95,10 @@ class Linearisation:
 
         self.jacobian = Jacobian(collocation.pattern([*map(len, self.terms)]), vector)
         self._by_past: Tensor | None = None
-        for site, state, terms, weights, span, means in zip(
+        for site, state, terms, own, span, means in zip(
             sites, states, found, self.weights, self.spans, self._means, strict=True
         ):
-            sides = (
-                terms.partials.unflatten(2, (-1, len(weights))) * weights.T[:, None, None, :, None]
-            )
+            sides = terms.partials.unflatten(2, (-1, len(own))) * own.T[:, None, None, :, None]
             if site.earlier is not None:
                 self._by_past, sides = site.earlier.rows(sides[:, :, 0]), sides[:, :, 1:]
             slots = self.jacobian.pattern.slots[: sides.shape[2], span]
@@ -103,11 +108,11 @@ class Linearisation:
             self.jacobian.entries[slots.flatten()] = rows.view(slots.numel(), -1)
             for each in terms.far:
                 inner = each.matrix(collocation.integrals.pulled)
-                self.jacobian.couplings.append(Coupling(span, _outer(each, weights), inner, means))
+                self.jacobian.couplings.append(Coupling(span, _outer(each, own), inner, means))
             if site.constraint.has_unknowns and collocation.unknowns is not None:
                 slopes = torch.stack([*site.constraint.unknown_slopes(state).values()], dim=1)
                 slopes = slopes.nan_to_num(0, 0, 0) * collocation.unknowns.slopes(shifts)
-                slopes = (weights[..., None] * slopes).flatten(0, 1)
+                slopes = (own[..., None] * slopes).flatten(0, 1)
                 self.jacobian.border[span] = means(slopes) if means else slopes
 
     def residual_at(self, vector: Tensor) -> Tensor:

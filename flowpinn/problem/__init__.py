@@ -19,6 +19,7 @@ from flowpinn.problem.data import Data
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.fields import Field
 from flowpinn.problem.frequencies import rms
+from flowpinn.problem.implicit import Implicit
 from flowpinn.problem.impulses import Delta
 from flowpinn.problem.integrals import At, Integral
 from flowpinn.problem.jumps import check_jumps
@@ -45,6 +46,7 @@ __all__ = [
     "Equation",
     "Expression",
     "Field",
+    "Implicit",
     "Initial",
     "Integral",
     "Interface",

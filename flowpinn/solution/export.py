@@ -31,17 +31,22 @@ def write_grid(
     """Write such a grid, in the format of the suffix.
 
     .npz has the arrays of `on_grid`. For ParaView, .vtu and .vtk have one time, by default the
-    last, and .pvd lists a .vtu for each time.
+    last, and .pvd lists a .vtu for each time. Those may have the cells of a `mesh` among the nodes.
     """
-    path = file_path(path)
+    path, nodes = file_path(path), dict(nodes)
+    own = None if "mesh" in domain.axes else nodes.pop("mesh", None)
+    if own is not None and (path.suffix.lower() == ".npz" or nodes.keys() & {*domain.space_axes}):
+        raise ProblemError(
+            "A mesh goes into a VTK file, and takes the place of any nodes in space."
+        )
     match path.suffix.lower():
         case ".npz":
             _write_arrays(path, on_grid(domain, evaluate, nodes))
         case ".vtu" | ".vtk":
             last = {TIME: domain.bounds[TIME][1]} if TIME in domain.axes else {}
-            write_frame(path, domain, evaluate, grid_nodes(domain, {**last, **nodes}))
+            write_frame(path, domain, evaluate, grid_nodes(domain, {**last, **nodes}), own)
         case ".pvd":
-            write_series(path, domain, evaluate, grid_nodes(domain, nodes))
+            write_series(path, domain, evaluate, grid_nodes(domain, nodes), own)
         case _:
             raise ProblemError(
                 f"Cannot tell a format from the name {path.name!r}. End it in .npz for NumPy, "

@@ -94,9 +94,11 @@ def mesh(nodes: Nodes) -> dict[str, np.ndarray]:
     return {axis: grid.reshape(shape) for axis, grid in zip(nodes, grids, strict=True)}
 
 
-def within(domain: Domain, coordinates: Mapping[str, np.ndarray]) -> np.ndarray:
+def within(
+    domain: Domain, coordinates: Mapping[str, np.ndarray], tolerance: float = _TOLERANCE
+) -> np.ndarray:
     points = np.stack([coordinates[axis] for axis in domain.axes], axis=-1)
-    inside = domain.contains(torch.from_numpy(points).reshape(-1, len(domain.axes)), _TOLERANCE)
+    inside = domain.contains(torch.from_numpy(points).reshape(-1, len(domain.axes)), tolerance)
     return inside.numpy().reshape(points.shape[:-1])
 
 

@@ -1,17 +1,21 @@
 """A grid as ParaView reads it: cells in space, and a file for each time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from os import PathLike
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from flowpinn.atomic import atomic_file, atomic_path
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import TIME, Domain
-from flowpinn.solution.grid import Evaluate, Nodes, fields_on, mesh, within
+from flowpinn.geometry import MARGIN, TIME, Domain
+from flowpinn.geometry.mesh import read_mesh
+from flowpinn.solution.clipping import clipped
+from flowpinn.solution.grid import Evaluate, Nodes, mesh, within
 
 MAX_FRAMES = 10_000
 _SLOTS = ("x", "y", "z")
@@ -22,16 +26,17 @@ _CELLS: dict[int, tuple[str, Sequence[tuple[int, ...]]]] = {
     3: ("hexahedron", [(*corner, level) for level in (0, 1) for corner in _QUAD]),
 }
 """By dimension, meshio's name for a cell and its corners in VTK's order."""
+_SIMPLICES = {1: "line", 2: "triangle", 3: "tetra"}
 
 
-def write_frame(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes) -> None:
-    """One .vtu or .vtk file."""
+def write_frame(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes, own: Any) -> None:
+    """One .vtu or .vtk file, on the grid or on a user's `own` mesh."""
     if TIME in nodes and nodes[TIME].size > 1 and domain.space_axes:
         raise ProblemError(
             f"A {path.suffix} file holds one time, not {nodes[TIME].size}. For a series, export "
             f"to {path.with_suffix('.pvd').name!r}; for one time, give {TIME} a float."
         )
-    frame = _frame(domain, evaluate, nodes)
+    frame = _frames(domain, evaluate, nodes, own)({})
     with atomic_path(path) as draft:
         if path.suffix.lower() == ".vtk":
             # Version 4.2, which older readers know too; meshio defaults to 5.1.
@@ -49,18 +54,19 @@ def _write_xml(frame: Any, path: Path) -> None:
     frame.write(path, file_format="vtu")
 
 
-def write_series(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes) -> None:
+def write_series(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes, own: Any) -> None:
     """A .pvd file that lists a .vtu beside it for each time. None is replaced until all exist."""
     if TIME not in nodes:
         raise ProblemError("A .pvd file is a series in time, but this problem has none. Use .vtu.")
     times = np.unique(nodes[TIME])
     if len(times) > MAX_FRAMES:
         raise ProblemError(f"A series may have {MAX_FRAMES:,} times, not {len(times):,}.")
+    frame_at = _frames(domain, evaluate, nodes | {TIME: times[:1]}, own)
     index = ElementTree.Element("VTKFile", type="Collection", version="0.1")
     collection = ElementTree.SubElement(index, "Collection")
     with atomic_file(path) as file, ExitStack() as drafts:
         for number, time in enumerate(times.tolist()):
-            frame = _frame(domain, evaluate, nodes | {TIME: np.array(time)})
+            frame = frame_at({TIME: np.array(time)})
             name = f"{path.stem}_{number:04}.vtu"
             _write_xml(frame, drafts.enter_context(atomic_path(path.with_name(name))))
             ElementTree.SubElement(collection, "DataSet", timestep=repr(time), file=name)
@@ -68,31 +74,64 @@ def write_series(path: Path, domain: Domain, evaluate: Evaluate, nodes: Nodes) -
         ElementTree.ElementTree(index).write(file, encoding="utf-8", xml_declaration=True)
 
 
-def _frame(domain: Domain, evaluate: Evaluate, nodes: Nodes) -> Any:
-    """A `meshio.Mesh` of the cells in the domain, and of the points that they use."""
+def _frames(domain: Domain, evaluate: Evaluate, nodes: Nodes, own: Any) -> Callable[[Nodes], Any]:
+    """From the coordinates that are not in space to a `meshio.Mesh` with the values there."""
     meshio = _meshio()
     # Rising nodes, taken in the order of their slots, give every cell a positive volume.
     nodes = {axis: np.unique(along).squeeze() for axis, along in nodes.items()}
     free = [axis for axis in nodes if nodes[axis].ndim]
     slots = _slots(domain, free)
     nodes = {axis: nodes[axis] for axis in [*filter(None, slots), *nodes]}
-    arrays = fields_on(domain, evaluate, nodes)
+    columns, cells = _grid(domain, nodes) if own is None else _given(domain, nodes, slots, own)
+    count = len(next(iter(columns.values())))
+    points = np.stack([columns[axis] if axis else np.zeros(count) for axis in slots], axis=1)
 
-    kind, corners = _CELLS[len(free)]
-    inside = within(domain, arrays)
-    numbers = np.arange(inside.size).reshape(inside.shape)
-    views = [tuple(slice(1, None) if up else slice(-1) for up in corner) for corner in corners]
-    cells = np.stack([numbers[view].ravel() for view in views], axis=1)
-    centres = mesh({a: (x[:-1] + x[1:]) / 2 if x.ndim else x for a, x in nodes.items()})
-    cells = cells[inside.ravel()[cells].all(axis=1) & within(domain, centres).ravel()]
-    if not len(cells):
-        raise ProblemError(f"No whole cell of the grid lies in {domain}. Ask for more nodes.")
+    def frame(fixed: Nodes) -> Any:
+        at = columns | {axis: np.full(count, value) for axis, value in fixed.items()}
+        return meshio.Mesh(points, cells, point_data=dict(evaluate(**at)))
 
-    used, renumbered = np.unique(cells, return_inverse=True)
-    values = {name: array.ravel()[used] for name, array in arrays.items()}
-    points = np.stack([values[axis] if axis else np.zeros(len(used)) for axis in slots], axis=1)
-    fields = {name: column for name, column in values.items() if name not in nodes}
-    return meshio.Mesh(points, [(kind, renumbered.reshape(cells.shape))], point_data=fields)
+    return frame
+
+
+def _grid(domain: Domain, nodes: Nodes) -> tuple[Nodes, list[tuple[str, np.ndarray]]]:
+    """The points that the cells in the domain use, and those cells, cut off at its boundary."""
+    free = [axis for axis in nodes if nodes[axis].ndim]
+    (kind, order), inside = _CELLS[len(free)], within(domain, arrays := mesh(nodes))
+    points = np.stack([arrays[axis].ravel() for axis in free], axis=1)
+
+    def columns(points: np.ndarray) -> Nodes:
+        fixed = {axis: np.full(len(points), nodes[axis]) for axis in nodes if axis not in free}
+        return fixed | dict(zip(free, points.T, strict=True))
+
+    numbers, shape = np.arange(inside.size).reshape(inside.shape), (2,) * len(free)
+    corners = sliding_window_view(numbers, shape).reshape(-1, *shape)
+    cells, inside = corners[:, *np.transpose(order)], inside.ravel()
+    is_whole, is_met = inside[cells].all(axis=1), inside[cells].any(axis=1)
+    added, simplices = clipped(
+        points, inside, corners[is_met & ~is_whole], lambda at: within(domain, columns(at), 0)
+    )
+    cells = cells[is_whole]
+    cells = cells[within(domain, columns((points[cells[:, 0]] + points[cells.max(axis=1)]) / 2))]
+    blocks = [(kind, cells), (_SIMPLICES[len(free)], simplices)]
+    if not len(used := np.unique(np.r_[cells.ravel(), simplices.ravel()])):
+        raise ProblemError(f"No cell of the grid lies in {domain}. Ask for more nodes.")
+    blocks = [(kind, np.searchsorted(used, block)) for kind, block in blocks if len(block)]
+    return columns(np.r_[points, added][used]), blocks
+
+
+def _given(
+    domain: Domain, nodes: Nodes, slots: Sequence[str | None], own: Any
+) -> tuple[Nodes, Any]:
+    """The same for a user's mesh."""
+    own = read_mesh(Path(own).expanduser()) if isinstance(own, str | PathLike) else own
+    if not isinstance(own, _meshio().Mesh):
+        raise ProblemError(f"mesh must be a file or a meshio.Mesh, not {own!r}.")
+    points = np.pad(np.asarray(own.points, float), ((0, 0), (0, 3 - own.points.shape[1])))
+    columns = {axis: points[:, at] for at, axis in enumerate(slots) if axis}
+    columns |= {axis: np.full(len(points), at) for axis, at in nodes.items() if axis not in columns}
+    if count := (~within(domain, columns, MARGIN)).sum():
+        raise ProblemError(f"{count:,} points of the mesh lie outside {domain}. Check its units.")
+    return columns, own.cells
 
 
 def _slots(domain: Domain, free: Sequence[str]) -> list[str | None]:

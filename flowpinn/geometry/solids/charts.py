@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -102,6 +102,39 @@ class FilledSphere(Chart):
         centre, directions = self._sphere.centre, self._sphere(unit[:, 1:])[1]
         radii = self._sphere.radius * unit[:, 0] ** (1 / len(centre))
         return {axis: at + radii * directions[axis] for axis, at in centre.items()}, {}
+
+
+class Curve(Chart):
+    """A curve in a plane that only rises or falls along each axis, by its length.
+
+    It passes through `vertices` `(V, 2)` at the rising `parameters`, for which `place` gives exact
+    points and normals. `marks` are the shares of its length at the vertices.
+    """
+
+    def __init__(
+        self,
+        axes: Sequence[str],
+        vertices: Array,
+        parameters: Array,
+        place: Callable[[Array], tuple[Array, Array]],
+    ) -> None:
+        lengths = np.linalg.norm(np.diff(vertices, axis=0), axis=1)
+        self.marks, self._parameters, self._place = cumulative(lengths), parameters, place
+        self.dimension, self.knots = 1, (WHOLE,)
+        self.log_measure, self.extent = math.log(lengths.sum()), extent_of(axes, vertices)
+
+    def __call__(self, unit: Array) -> tuple[Columns, Columns]:
+        points, normals = self._place(np.interp(unit[:, 0], self.marks, self._parameters))
+        return as_columns(self.extent, points), as_columns(self.extent, normals)
+
+
+def extent_of(axes: Iterable[str], points: Array) -> Bounds:
+    """The box around points `(N, axes)`."""
+    return {a: (x.min().item(), x.max().item()) for a, x in zip(axes, points.T, strict=True)}
+
+
+def as_columns(axes: Iterable[str], table: Array) -> Columns:
+    return dict(zip(axes, table.T, strict=True))
 
 
 def cumulative(weights: Array) -> Array:

@@ -11,13 +11,13 @@ import numpy as np
 from flowpinn.geometry.solids.charts import (
     WHOLE,
     Array,
-    Bounds,
     Chart,
     Columns,
     Interval,
     Level,
     Mask,
     cumulative,
+    extent_of,
     locate,
 )
 from flowpinn.geometry.solids.solid import Overlap, Patch, Primitive, Reach, overlap_of, resolution
@@ -26,16 +26,24 @@ _PAIRS = 2**16  # of a point and an edge, held at once
 
 
 class Outline(Primitive):
-    """A simple polygon, with `vertices` `(E, 2)` and a name or None for the edge after each."""
+    """A simple polygon, with `vertices` `(E, 2)` and a name or None for the edge after each.
+
+    With the `ends` of those edges, they may form several loops, all with the inside on one hand.
+    """
 
     kind = "polygon"
 
     def __init__(
-        self, axes: Sequence[str], vertices: Array, edges: Sequence[str | None], name: str | None
+        self,
+        axes: Sequence[str],
+        vertices: Array,
+        edges: Sequence[str | None],
+        name: str | None,
+        ends: Array | None = None,
     ) -> None:
         self._axes, self._edges, self.name = axes, edges, name
-        self._starts, self._ends = vertices, np.roll(vertices, -1, axis=0)
-        self.hull = _extent(axes, vertices)
+        self._starts, self._ends = vertices, np.roll(vertices, -1, axis=0) if ends is None else ends
+        self.hull = extent_of(axes, vertices)
         dx, dy = (self._ends - vertices).T
         x, y = (vertices - vertices[0]).T
         anticlockwise = np.sign((x * dy - y * dx).sum())
@@ -125,7 +133,7 @@ class _Edges(Chart):
         self._shares = cumulative(lengths)
         self.dimension, self.knots = 1, (self._shares,)
         self.log_measure = math.log(lengths.sum())
-        self.extent = _extent(axes, np.concatenate([starts, ends]))
+        self.extent = extent_of(axes, np.concatenate([starts, ends]))
 
     def __call__(self, unit: Array) -> tuple[Columns, Columns]:
         edge, along = locate(self._shares, unit[:, 0])
@@ -154,7 +162,7 @@ class _Trapezoids(Chart):
         areas = (table[:, 1] - table[:, 0]) * table[:, 4:].mean(axis=1)
         self._table, self._shares = table[areas > 0], cumulative(areas[areas > 0])
         self.dimension, self.knots = 2, (self._shares, WHOLE)
-        self.log_measure, self.extent = math.log(areas.sum()), _extent(axes, starts)
+        self.log_measure, self.extent = math.log(areas.sum()), extent_of(axes, starts)
 
     def __call__(self, unit: Array) -> tuple[Columns, Columns]:
         """Between heights a and b, a share s of the area lies before h = √((1 - s) a² + s b²)."""
@@ -165,7 +173,3 @@ class _Trapezoids(Chart):
         x = left + along * (right - left)
         y = left_floor + along * (right_floor - left_floor) + unit[:, 1] * height
         return dict(zip(self.extent, (x, y), strict=True)), {}
-
-
-def _extent(axes: Sequence[str], vertices: Array) -> Bounds:
-    return {a: (min(x), max(x)) for a, x in zip(axes, vertices.T.tolist(), strict=True)}

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import TypeAlias
 
 import numpy as np
@@ -73,6 +74,8 @@ class Primitive(Solid):
 
     kind: str
     name: str | None
+    regions: Mapping[str, Solid] = MappingProxyType({})
+    """The parts into which a file divides it."""
 
     @property
     def primitives(self) -> Sequence["Primitive"]:
@@ -80,7 +83,7 @@ class Primitive(Solid):
 
     @property
     def parts(self) -> Mapping[str, Solid]:
-        return {self.name: self} if self.name else {}
+        return self.regions or ({self.name: self} if self.name else {})
 
     def _call(self, *arguments: str) -> str:
         named = [f"name={self.name!r}"] if self.name else []
