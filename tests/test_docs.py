@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
+from scipy.integrate import quad
+from scipy.special import gamma
 from support import Formula, is_coloured, weights_of
 
 import flowpinn as fp
@@ -60,6 +62,14 @@ def two_materials(x):
     return torch.where(x < 0.5, 200 * x, 100 + 2 * (x - 0.5)) / 101
 
 
+def well(x, power):
+    return x**power * np.exp(x**2 - x**4 / 2)
+
+
+def mittag_leffler(z, order):
+    return sum(z**k / gamma(order * k + 1) for k in range(40))
+
+
 # What each page's text says of its code, as a test of the code's names and output.
 CLAIMS = {
     "choosing": lambda solution, **_: abs(solution(t=7)["u"] / np.exp(7) - 1) < 1e-3,
@@ -69,6 +79,14 @@ CLAIMS = {
         and "(4, 256)" in printed
         and len(rounds) == 3
         and all(fell(each, 10) for each in rounds)
+    ),
+    "eigenmodes": lambda tones, hydrogen, **_: (
+        [mode.unknowns["lam"] for mode in tones + hydrogen]
+        == pytest.approx([9.6397238, 15.197252, 2 * np.pi**2, -1 / 2, -1 / 8, -1 / 18], rel=1e-5)
+    ),
+    "fields": lambda cool, hot, channel, **_: (
+        [each(x=0.5)["u"] for each in (cool, hot)] == pytest.approx([0.14053921, 4.09146725])
+        and fp.solve(channel)(x=1, y=1.5)["T"] == pytest.approx(1 + 0.1 + 0.5 / 4)
     ),
     "hard-constraints": lambda model, same_on_an_ode_flow, **_: (
         on_the_start_and_walls(model) and on_the_start_and_walls(same_on_an_ode_flow)
@@ -87,6 +105,12 @@ CLAIMS = {
         meets_its_conditions(problem, problem.reference)
         and meets_its_conditions(rotation, lambda t: (t.cos(), t.sin()))
         and meets_its_conditions(by_interface, two_materials)
+    ),
+    "quantities": lambda variance, fredholm, volterra, found, **_: (
+        variance == pytest.approx(quad(well, -3, 3, (2,))[0] / quad(well, -3, 3, (0,))[0])
+        and fredholm(x=0)["u"] == pytest.approx(0.65741, abs=1e-5)  # as Love's tables have it
+        and volterra(t=2)["u"] == pytest.approx(mittag_leffler(-gamma(1.5) * 2**1.5, 1.5))
+        and found == pytest.approx({"load": 3, "place": 0.3})
     ),
     "reference": lambda burgers, **_: (
         abs(burgers(0.5, 1.0)[0] - fp.catalog.burgers_1d(0.1 / np.pi).reference(*SCALED)) < 1e-8
@@ -128,7 +152,7 @@ def test_each_example_trains_and_draws_its_picture(script, monkeypatch):
         return solve(problem, model, fp.GaussNewton(4, points=256), **options)
 
     monkeypatch.setattr(fp, "solve", solve_briefly)
-    assert fell(runpy.run_path(str(script))["solution"], 1.2)
+    assert fell(runpy.run_path(str(script), run_name="__main__")["solution"], 1.2)
     assert is_coloured(f"{script.stem}.png")
     pyplot.close("all")
 
@@ -157,6 +181,7 @@ RESULTS = {
     "convection": lambda solutions, **_: all(
         s.converged and error_of(s) < 1e-4 for s in solutions.values()
     ),
+    "cylinder_drag": lambda solution, **_: abs(solution.evaluate("drag") / 5.57953523 - 1) < 1e-4,
     "distributed": lambda solution, **_: error_of(solution) < 1e-3,
     "hard_constraints": lambda errors, **_: errors["HC-PINN"] < min(0.02, errors["PINN"] / 10),
     "inverse_diffusion": lambda solution, **_: (
@@ -165,6 +190,9 @@ RESULTS = {
     "obstacle": lambda solution, y, **_: abs(solution(x=3, y=y)["u"].sum() / 100 - 4 / 3) < 0.01,
     "own_loop": lambda solution, **_: error_of(solution) < 1e-4,
     "parametric": lambda efficiency, m, **_: efficiency == pytest.approx(np.tanh(m) / m, rel=1e-3),
+    "plate_with_hole": lambda solution, **_: (
+        solution.integrate("tx", on="x_min") == pytest.approx(-1e7, rel=1e-6)
+    ),
     "residual_flows": lambda errors, **_: errors["ResPINN"] < min(0.05, errors["PINN"] / 10),
     "schrodinger": lambda mass, **_: mass[1] == pytest.approx(mass[0], rel=1e-5),
 }
@@ -173,12 +201,12 @@ RESULTS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("script", EXAMPLES, ids=lambda path: path.name)
 def test_each_example_gets_its_answer(script):
-    assert RESULTS[script.stem](**runpy.run_path(str(script)))
+    assert RESULTS[script.stem](**runpy.run_path(str(script), run_name="__main__"))
 
 
 @pytest.mark.parametrize(
     "script",
-    ["accuracy", "error_maps", "tasks", "time_to_accuracy", "large_network", "warps"],
+    ["accuracy", "error_maps", "tasks", "time_to_accuracy", "large_network", "warps", "jobs"],
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):
     table = runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["table"]()

@@ -138,8 +138,8 @@ class _Judged:
         if is_unreal.any():
             power = f"**{self._pencil.power}" * (self._pencil.power > 1)
             raise ProblemError(
-                f"A mode near the guess has {name}{power} = {thetas[is_unreal][0]:.6g}, so {name} is "
-                "not real, and solutions are. Ask for fewer modes, or for others."
+                f"A mode near the guess has {name}{power} = {thetas[is_unreal][0]:.6g}, so {name} "
+                "is not real, and solutions are. Ask for fewer modes, or for others."
             )
         found, problem = [], self._setting.layout.problem
         for at, heads in enumerate(self._heads):

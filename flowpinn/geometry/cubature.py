@@ -106,7 +106,7 @@ class Cubature:
         """
         sums, sections = self.sections(places, reach.axes)
         if edges is not None:
-            sums, sections = _within(sums, sections, *reach.axes, edges)
+            sums, sections = _within(sums, sections, reach.axes[0], edges)
         corners, kinds = np.unique(np.c_[sections.low, sections.high], axis=0, return_inverse=True)
         nodes = self.nodes(Boxes(*np.hsplit(corners, 2)), reach, count)
         nodes = self.placed(nodes, reach) if edges is None else nodes

@@ -33,7 +33,7 @@ _QUADS = [(0, 1, 2, 3), (4, 5, 6, 7), (0, 1, 5, 4), (1, 2, 6, 5), (2, 3, 7, 6), 
 
 
 class Mesh(Shape):
-    """The shape in a file, on the axes x, y and, unless it is flat, z. `name` selects all its walls.
+    """The shape in a file, on the axes x, y and, unless it is flat, z. `name` selects its walls.
 
     STL, OBJ, PLY and OFF files hold a closed surface. Any other that meshio reads, such as Gmsh's,
     holds cells: a named group of faces is then a boundary, and a named group of cells is a part.
@@ -165,7 +165,7 @@ def _boundary(points: Array, blocks: list[Indices]) -> Indices:
     if points.shape[1] == 2:
         cells = _triangles(blocks)
         is_clockwise = np.linalg.det(points[cells[:, 1:]] - points[cells[:, :1]]) < 0
-        cells = np.where(is_clockwise[:, None], cells[:, ::-1], cells)
+        cells = np.where(np.expand_dims(is_clockwise, 1), cells[:, ::-1], cells)
         faces = cells[:, [(0, 1), (1, 2), (2, 0)]].reshape(-1, 2)
     else:
         sides = {4: list(combinations(range(4), 3)), 8: _QUADS}

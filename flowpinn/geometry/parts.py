@@ -173,7 +173,7 @@ def listed_names(names: object) -> list[str]:
     listed = list(names) if isinstance(names, list | tuple) else [names]
     if not listed or not all(isinstance(name, str) for name in listed):
         raise ProblemError(f"expected a name in quotes, or a list of them, not {names!r}.")
-    return listed
+    return list(map(str, listed))
 
 
 def _checked(name: str, known: Iterable[str]) -> str:

@@ -41,7 +41,7 @@ class Coupling:
 
 
 class CoupledFactor(Factor):
-    """A `Factor` of a Jacobian with couplings. `masses` weigh each column by its share of a field."""
+    """A `Factor` of a Jacobian with couplings. `masses` are the columns' shares of a field."""
 
     def __init__(self, jacobian: Jacobian, ridge: Tensor, masses: Tensor, orthogonal: bool) -> None:
         super().__init__(jacobian, ridge.hypot(_HOLD * masses), orthogonal)

@@ -7,7 +7,6 @@ the eigenvalues that are wanted, and no mode is spurious.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np

@@ -27,10 +27,9 @@ def field(
 ) -> Any:
     """Draw prediction, reference and absolute error, one row for each field, and return the Axes.
 
-    Without a reference there is one column. `name` chooses one field, or any other name or function of
-    the names. `at` fixes coordinates; past
-    two free ones, parameters are held at their middle, then time at its end, then later axes at
-    their middle. Outside the shape, the figure is blank.
+    Without a reference there is one column. `name` chooses one field, or any other name or
+    function of the names. `at` fixes coordinates; past two free ones, parameters are held at their
+    middle, then time at its end, then later axes at their middle. Outside the shape, it is blank.
     """
     cut = section(solution, at or {}, 2, quantities := _quantities(solution, name))
     names = _names(solution, name, cut)

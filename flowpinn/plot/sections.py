@@ -19,7 +19,7 @@ _MOST_ELONGATED = 8
 
 @dataclass(frozen=True)
 class Section:
-    """The fields and other quantities on a grid over the `free` axes, with the other coordinates held fixed.
+    """Quantities on a grid over the `free` axes, with the other coordinates held fixed.
 
     They are NaN outside the shape. `aspect` is height over width for a plane that should be drawn
     to scale: one in space that is not too elongated to read.

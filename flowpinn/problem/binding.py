@@ -19,9 +19,10 @@ from flowpinn.problem.fields import Fields
 from flowpinn.problem.formulas import Formulas
 from flowpinn.problem.given import given_values
 from flowpinn.problem.impulses import Delta, Source, find_sources
-from flowpinn.problem.integrals import Quantity, Surfaces
+from flowpinn.problem.integrals import Quantity
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.pins import Pin
+from flowpinn.problem.remote import Surfaces
 from flowpinn.problem.symbols import Derivative
 
 Definition: TypeAlias = Value | Quantity

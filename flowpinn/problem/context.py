@@ -85,7 +85,7 @@ class Context:
         if not (home := reduce(and_, (self.homes[at] for at in fields))):
             names = " and ".join(self.vocabulary.fields[at] for at in sorted(fields))
             raise ProblemError(
-                f"{names} exist in different parts. To join them where those meet, use fp.Interface."
+                f"{names} exist in different parts. Join them where those meet by fp.Interface."
             )
         return home
 

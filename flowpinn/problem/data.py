@@ -20,7 +20,7 @@ from flowpinn.problem.table import Table, aligned, numbers
 
 
 class Data(Condition):
-    """Observations: a column for each coordinate, and for fields, derivatives or derived quantities.
+    """Observations: a column for each coordinate, and for fields, derivatives or derived names.
 
     A unit in brackets may follow a name. Other columns are ignored, unless they nearly match a
     quantity that has no data. Empty cells are skipped, and a number stands for a whole column.

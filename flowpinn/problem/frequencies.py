@@ -42,7 +42,9 @@ def estimate_frequencies(
                 rates / half_widths for rates in _of_observations(state.sample, half_widths)
             ]
         # What an equation leaves of a point source's singular part is a pole, or mere rounding.
-        elif not (isinstance(constraint, Continuity) or (problem.sources and constraint.is_equation)):
+        elif not (
+            isinstance(constraint, Continuity) or (problem.sources and constraint.is_equation)
+        ):
             candidates += _of_given_functions(constraint, state)
     # A first guess may be wrong by any factor, and then so is the rate that it implies.
     equations = [c for c in problem.constraints if c.is_equation and not c.has_unknowns]

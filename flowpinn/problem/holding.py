@@ -38,7 +38,7 @@ def fields_of(problem: "Problem", state: State) -> dict[str, Tensor]:
 
 
 def held(problem: "Problem", name: str, points: Tensor, values: Tensor) -> Tensor:
-    """What a model holds for a field with these `(N,)` values, with the unknowns at their guesses."""
+    """What a model holds for a field of these `(N,)` values, with unknowns at their guesses."""
     vocabulary = problem.vocabulary
     if name in vocabulary.logarithmic:
         return values.where(
@@ -78,7 +78,7 @@ class Stated(nn.Module):
 
 
 def guessed_model(problem: "Problem") -> Stated | None:
-    """The fields' first guesses, unless all are flat. The other fields are at their usual levels."""
+    """The fields' first guesses, unless all are flat. Other fields are at their usual levels."""
 
     def guessed(points: Tensor) -> Tensor:
         values = problem.scales.offsets.repeat(len(points), 1)

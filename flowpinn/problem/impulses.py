@@ -18,16 +18,17 @@ from flowpinn.geometry import Sample
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression, Value
-from flowpinn.problem.integrals import Quantity, Surfaces
+from flowpinn.problem.integrals import Quantity
 from flowpinn.problem.names import Vocabulary
+from flowpinn.problem.remote import Surfaces
 from flowpinn.problem.symbols import Coefficient, Coordinate, State, Symbol
 from flowpinn.problem.trial import trial_state
 
 _POINTS = 8
 _UNIT = 2.0**60  # a step so long that no other part of a term leaves any rounding in its slope
 _SUPPORTED = (
-    "A source can be taken out along one axis at any order, where an equation is elliptic of second "
-    "order in two or three, and for a plate. Otherwise spread it over a narrow bell."
+    "A source can be taken out along one axis at any order, where an equation is elliptic of "
+    "second order in two or three, and for a plate. Otherwise spread it over a narrow bell."
 )
 
 
@@ -53,8 +54,8 @@ class Delta(Quantity):
         symbols = [symbol for each in found.values() for symbol in each.symbols.values()]
         if not found or not all(isinstance(s, Coefficient) or s in allowed for s in symbols):
             raise ProblemError(
-                "fp.Delta needs a position along some axes, as a number, the name of an unknown, or "
-                f"a function of unknowns and other coordinates: fp.Delta({domain.axes[-1]}=0.3)."
+                "fp.Delta needs a position along some axes, as a number, the name of an unknown, "
+                f"or a function of unknowns and other coordinates: fp.Delta({domain.axes[-1]}=0.3)."
             )
         return dict(sorted(found.items()))
 
@@ -154,8 +155,8 @@ class _Singular:
             self._order and is_alone and torch.allclose(own[picks], others[term][picks], atol=0)
         ):
             raise ProblemError(
-                f"in {term!r}, its strength and the coefficients of the highest derivatives must be "
-                f"free of fields, and those derivatives must be of one field alone. {_SUPPORTED}"
+                f"in {term!r}, its strength and the coefficients of the highest derivatives must "
+                f"be free of fields, and those derivatives must be of one field alone. {_SUPPORTED}"
             )
         self._indices: list[MultiIndex] = [indices[stream] for stream in self._streams]
         self._length = equation.domain.half_widths[[*place]].max().item()

@@ -1,39 +1,19 @@
 """Derived quantities that read the fields at other points: integrals, and values elsewhere."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import TypeAlias
+from collections.abc import Mapping
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from flowpinn.arguments import as_listed, normalised
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import END, MARGIN, START, TIME, Box, Domain, Sample, Stream
-from flowpinn.geometry.cubature import Cubature, Nodes, Reach, Sums
+from flowpinn.geometry import END, START, TIME, Domain
+from flowpinn.geometry.cubature import Reach
 from flowpinn.geometry.parts import listed_names
-from flowpinn.geometry.solids.charts import Array
-from flowpinn.geometry.surfaces import Surface
 from flowpinn.problem.context import Context, Names
 from flowpinn.problem.expression import Expression, Value, by_names
-from flowpinn.problem.spread import Spread, Summed
-from flowpinn.problem.symbols import Coordinate, Outer, State, Summands, Symbol, has_normals
-from flowpinn.transfer import to_device
-
-Surfaces: TypeAlias = Callable[[], Sequence[Surface]]
-"""Gives those on which a problem is not smooth, which are known only once it is bound."""
-
-_PANELS = {1: 8, 2: 4}  # for a flow, along each of so many axes; more axes get two
-_SHARES = (0.23, 0.57, 0.89)  # of an integral's points, which stand for all in a made-up state
-# Towards a kernel's diagonal, each piece is a quarter of the last, and after so many the rest is
-# summed as a geometric series. The verdict takes one more, and so sees what that misses.
-_LEVELS = 13
-_ROUNDINGS = 1e7  # so many numbers must lie across the last piece
-_SMOOTH = 1e-11  # a kernel that those pieces change by less does without them
-_DIVERGENT = 0.99  # pieces that shrink no faster have no sum
-_PROBES = 64
+from flowpinn.problem.remote import Displaced, Integrated, Surfaces
+from flowpinn.problem.symbols import Coordinate, Outer, Symbol, has_normals
 
 
 class Quantity(ABC):
@@ -94,7 +74,7 @@ class Integral(Quantity):
         integrand = Expression(function, vocabulary, aliases)
         reach = reach_of(context, integrand, axes, self.on, self.inside)
         return Expression.of_symbol(
-            name, _Integral(name, domain, integrand, reach, self._ends(context, reach), surfaces)
+            name, Integrated(name, domain, integrand, reach, self._ends(context, reach), surfaces)
         )
 
     def _ends(self, context: Context, reach: Reach) -> list[Expression]:
@@ -150,182 +130,9 @@ class At(Quantity):
             )
         if has_normals(function.symbols.values()):
             raise ProblemError("fp.At has no normal. Name the derivative by its axis.")
-        return Expression.of_symbol(name, _At(name, context, function, place))
+        return Expression.of_symbol(name, Displaced(name, context, function, place))
 
 
 def _axis(domain: Domain, name: str) -> int:
     domain.check_axes([name := as_listed(name, domain.axes)])
     return domain.axes.index(name)
-
-
-def _coordinates(expressions: Sequence[Expression], kind: type[Coordinate | Outer]) -> set[int]:
-    return {s.axis for each in expressions for s in each.symbols.values() if isinstance(s, kind)}
-
-
-class _Integral(Summed):
-    def __init__(
-        self,
-        name: str,
-        domain: Domain,
-        function: Expression,
-        reach: Reach,
-        ends: Sequence[Expression],
-        surfaces: Surfaces,
-    ) -> None:
-        self._reach, self._ends, self._surfaces = reach, ends, surfaces
-        outer, others = (
-            _coordinates([function], Outer),
-            set(range(len(domain.axes))) - {*reach.axes},
-        )
-        self._has_diagonal = len(reach.axes) == 1 and bool(outer) and not reach.is_on_walls
-        axes = others | outer | _coordinates(ends, Coordinate)
-        super().__init__(name, domain, function, axes, reach.axes)
-
-    @cached_property
-    def lattice(self) -> Cubature:
-        return Cubature.around(self.domain, self._surfaces(), _PANELS.get(len(self.runs), 2))
-
-    def sums(self, places: Array, cubature: Cubature | None, count: int, is_fine: bool) -> Sums:
-        cubature, ratio = cubature or self.lattice, self._ratio
-        if ratio is None:
-            return self._graded(places, cubature, count, np.empty(0))
-        found = self._graded(places, cubature, count, steps := self._steps(_LEVELS + is_fine))
-        offsets, ends = self._offsets(places, found), self._limits(torch.from_numpy(places)).numpy()
-        gaps = ends - places[:, self.runs]
-        # Only on a side of the diagonal where the last two pieces are whole.
-        is_whole = (
-            np.where(offsets > 0, gaps.max(1)[found.sums], -gaps.min(1)[found.sums]) > steps[-2]
-        )
-        is_whole &= (gaps.prod(axis=1) <= 0)[found.sums]
-        tails = np.select(
-            [abs(offsets) < steps[-1], abs(offsets) < steps[-2]], [0, 1 / (1 - ratio)], 1
-        )
-        return found._replace(factors=found.factors * np.where(is_whole, tails, 1))
-
-    def _steps(self, levels: int) -> Array:
-        """The falling distances from the diagonal at which its rule breaks."""
-        low, high = self.domain.bounds[self.domain.axes[self.runs[0]]]
-        most = np.log((high - low) / (_ROUNDINGS * np.spacing(max(-low, high)))) / np.log(4)
-        fewer = min(int(most) - _LEVELS - 1, 0)
-        return (high - low) * 4.0 ** -np.arange(1, max(levels + fewer, 3) + 1)
-
-    def _offsets(self, places: Array, found: Sums) -> Array:
-        """Those of each term from the diagonal."""
-        return found.nodes.points[found.picks, self.runs[0]] - places[found.sums, self.runs[0]]
-
-    def _graded(self, places: Array, cubature: Cubature, count: int, steps: Array) -> Sums:
-        if not (self._ends or self._has_diagonal):
-            return cubature.sums(places, self._reach, count)
-        (axis,) = self.runs
-        low, high = self.domain.bounds[self.domain.axes[axis]]
-        edges = ends = self._limits(torch.from_numpy(places)).numpy()
-        if (beyond := ~(abs(ends - (low + high) / 2) <= (0.5 + MARGIN) * (high - low))).any():
-            raise ProblemError(
-                f"a limit of {self.name!r} is {ends[beyond][0]:g}, outside its axis. Keep it in "
-                f"with clamp({low:g}, {high:g})."
-            )
-        if self._has_diagonal:
-            around = places[:, axis, None] + np.r_[-steps, 0, steps]
-            edges = np.c_[ends, around.clip(ends.min(1)[:, None], ends.max(1)[:, None])]
-        found = cubature.sums(places, self._reach, count, np.sort(edges, axis=1))
-        return found._replace(factors=np.sign(ends[:, 1] - ends[:, 0])[found.sums])
-
-    def _limits(self, points: Tensor) -> Tensor:
-        """The two ends `(N, 2)` along its one axis."""
-        if self._ends:
-            return torch.stack([end.at(points) for end in self._ends], dim=1)
-        bounds = self.domain.bounds[self.domain.axes[self.runs[0]]]
-        return to_device(bounds, points).expand(len(points), 2)
-
-    @cached_property
-    @torch.no_grad()
-    def _ratio(self) -> float | None:
-        """By which the pieces towards the diagonal shrink; None if a plain rule serves there."""
-        if not self._has_diagonal:
-            return None
-        points, steps = self.domain.fixed_points(len(_SHARES), Stream.PROBE), self._steps(_LEVELS)
-        totals = []
-        for own in (steps[:0], steps):
-            sums = self._graded(points.numpy(), self.lattice, 12, own)
-            spread = Spread.of(self, points, torch.arange(len(points)), sums)
-            shape = len(self.derivative_set), len(sums.nodes.points), self.fields
-            state = spread.state(points.new_full(shape, 0.5), None, None)
-            totals.append(spread.totals(state))
-        if torch.allclose(*totals, rtol=0, atol=_SMOOTH * totals[1].abs().max().item()):
-            return None
-        rings = np.searchsorted(-steps, -abs(self._offsets(points.numpy(), sums)))
-        *_, outer, inner, _ = np.bincount(rings, spread.summands(state).abs(), len(steps) + 1)
-        if inner > _DIVERGENT * outer:
-            raise ProblemError(
-                f"the kernel of {self.name!r} is too singular to integrate. Subtract its "
-                "singularity, or integrate by parts."
-            )
-        return inner / outer if outer else 0.25
-
-    @cached_property
-    def _typical(self) -> tuple[Sample, float]:
-        """A few of its points at some place, and the measure that they stand for."""
-        place = self.domain.fixed_points(1, Stream.PROBE).numpy()
-        extra = self._reach.parts.partition.surfaces if self._reach.parts else ()
-        nodes = Cubature.around(self.domain, extra, 1).sums(place, self._reach, 8).nodes
-        if not len(nodes.weights):
-            raise ProblemError(f"{self.name!r} has no points to integrate over.")
-        chosen = nodes.at((np.array(_SHARES) * len(nodes.weights)).astype(int))
-        sample = Sample(torch.from_numpy(chosen.points), torch.from_numpy(chosen.normals))
-        return sample, nodes.weights.sum().item()
-
-    def supposed(self, state: State) -> Tensor:
-        outer, (typical, measure) = state.sample.points, self._typical
-        runs = to_device(np.isin(range(outer.shape[1]), self.runs), outer, torch.bool)
-        typical, values = typical.to(outer), []
-        for share, point, normal in zip(_SHARES, typical.points, typical.normals, strict=True):
-            weight: Tensor | float = measure
-            if self._ends:
-                low, high = self._limits(outer).unbind(dim=1)
-                point, weight = torch.lerp(low, high, share)[:, None], high - low
-            sample = Summands(torch.where(runs, point, outer), normal.expand_as(outer), outer)
-            there = State(sample, state.derivative_set, state.stack, state.unknowns)
-            values.append(weight * self.function.column(there))
-        return torch.stack(values).mean(dim=0)
-
-
-class _At(Summed):
-    def __init__(
-        self, name: str, context: Context, function: Expression, place: Mapping[int, Expression]
-    ) -> None:
-        domain, self._place = context.domain, place
-        axes = set(range(len(domain.axes))) - place.keys()
-        super().__init__(
-            name, domain, function, axes | _coordinates([*place.values()], Coordinate), ()
-        )
-        self.moves = tuple(place)
-        self._home = context.home_of(function.symbols.values())
-        if not self.axes or isinstance(domain, Box):
-            self._checked(domain.fixed_points(_PROBES, Stream.PROBE))
-
-    def _moved(self, points: Tensor) -> Tensor:
-        columns = enumerate(points.unbind(dim=1))
-        return torch.stack(
-            [self._place[a].at(points) if a in self._place else x for a, x in columns], 1
-        )
-
-    def _checked(self, points: Tensor) -> Tensor:
-        moved = self._moved(points)
-        is_inside = self.domain.contains(moved, MARGIN)
-        is_inside &= self._home.holds(moved) if self._home else True
-        for point in moved[~is_inside][:1]:
-            raise ProblemError(
-                f"{self.name!r} reads the fields at {self.domain.describe(point)}, which is outside "
-                f"{self._home or self.domain}. Move that place in."
-            )
-        return moved
-
-    def sums(self, places: Array, cubature: Cubature | None, count: int, is_fine: bool) -> Sums:
-        points, each = self._checked(torch.from_numpy(places)).numpy(), np.arange(len(places))
-        return Sums(Nodes(points, 0 * points, np.ones(len(each)), each), each, each)
-
-    def supposed(self, state: State) -> Tensor:
-        sample = Sample.inside(self._moved(state.sample.points))
-        return self.function.column(
-            State(sample, state.derivative_set, state.stack, state.unknowns)
-        )

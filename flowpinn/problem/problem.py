@@ -48,8 +48,9 @@ class Problem(Portable):
     """A differential equation with its conditions. Immutable, and checked when it is built.
 
     `fields` are names, or a dict of `Field`s. `unknowns` are coefficients to recover, and `derived`
-    are quantities that may then be asked for like fields, both by name. `reference` is a function of the coordinates
-    that returns the known solution, as a tensor or as a dict by field. It is used for scoring only.
+    are quantities that may then be asked for like fields, both by name. `reference` is a function
+    of the coordinates that returns the known solution, as a tensor or as a dict by field. It is
+    used for scoring only.
     """
 
     domain: Domain
@@ -268,7 +269,7 @@ class Problem(Portable):
             raise ProblemError(f"Expected a domain such as fp.Box(x=(0, 1)), not {self.domain!r}.")
         if not isinstance(self.derived, Mapping | None):
             raise ProblemError(
-                f"Expected derived quantities such as {{'q': lambda u_x: -u_x}}, not {self.derived!r}."
+                f"`derived` is a dict such as {{'q': lambda u_x: -u_x}}, not {self.derived!r}."
             )
         if not isinstance(self.conditions, Mapping) or not self.conditions:
             raise ProblemError(

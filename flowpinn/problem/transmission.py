@@ -50,9 +50,9 @@ class Interface(Condition):
     positive levels, or from the first part into the second.
 
     `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. Each named quantity is the same
-    on both sides, and may be a pair with a function for each. A `Jump` goes by the name of the field
-    or derivative that jumps. Otherwise fields are continuous, and those that no quantity mentions
-    stay smooth, or keep the flux of their `Conservation`.
+    on both sides, and may be a pair with a function for each. A `Jump` goes by the name of the
+    field or derivative that jumps. Otherwise fields are continuous, and those that no quantity
+    mentions stay smooth, or keep the flux of their `Conservation`.
     """
 
     def __init__(self, level: Value | Sequence[str], /, **quantities: Crossing) -> None:
@@ -237,8 +237,8 @@ def _check_coefficients(
         )
         raise ProblemError(
             f"The equations in {parts[0]!r} and {parts[1]!r} give the highest derivative of {name} "
-            "different coefficients, so its slope and its flux cannot both be continuous. State both "
-            f"laws by their fluxes, with fp.Conservation, or add fp.Interface({tuple(parts)}, "
+            "different coefficients, so its slope and its flux cannot both be continuous. State "
+            f"both laws by their fluxes, with fp.Conservation, or add fp.Interface({tuple(parts)}, "
             f"flux=(lambda {name}_n: …, lambda {name}_n: …))."
         )
 
@@ -246,7 +246,7 @@ def _check_coefficients(
 def _leading(
     equations: Sequence[Constraint], sample: Sample, field: int, context: Context
 ) -> Tensor:
-    """The size `(N,)` of the coefficient of a field's highest normal derivative, from the second."""
+    """The size `(N,)` of the factor of a field's highest normal derivative, from the second."""
     total, fields = sample.points.new_zeros(len(sample.points)), len(context.vocabulary.fields)
     for equation in equations:
         streams: DerivativeSet = equation.derivative_set

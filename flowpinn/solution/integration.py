@@ -69,9 +69,8 @@ class _Refinement:
         while len(boxes):
             (rough, _), (sums, sizes) = (self._sums(boxes, count) for count in _RULES[len(axes)])
             limits = _SETTLED * sizes if limits is None else limits
-            is_open = (abs(sums - rough) > limits[:, None]).any(axis=0) & (
-                self._spent < _MOST_NODES
-            )
+            is_rough = np.asarray((abs(sums - rough) > limits[:, None]).any(axis=0))
+            is_open = is_rough & (self._spent < _MOST_NODES)
             total = total + sums[:, ~is_open].sum(axis=1)
             marks = np.tile(np.isin(range(len(place)), axes), (is_open.sum(), 1))
             boxes = boxes[is_open].halved(marks)
