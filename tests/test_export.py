@@ -116,7 +116,7 @@ def test_a_series_lists_a_file_for_each_time_and_one_file_has_the_last(tmp_path)
         ("a.vtu", SQUARE * fp.Parameters(k=(1, 2)), {"k": 3}, "parameter k"),
         ("a.vtu", CUBE * fp.Box(w=(0, 1)), {}, "one to three axes"),
         ("a.vtu", fp.Box(t=(0, 1)), {}, "axis in space"),
-        ("a.vtu", FRAME, {"x": 2, "y": 2}, "No whole cell"),
+        ("a.vtu", FRAME, {"x": 2, "y": 2}, "No cell"),
     ],
 )
 def test_a_doubtful_request_names_its_fix_and_writes_nothing(

@@ -1,5 +1,6 @@
 """Shapes where a function is negative. They are traced as interfaces are, and so live here."""
 
+import inspect
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from flowpinn.arguments import normalised
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import TIME, Box, Shape
 from flowpinn.geometry.domain import interval
@@ -78,11 +80,13 @@ class _Sublevel(Primitive):
         self.name, self._bounds, (low, high) = name, bounds, np.array([*bounds.values()]).T
         corners = np.stack([low - _BEYOND * (high - low), high + _BEYOND * (high - low)])
         around = Box(**extent_of(bounds, corners))
-        expression = Expression(function, Vocabulary(around, ["_"]))
-        if not (expression.symbols and expression.is_fixed):
+        asked = inspect.signature(function).parameters.values()
+        needed = {normalised(each.name) for each in asked if each.default is each.empty}
+        if not needed or needed - {*map(normalised, bounds)}:
             raise ProblemError(
                 f"it must ask for some of {', '.join(bounds)}, and for nothing else."
             )
+        expression = Expression(function, Vocabulary(around, ["_"]))
         self._level = LevelFunction(StatedSwitch(expression, around))
         nodes = _grid(low, high)
         values = expression.at(torch.from_numpy(nodes.reshape(-1, len(low)))).numpy()

@@ -122,7 +122,7 @@ class At(Quantity):
     def define(self, name: str, context: Context, surfaces: Surfaces) -> Expression:
         domain, vocabulary = context.domain, context.vocabulary
         function = Expression.of(self.function, vocabulary)
-        place = {_axis(domain, a): Expression(at, vocabulary) for a, at in self.place.items()}
+        place = {_axis(domain, a): Expression.of(at, vocabulary) for a, at in self.place.items()}
         if not place or not all(position.is_fixed for position in place.values()):
             raise ProblemError(
                 "fp.At needs a number or a function of the coordinates for some axes, as in "

@@ -139,7 +139,8 @@ class Evaluator:
             state = self.state(sample[start : start + size], streams)
             if expression.remotes:
                 state = replace(state, elsewhere=self._surroundings)
-            result = expression(state)
+            with torch.set_grad_enabled(torch.is_grad_enabled() and sample.points.requires_grad):
+                result = expression(state)
             found.append([as_column(part, state) for part in components(result).values()])
         columns = [torch.cat(each) for each in zip(*found, strict=True)]
         if home := self.problem.context.home_of(expression.symbols.values()):
