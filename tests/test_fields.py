@@ -29,10 +29,10 @@ def bratu():
     )
 
 
-def decay():
+def decay(end=2):
     conditions = [fp.Equation(lambda t, u, u_t: u_t + 2 * t * u), fp.Initial(u=1)]
     return stated(
-        fp.Box(t=(0, 6)), {"u": fp.Field(positive=True)}, conditions, lambda t: exp(-t * t)
+        fp.Box(t=(0, end)), {"u": fp.Field(positive=True)}, conditions, lambda t: exp(-t * t)
     )
 
 
@@ -156,7 +156,7 @@ def test_a_guess_chooses_the_side_to_which_a_beam_buckles(side):
 
 def test_a_positive_field_has_its_small_values_right():
     t = np.linspace(0, 6, 13)
-    assert fp.solve(decay())(t=t)["u"] == pytest.approx(np.exp(-t * t), rel=1e-6, abs=0)
+    assert fp.solve(decay(6))(t=t)["u"] == pytest.approx(np.exp(-t * t), rel=1e-6, abs=0)
 
 
 def test_a_positive_field_starts_from_a_plain_one_and_the_reverse():

@@ -103,3 +103,15 @@ def test_a_long_box_beside_a_short_one_is_halved_along_their_face_alone():
     boxes = Boxes(low, high).balanced(9)
     assert sorted(2 * boxes.halves[:, 0]) == [1 / 32, 1 / 4, 1 / 4, 1 / 2, 31 / 32]
     assert (boxes.halves[:, 1] == 0.5).all()
+
+
+@pytest.mark.parametrize("edges", [(0.3, -0.3), (0, -2.5)])
+def test_a_notch_with_slanted_sides_is_graded_on_all_of_them(edges):
+    def exact(x, y):
+        return x.hypot(y) ** 0.55 * (0.55 * torch.atan2(-y - 0.1 * x, 0.1 * y - x)).cos()
+
+    plate = fp.Box(x=(-1, 1), y=(-1, 1)) - fp.Polygon([(0, 0), *((2, 2 * each) for each in edges)])
+    conditions = [fp.Equation(lambda lap_u: lap_u), fp.Dirichlet("boundary", u=exact)]
+    solution = fp.solve(stated(plate, ["u"], conditions, exact))
+    assert solution.converged
+    assert true_error(solution) < 1e-6

@@ -82,6 +82,17 @@ def test_a_flow_solves_it(make):
     assert true_error(solution) < 1e-3
 
 
+def test_the_error_is_that_of_a_field_which_is_far_smaller_than_its_singular_part():
+    problem = loaded(
+        LINE,
+        lambda u, u_xx, spot: u_xx - 1e6 * u + spot,
+        fp.Delta(x=0.3),
+        lambda x: (-1e3 * (x - 0.3).abs()).exp() / 2e3,
+    )
+    solution = fp.solve(problem, tolerance=1e-4)
+    assert true_error(solution) < 3 * solution.verdict.error < 3e-4
+
+
 def test_a_charge_in_a_ball():
     ball, charge = fp.Ball(x=0, y=0, z=0), fp.Delta(x=0, y=0, z=0)
     problem = loaded(ball, lambda lap_u, spot: lap_u + 4 * PI * spot, charge)

@@ -207,10 +207,10 @@ class Refinement(Strategy):
                 stuck, ended=limit if affordable < setting.most_cells else StopReason.LIMIT
             )
         finer = boxes.graded(marks, foci, indicators.delays, levels, layout.can_halve)
-        finer = finer.balanced(_BALANCE)
         is_point = marks.any(axis=1) & (np.count_nonzero(foci, axis=1) == max(foci.shape[1], 2))
         corners = np.where(foci > 0, boxes.high, boxes.low)[is_point].tolist()
         points = tuple(dict.fromkeys(map(tuple, [*self.points, *corners])))
+        finer = finer.balanced(_BALANCE, points)
         own, remainders = indicators.errors * self._shares(setting), [*self.remainders]
         remainders += [math.inf] * (len(points) - len(remainders))
         for at, point in enumerate(points):

@@ -93,8 +93,11 @@ class Boxes:
             boxes = boxes.halved(marks & can_halve(boxes))
         return boxes
 
-    def balanced(self, ratio: float) -> "Boxes":
-        """Halve until no box is over `ratio` times as long as a neighbour, along their face."""
+    def balanced(self, ratio: float, points: Points = ()) -> "Boxes":
+        """Halve until no box is over `ratio` times as long as a neighbour, along their face.
+
+        Around each of the `points` that holds along every axis, or a box would be cut into needles.
+        """
         boxes, axes = self, self.low.shape[1]
         while True:
             marks = np.zeros(boxes.low.shape, dtype=bool)
@@ -102,6 +105,9 @@ class Boxes:
                 pairs, along = np.stack(boxes.neighbours(axis)), np.arange(axes) != axis
                 own, other = boxes.halves[pairs], boxes.halves[pairs[::-1]]
                 np.logical_or.at(marks, pairs, along & (own > ratio * other))
+            for point in points:
+                own = boxes.halves[is_there := boxes.ends_at([point]).any(axis=1)]
+                marks[is_there] |= own > ratio * own.min(axis=0, initial=np.inf)
             if not marks.any():
                 return boxes
             boxes = boxes.halved(marks)

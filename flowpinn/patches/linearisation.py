@@ -166,12 +166,12 @@ class Linearisation:
         trunk, mesh = self.collocation.trunk, self.collocation.mesh
         ridges = torch.full_like(self.units, ridge)
         of_heads = self.collocation.split(ridges)[0]
-        of_heads *= (self.weighing.smallness[:, None] / self.weighing.boosts)[..., None]
         if mesh.cut.any():
             degrees = np.minimum(trunk.powers[: trunk.width].sum(axis=1) / trunk.complete, 1)
             of_heads.clamp_(
                 min=to_device(_CUT_RIDGE ** (2 - degrees) * mesh.cut[:, None, None], ridges)
             )
+        of_heads *= (self.weighing.smallness[:, None] / self.weighing.boosts)[..., None]
         return ridges / self.units
 
     @cached_property

@@ -18,13 +18,15 @@ from torch.nn.functional import normalize
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.coordinates import own_coordinates
-from flowpinn.patches.factor import Factor
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.probes import Piecewise
 from flowpinn.problem.pencil import Pencil
 from flowpinn.transfer import to_device
 
 _RIDGE = 1e-12  # a mode at the shift itself is held by its error, and by this
+# A cut cell has heads that next to nothing holds, which rounding in a whole load would send far off.
+# So the first pass has a larger ridge, and the second a ridge that suits what is left.
+_CUT_RIDGES = (1e-5, 1e-11)
 _MOST_STEPS = 60  # of Arnoldi's method; levels that crowd together, as an atom's do, take half
 _ROUGH = 1e-5  # for a looser goal, the rounding of one pass with the factor does not matter
 _FLOOR = 1e-8  # that a head of a cut cell counts for, however little of it the cell holds
@@ -69,7 +71,9 @@ class Eigenproblem:
         moved = Linearisation(collocation, zeros, Scaling(sizes), self.linear.weights).jacobian
         self.shift, self._mass = pencil.theta(value).item(), self.linear.jacobian.less(moved)
         self._step, self.products = pencil.theta(other).item() - self.shift, 0
-        self.factor: Factor = self.linear.factorised(_RIDGE)
+        is_cut = collocation.mesh.cut.any()
+        factors = [self.linear.factorised(ridge) for ridge in (_CUT_RIDGES if is_cut else [_RIDGE])]
+        self._first, self.factor = factors[0], factors[-1]
 
     def modes(
         self, count: int, start: Modes | None, goal: float, rng: np.random.Generator
@@ -107,7 +111,7 @@ class Eigenproblem:
     def _times(self, goal: float, vectors: Tensor) -> Tensor:
         self.products += 1
         loads = self._mass.times(vectors) / -self._step
-        found = self.factor.step(loads)
+        found = self._first.step(loads)
         if goal < _ROUGH:  # one more pass, since solving with RᵀR squares the rounding
             found += self.factor.step(loads + self.linear.jacobian.times(found))
         return found

@@ -51,6 +51,12 @@ def held(problem: "Problem", name: str, points: Tensor, values: Tensor) -> Tenso
     return values - Expression.of(name, vocabulary).column(state)
 
 
+def sourced(problem: "Problem") -> dict[int, str]:
+    """The fields that have a point source, by their numbers."""
+    names = problem.vocabulary.substituted - problem.vocabulary.logarithmic
+    return {at: name for at, name in enumerate(problem.fields) if name in names}
+
+
 @torch.no_grad()
 def held_guesses(problem: "Problem", points: Tensor) -> dict[int, Tensor]:
     """For each field that has a first guess, what a model holds for that at `(N, axes)` points.

@@ -15,7 +15,7 @@ from flowpinn.geometry import Sample, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.frequencies import POINTS, estimate_frequencies, rms
 from flowpinn.problem.given import flat_state, given_values, least_sizes
-from flowpinn.problem.holding import held_guesses
+from flowpinn.problem.holding import held, held_guesses, sourced
 from flowpinn.problem.symbols import State
 
 if TYPE_CHECKING:
@@ -165,6 +165,9 @@ def _scales(problem: "Problem", flat: Mapping[Constraint, State], nonlinear: boo
     sizes = balance.corrected_sizes() if nonlinear else balance.linear_sizes()
     for field, guess in _guessed(problem).items():
         sizes[field] = sizes[field].maximum(guess.std())
+    for field, name in sourced(problem).items():  # what is held must cancel its part on the walls
+        points = problem.domain.fixed_points(POINTS, Stream.PROBE)
+        sizes[field] = sizes[field].fmax(held(problem, name, points, 0 * points[:, 0]).std())
     return Scales(offsets, sizes.maximum(least_sizes(problem)), frequencies)
 
 

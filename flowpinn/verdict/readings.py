@@ -7,9 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import TIME, Sample, Sampler, Stream, random_stream
 from flowpinn.problem import Constraint, Observations, Observed, Problem, rms
 from flowpinn.problem.given import least_sizes
+from flowpinn.problem.holding import fields_of, sourced
 from flowpinn.verdict.magnitudes import Term, guessed_magnitudes, magnitudes, terms_at
 from flowpinn.verdict.noise import split_noise
 from flowpinn.verdict.subject import Subject
@@ -87,7 +89,7 @@ class ResidualMonitor:
     """
 
     def __init__(self, problem: Problem, subject: Subject, purpose: Stream, seed: int) -> None:
-        self._subject = subject
+        self._problem, self._subject = problem, subject
         sampler, like = Sampler(random_stream(purpose, seed)), subject.like
         count = scoring_points(problem)
         self._interior = problem.domain.sample((), count, sampler).to(like)
@@ -104,6 +106,11 @@ class ResidualMonitor:
     def read(self) -> Readings:
         subject = self._subject
         means, spreads = subject.moments(self._interior.points)
+        for at, name in sourced(self._problem).items():
+            # What a model holds may mostly cancel the source's part, and dwarf the field itself.
+            state = subject.state(self._interior, DerivativeSet(len(self._problem.axes)))
+            values = fields_of(self._problem, state)[name]
+            spreads[at] = spreads[at].fmin(values[values.isfinite()].std())
         spreads = spreads.maximum(self._least)
         states = {c: subject.state(sample, c.derivative_set) for c, sample in self._samples.items()}
         terms = terms_at(states, means)
