@@ -22,6 +22,7 @@ from flowpinn.models.windowed import ModelSource
 from flowpinn.patches import Patches, suit_patches
 from flowpinn.problem import Problem, check_jumps
 from flowpinn.problem.coverage import data_stand_in
+from flowpinn.problem.fields import Fields
 from flowpinn.problem.holding import guessed_model
 from flowpinn.problem.trainable import check_trainable
 from flowpinn.problem.viscosity import shock_advice
@@ -128,6 +129,10 @@ def solve(
         solution = adapt(problem, patches, *beginning, through, options)
         if is_trial and not (solution.converged or solution.history.cut_short):
             solution = _better(solution, on_flow())
+        elif all(each is None for each in (model, start, checkpoint)) and _is_lost_in_logarithms(
+            solution
+        ):
+            solution = _better(solution, _from_plain_fields(problem, options, device))
     solution = _advised(solution)
     if communicator.rank == 0 and not solution.converged:
         message = f"{solution.verdict}. {solution.history.stages[-1]}."
@@ -167,15 +172,28 @@ def _beginning(
     return guessed_model(problem) if is_constant else model, problem.vocabulary.guesses
 
 
-def _better(patches: Solution, flow: Solution) -> Solution:
-    """The flow, unless it has not converged and has the worse estimate. It has both histories."""
+def _is_lost_in_logarithms(solution: Solution) -> bool:
+    has_failed = not (solution.converged or solution.history.cut_short)
+    return has_failed and bool(solution.problem.vocabulary.logarithmic)
+
+
+def _from_plain_fields(problem: Problem, options: Options, device: Any) -> Solution:
+    """Newton's method lowers a logarithm by one at each step, however linear the problem is."""
+    plain = replace(problem, fields=Fields.of(problem.fields).settled(()))
+    patches = [Patches(each).to(device) for each in (plain, problem)]
+    first = adapt(plain, patches[0], *_beginning(plain, patches[0], None, None), (), options)
+    return adapt(problem, patches[1], *_beginning(problem, patches[1], first, None), (), options)
+
+
+def _better(first: Solution, second: Solution) -> Solution:
+    """The second, unless it has not converged and has the worse estimate. It has both histories."""
     errors = [
-        math.inf if each.verdict.error is None else each.verdict.error for each in (patches, flow)
+        math.inf if each.verdict.error is None else each.verdict.error for each in (first, second)
     ]
-    best = flow if flow.converged or errors[1] <= errors[0] else patches
+    best = second if second.converged or errors[1] <= errors[0] else first
     histories = (
         each.history if each is best else each.history.marked(kept=False)
-        for each in (patches, flow)
+        for each in (first, second)
     )
     best.history = History.joined(list(histories))
     return best

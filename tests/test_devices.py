@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 import pytorch_optimizer
 import samples
+import test_fields
 import test_patches
+import test_quantities
+import test_sources
 import torch
 from pretended import Pretended
 from support import growth, mixed_system, own_module, true_error, weights_of
@@ -247,6 +250,21 @@ def test_patches_solve_each_kind_of_problem(name, gpu):
     solution = trained_on(gpu, getattr(test_patches, name)(), tolerance=1e-4)
     assert solution.converged
     assert true_error(solution) < 3e-4
+
+
+STATED = [
+    *(test_quantities.normalised, test_quantities.volterra, test_quantities.pantograph),
+    *(test_fields.bratu, test_fields.decay, test_fields.tank, test_fields.contact),
+    *(test_fields.heater, test_sources.string, test_sources.tapered),
+]
+
+
+@pytest.mark.parametrize("make", STATED)
+def test_integrals_parts_and_sources_follow_the_device(make, gpu):
+    solution = trained_on(gpu, make(), tolerance=1e-4)
+    assert true_error(solution) < 3e-4
+    assert np.isfinite(solution.integrate("u"))
+    assert trained_on(gpu, make(), SMALL, BRIEF).history.stages[0].steps == 2
 
 
 def test_patches_take_a_flow_a_start_and_easier_problems_from_either_device(gpu):

@@ -159,6 +159,22 @@ def test_a_positive_field_has_its_small_values_right():
     assert fp.solve(decay(6))(t=t)["u"] == pytest.approx(np.exp(-t * t), rel=1e-6, abs=0)
 
 
+def test_a_positive_field_that_falls_steeply_in_space_has_its_small_values_right():
+    conditions = [
+        fp.Equation(lambda u, u_xx: u_xx - 400 * u),
+        fp.Dirichlet("x_min", u=1),
+        fp.Neumann("x_max", u=0),
+    ]
+    solution = fp.solve(stated(LINE, {"u": fp.Field(positive=True)}, conditions))
+    assert solution.converged
+    assert solution(x=1)["u"] == pytest.approx(1 / math.cosh(20), rel=1e-6, abs=0)
+
+
+def test_windows_hand_a_positive_field_over():
+    solution = fp.solve(decay(), lambda problem: fp.ResPINN(problem, width=6), FLOW, windows=2)
+    assert true_error(solution) < 1e-4
+
+
 def test_a_positive_field_starts_from_a_plain_one_and_the_reverse():
     plain = stated(decay().domain, ["u"], decay().conditions.values(), decay().reference)
     for first, second in [(plain, decay()), (decay(), plain)]:

@@ -39,6 +39,16 @@ def test_an_implicit_ellipse_has_its_measures():
     assert measures(ellipse()) == pytest.approx([2 * PI, 2 * PI, 9.688448220547675], rel=1e-9)
 
 
+def test_an_implicit_shape_may_have_corners():
+    diamond = fp.Implicit(lambda x, y: x.abs() + y.abs() - 1, x=(-1, 1), y=(-1, 1))
+    assert measures(diamond) == pytest.approx([2, 2, 32**0.5], rel=1e-8)
+
+
+def test_the_name_of_an_implicit_shape_leaves_out_the_sides_of_its_box():
+    ramp = fp.Implicit(lambda x, y: y - 1 - x, x=(0, 1), y=(0, 3), name="top")
+    assert holding(ramp, lambda x, y: 1 + 0 * x).integrate("u", on="top") == pytest.approx(2**0.5)
+
+
 def test_an_implicit_ball_has_its_measures():
     ball = fp.Implicit(lambda x, y, z: x**2 + y**2 + z**2 - 1, x=(-2, 2), y=(-2, 2), z=(-2, 2))
     assert measures(ball) == pytest.approx([4 * PI / 3, 4 * PI / 3, 4 * PI], rel=1e-3)
@@ -67,6 +77,7 @@ def test_an_implicit_shape_combines_and_is_solved_on_and_saved(tmp_path):
     [
         (lambda: fp.Implicit(lambda x, y: 1 + x**2, x=(0, 1), y=(0, 1)), "nowhere negative"),
         (lambda: fp.Implicit(lambda x, z: x - z, x=(0, 1), y=(0, 1)), "nothing else"),
+        (lambda: fp.Implicit(lambda x, y: np.hypot(x, y) - 1, x=(0, 1), y=(0, 1)), "torch"),
         (lambda: fp.Implicit(lambda x: x, x=(-1, 1)), "two or three axes"),
         (lambda: fp.Box(r=(0, math.inf)), "finite ends.*died away"),
     ],
@@ -106,6 +117,22 @@ def test_a_surface_is_drilled_and_solved_on(tmp_path):
     solution = fp.solve(harmonic(part), tolerance=1e-4)
     assert solution.converged
     assert true_error(solution) < 1e-4
+
+
+def cubes(path, width, shift):
+    other = trimesh.creation.box([width] * 3).apply_translation(shift)
+    (trimesh.creation.box([2] * 3) + other).export(path)
+    return fp.Mesh(path)
+
+
+def test_a_body_within_another_is_a_cavity(tmp_path):
+    hollow = cubes(tmp_path / "a.stl", 1, [0, 0, 0])
+    assert measures(hollow) == pytest.approx([7, 7, 30], rel=1e-2)
+
+
+def test_bodies_that_overlap_are_refused(tmp_path):
+    with pytest.raises(fp.ProblemError, match="overlap"):
+        cubes(tmp_path / "a.stl", 2, [1, 0.5, 0.5])
 
 
 def test_a_surface_with_a_hole_is_refused(ring, tmp_path):

@@ -112,6 +112,17 @@ def test_a_notch_with_slanted_sides_is_graded_on_all_of_them(edges):
 
     plate = fp.Box(x=(-1, 1), y=(-1, 1)) - fp.Polygon([(0, 0), *((2, 2 * each) for each in edges)])
     conditions = [fp.Equation(lambda lap_u: lap_u), fp.Dirichlet("boundary", u=exact)]
-    solution = fp.solve(stated(plate, ["u"], conditions, exact))
+    solution = fp.solve(stated(plate, ["u"], conditions, exact), tolerance=1e-6)
     assert solution.converged
     assert true_error(solution) < 1e-6
+
+
+def test_a_slit_in_a_curved_shape_has_two_sides():
+    def exact(x, y):
+        return ((x.hypot(y) - x).clamp(min=0) / 2).sqrt()
+
+    conditions = [fp.Equation(lambda lap_u: lap_u), fp.Dirichlet("boundary", u=exact)]
+    cracked = fp.Ball(x=0, y=0) - fp.Slit(x=(0, 1), y=0)
+    solution = fp.solve(stated(cracked, ["u"], conditions, exact), tolerance=1e-5)
+    assert solution.converged
+    assert true_error(solution) < 1e-5

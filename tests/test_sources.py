@@ -67,7 +67,46 @@ def plate():
     )
 
 
-@pytest.mark.parametrize("make", [string, beam, dose, well, plate])
+def centred():
+    return loaded(
+        DISC,
+        lambda lap_u, spot: lap_u + spot,
+        fp.Delta(x=0, y=0),
+        lambda x, y: -x.hypot(y).log() / (2 * PI),
+    )
+
+
+def by_flux(k, resistance, place=0.3):
+    """`resistance` is the integral of 1 / k."""
+
+    def reference(x):
+        total = resistance(torch.ones_like(x))
+        return resistance(x.clamp(max=place)) * (1 - resistance(x.clamp(min=place)) / total)
+
+    law = fp.Conservation({"x": lambda x, u_x: -k(x) * u_x}, source=lambda spot: spot)
+    return stated(LINE, ["u"], [law, HELD], reference, derived={"spot": fp.Delta(x=place)})
+
+
+def tapered():
+    return by_flux(lambda x: 1 + x, torch.log1p)
+
+
+def layered(place=0.3):
+    return by_flux(lambda x: 1 + 9 * (x > 0.5), lambda x: x.minimum(0.45 + x / 10), place)
+
+
+def in_parts(place=0.3):
+    halves = fp.Box(x=(0, 0.5), name="a") | fp.Box(x=(0.5, 1), name="b")
+    laws = [fp.Equation(lambda u_xx, spot: u_xx + spot, inside=part) for part in "ab"]
+    derived = {"spot": fp.Delta(x=place)}
+    return stated(
+        halves, ["u"], [*laws, HELD], lambda x: x.mul(0.7).minimum(0.3 - 0.3 * x), derived=derived
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [string, beam, dose, well, plate, centred, tapered, layered, in_parts]
+)
 def test_patches_solve_it_and_it_can_be_saved(make, tmp_path):
     solution = fp.solve(make())
     assert solution.converged
@@ -115,9 +154,11 @@ def hidden_load():
     return stated(LINE, ["u"], conditions, unknowns=unknowns, derived={"spot": fp.Delta(x="place")})
 
 
-@pytest.mark.parametrize("model", [None, fp.ResPINN], ids=["patches", "flow"])
+@pytest.mark.parametrize(
+    "model", [None, pytest.param(fp.ResPINN, marks=pytest.mark.slow)], ids=["patches", "flow"]
+)
 def test_a_load_and_its_place_are_found(model):
-    solution = fp.solve(hidden_load(), model, seconds=30)
+    solution = fp.solve(hidden_load(), model)
     assert solution.converged
     assert solution.unknowns == pytest.approx({"load": 3, "place": 0.3}, rel=1e-4)
 
@@ -149,3 +190,22 @@ def test_a_well_is_found_from_levels_around_it():
 def test_mistakes_are_named(equation, delta, message):
     with pytest.raises(fp.ProblemError, match=message):
         loaded(LINE, equation, delta)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: layered(0.5), "lies on 'flux across x'"),
+        (lambda: in_parts(0.5), "between two parts"),
+        (
+            lambda: loaded(DISC, lambda lap_u, spot: lap_u + spot, fp.Delta(x=lambda y: y / 2)),
+            "fp.Jump",
+        ),
+        (lambda: fp.solve(string()).integrate(lambda u, spot: u * spot), "fp.At"),
+        (lambda: fp.solve(dose(), windows=2), "rules out time windows"),
+        (lambda: loaded(LINE, lambda u_xx: u_xx - fp.Delta(x=0.5), 0), "derived="),
+    ],
+)
+def test_what_would_lose_or_change_a_source_is_refused(make, message):
+    with pytest.raises(fp.ProblemError, match=message):
+        make()

@@ -57,7 +57,10 @@ class Seeder:
             meets = is_own | (((self._high > low) | (self._low == low)) & (self._low < high))
             below, above = (self._positions - end[:, self._axes] for end in (boxes.low, boxes.high))
             depths = np.minimum(below, -above)
-            depths = (depths > finest) * meets.all(axis=2) * depths / boxes.halves[:, self._axes]
+            # The two sides of a slit may lie just `finest` apart.
+            depths = (
+                (depths > finest / 2) * meets.all(axis=2) * depths / boxes.halves[:, self._axes]
+            )
             deepest, is_crossed = depths.argmax(axis=1), depths.any(axis=1)
             done.append(boxes[~is_crossed])
             boxes, planes = boxes[is_crossed], deepest[is_crossed]

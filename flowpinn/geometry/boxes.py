@@ -96,9 +96,11 @@ class Boxes:
     def balanced(self, ratio: float, points: Points = ()) -> "Boxes":
         """Halve until no box is over `ratio` times as long as a neighbour, along their face.
 
-        Around each of the `points` that holds along every axis, or a box would be cut into needles.
+        Around each of the `points` that holds for the longest sides too, or one box there could be
+        cut into needles, which hide their errors.
         """
         boxes, axes = self, self.low.shape[1]
+        widths = self.high.max(axis=0) - self.low.min(axis=0)
         while True:
             marks = np.zeros(boxes.low.shape, dtype=bool)
             for axis in range(axes):
@@ -106,8 +108,8 @@ class Boxes:
                 own, other = boxes.halves[pairs], boxes.halves[pairs[::-1]]
                 np.logical_or.at(marks, pairs, along & (own > ratio * other))
             for point in points:
-                own = boxes.halves[is_there := boxes.ends_at([point]).any(axis=1)]
-                marks[is_there] |= own > ratio * own.min(axis=0, initial=np.inf)
+                own = boxes.halves[is_there := boxes.ends_at([point]).any(axis=1)] / widths
+                marks[is_there] |= own > ratio * own.max(axis=1).min(initial=np.inf)
             if not marks.any():
                 return boxes
             boxes = boxes.halved(marks)

@@ -269,7 +269,7 @@ def _on_arc(arc: Arc, sections: Boxes, rule: Rule) -> Nodes:
     owners = met.repeat(len(rule[0]))
     points, normals = sections.low[owners], np.zeros((len(owners), sections.low.shape[1]))
     points[:, plane], normals[:, plane] = places, facing
-    slopes = abs(facing[:, 1] * diagonal[0] - facing[:, 0] * diagonal[1])  # dc by length
+    slopes = abs(facing[:, ::-1]) @ abs(diagonal)  # dc by length
     return Nodes(points, normals, np.outer(last - first, rule[1]).ravel() / slopes, owners)
 
 

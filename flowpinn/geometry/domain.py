@@ -198,7 +198,8 @@ class Domain(ABC):
             if not isinstance(name, str) or name not in self.boundaries:
                 if reason := self._absence(str(name)):
                     raise ProblemError(
-                        f"the boundary {name!r} has no points: {reason}. The domain has {valid}."
+                        f"the boundary {name!r} has no points: {reason}. The domain has {valid}. "
+                        "A wall between two parts is a boundary of either, with inside=."
                     )
                 raise ProblemError(
                     f"the domain has no boundary {name!r}; it has {valid}."

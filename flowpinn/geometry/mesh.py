@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.boxes import Indices
 from flowpinn.geometry.naming import checked_name
 from flowpinn.geometry.shape import Shape
-from flowpinn.geometry.solids.charts import Array
+from flowpinn.geometry.solids.charts import Array, as_columns
 from flowpinn.geometry.solids.outline import Outline
 from flowpinn.geometry.solids.polyhedron import Polyhedron
 from flowpinn.geometry.solids.solid import Primitive
@@ -26,6 +28,8 @@ MOST_BYTES = 2**29
 _AXES = ("x", "y", "z")
 _SURFACES = {".stl", ".obj", ".ply", ".off"}
 _MOST_EDGES = 10_000  # of an outline, against each of which every point is tested
+_MOST_TESTED = 50_000  # triangles, that are looked for inside other bodies
+_TOUCHING = 1e-6  # of the size, within which single precision cannot tell two surfaces apart
 _STRAIGHT = 1e-12  # radians, between two edges that are one
 # For each of meshio's kinds of cell, its dimension and its corners. Further nodes are passed over.
 _KINDS = {"line": (1, 2), "triangle": (2, 3), "quad": (2, 4), "tetra": (3, 4), "hexahedron": (3, 8)}
@@ -40,6 +44,8 @@ class Mesh(Shape):
     """
 
     def __init__(self, path: str | PathLike[str], *, name: str | None = None) -> None:
+        if not isinstance(path, str | PathLike):
+            raise ProblemError(f"fp.Mesh needs the path of a file, not {type(path).__name__}.")
         path, name = Path(path).expanduser(), checked_name(name)
         if path.suffix.lower() in _SURFACES:
             points, triangles = _read_surface(path)
@@ -166,9 +172,9 @@ def _boundary(points: Array, blocks: list[Indices]) -> Indices:
         cells = _triangles(blocks)
         is_clockwise = np.linalg.det(points[cells[:, 1:]] - points[cells[:, :1]]) < 0
         cells = np.where(np.expand_dims(is_clockwise, 1), cells[:, ::-1], cells)
-        faces = cells[:, [(0, 1), (1, 2), (2, 0)]].reshape(-1, 2)
+        faces = cells[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)
     else:
-        sides = {4: list(combinations(range(4), 3)), 8: _QUADS}
+        sides: dict[int, Any] = {4: list(combinations(range(4), 3)), 8: _QUADS}
         faces = _triangles([np.concatenate(block[:, sides[block.shape[1]]]) for block in blocks])
     _, firsts, counts = np.unique(np.sort(faces), axis=0, return_index=True, return_counts=True)
     return faces[firsts[counts == 1]]
@@ -203,6 +209,7 @@ def _solid(
             )
         numbers[is_own] = number
     if points.shape[1] == 3:
+        _check_apart(path, points, faces)
         return Polyhedron(_AXES, points[faces], numbers, names, name)
     starts, ends, numbers = _straightened(points, faces, numbers)
     if len(numbers) > _MOST_EDGES:
@@ -210,6 +217,31 @@ def _solid(
             f"{path} has {len(numbers):,} edges on its outline, over {_MOST_EDGES:,}."
         )
     return Outline(_AXES[:2], starts, [names[number] for number in numbers], name, ends)
+
+
+def _check_apart(path: Path, points: Array, faces: Indices) -> None:
+    """One body may be a cavity in another, but where two overlap, both would have a hole."""
+    ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
+    links = coo_array((np.ones(faces.size), ends), shape=(len(points), len(points)))
+    bodies = connected_components(links, directed=False)[1][faces[:, 0]]
+    if not np.ptp(bodies):
+        return
+    step = -(-len(faces) // _MOST_TESTED)
+    owners, places = np.tile(bodies[::step], 4), points[faces[::step]]
+    places = np.concatenate([*places.swapaxes(0, 1), places.mean(axis=1)])
+    reach = dict(zip(_AXES, _TOUCHING * np.ptp(points, axis=0), strict=True))
+    for body in np.unique(bodies):
+        own = points[faces[bodies == body]]
+        is_near = ((own.min((0, 1)) < places) & (places < own.max((0, 1)))).all(axis=1)
+        if (is_near := is_near & (owners != body)).any():
+            solid = Polyhedron(_AXES, own, np.zeros(len(own), np.int64), [None], None)
+            sides = np.full(len(places), -1)
+            sides[is_near] = solid.overlap(as_columns(_AXES, places[is_near]), reach)
+            if np.intersect1d(owners[sides > 0], owners[sides < 0]).size:
+                raise ProblemError(
+                    f"Two bodies in {path} overlap. Unite them before you export, or export each "
+                    "alone and join them with |."
+                )
 
 
 def _straightened(points: Array, edges: Indices, numbers: Indices) -> tuple[Array, Array, Indices]:

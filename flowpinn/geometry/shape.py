@@ -172,7 +172,7 @@ class Shape(Domain):
 
     def weighted(self, region: Region, count: int) -> tuple[Sample, Tensor]:
         survey, samples, weights = self._survey, [], []
-        pieces = (p for name in region for p in survey.names.get(name, (name,)))
+        pieces = (p for n in region for p in ((n,) if n in survey.pieces else survey.names[n]))
         covers = [wall for piece in pieces for wall in survey.pieces[piece]] or survey.interior
         middles = {axis: (low + high) / 2 for axis, (low, high) in self._spans.items()}
         for cover in covers:

@@ -24,7 +24,7 @@ from flowpinn.problem.pencil import Pencil
 from flowpinn.transfer import to_device
 
 _RIDGE = 1e-12  # a mode at the shift itself is held by its error, and by this
-# A cut cell has heads that next to nothing holds, which rounding in a whole load would send far off.
+# A cut cell has heads that next to nothing holds, and rounding in a whole load sends them far off.
 # So the first pass has a larger ridge, and the second a ridge that suits what is left.
 _CUT_RIDGES = (1e-5, 1e-11)
 _MOST_STEPS = 60  # of Arnoldi's method; levels that crowd together, as an atom's do, take half

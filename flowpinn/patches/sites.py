@@ -174,7 +174,7 @@ class Sites:
         for joint in () if plain.all() else layout.problem.interfaces:
             if isinstance(joint, JointConstraint):
                 for order in (1, -1):
-                    on_it = np.equal(joint.labels[::order], labels.T).all(axis=1)
+                    on_it = np.asarray(np.equal(joint.labels[::order], labels.T).all(axis=1))
                     first, second = (side.at(on_it) for side in pairs[::order])
                     sample = Sample(*map(torch.from_numpy, (first.points, order * first.normals)))
                     yield from self._paired(joint, (first, second), joint.around(sample))

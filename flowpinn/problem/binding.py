@@ -49,13 +49,19 @@ class Binding:
     def context(self) -> Context:
         positive = [name for name, field in self.fields.options.items() if field.positive]
         singular = {source.field for source in self.sources}
-        logarithmic = [f for f in positive if f not in singular and self._stays_above_zero(f)]
+        if (logarithmic := self.fields.logarithmic) is None:
+            logarithmic = [f for f in positive if f not in singular and self._stays_above_zero(f)]
         return self._context(self.fields, self.derived, self.sources, logarithmic)
 
     def constraints(self) -> list[Constraint]:
         """One for each condition, in their order."""
         bound = _bound(self.conditions, self.context)
         return [bound[name] for name in self.conditions]
+
+    @property
+    def without_sources(self) -> Context | None:
+        """Its equations with no singular part in any field, if there are such parts."""
+        return self._plain if self.sources else None
 
     @cached_property
     def sources(self) -> list[Source]:
@@ -64,7 +70,7 @@ class Binding:
             context = self._plain
             with error_context(f"The quantity {name!r}"):
                 if not (own := find_sources(delta, column, context)):
-                    raise ProblemError("no equation uses it. Multiply it by a strength in one.")
+                    raise ProblemError("no equation uses it there. Multiply it by a strength.")
                 found += own
         return found
 

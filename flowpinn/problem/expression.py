@@ -180,7 +180,7 @@ class Expression(Portable):
         """The same as one tensor, from copies of the arguments, which it cannot then spoil."""
         value = self.on({key: arguments[key].clone() for key in self.symbols})
         if isinstance(value, Mapping | tuple | list) or value is None:
-            raise TypeError("a derived quantity must return one value per point")
+            raise ProblemError("a derived quantity must return one value per point")
         like = next(iter(arguments.values()), torch.empty(0, dtype=torch.float64))
         return value.to(like.dtype) if isinstance(value, Tensor) else to_device(value, like)
 
@@ -195,6 +195,7 @@ class Expression(Portable):
         except Exception as error:
             # These are what NumPy, math and `if` raise for a tensor.
             advice = _TORCH_ADVICE * isinstance(error, TypeError | ValueError | RuntimeError)
+            advice *= not isinstance(error, ProblemError)
             raise FunctionError(f"{_RAISED}{type(error).__name__}: {error}{advice}") from error
 
     def _call(self, function: Callable[..., Any], state: State) -> Any:

@@ -1,6 +1,7 @@
 """What is known of a field beside its name."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Self
 
@@ -41,6 +42,13 @@ class Fields(tuple[str, ...]):
     """The names of a problem's fields, which keep their `options` when a problem is copied."""
 
     options: Mapping[str, Field]
+    logarithmic: Sequence[str] | None = None
+    """Those whose logarithm a model holds, where a larger problem has settled that."""
+
+    def settled(self, logarithmic: Iterable[str]) -> Self:
+        fields = copy.copy(self)
+        fields.logarithmic = sorted(logarithmic)
+        return fields
 
     @classmethod
     def of(cls, stated: object) -> Self:

@@ -12,12 +12,11 @@ from torch import Tensor
 
 from flowpinn.errors import FunctionError, ProblemError
 from flowpinn.problem.balance import Balance, balances_in
-from flowpinn.problem.constraints import Constraint
+from flowpinn.problem.context import Context
 from flowpinn.problem.crossings import LEAST_JUMP
 from flowpinn.problem.expression import Expression, error_context
 from flowpinn.problem.formulas import total_derivative
 from flowpinn.problem.interfaces import InterfaceConstraint
-from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coordinate, Derivative, State
 from flowpinn.problem.trial import trial_state
 
@@ -31,10 +30,9 @@ _STEP, _WRONG_SLOPE = 1e-6, 0.1  # in half widths; and the share by which a slop
 
 
 @torch.no_grad()
-def check_fluxes(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
-    interfaces = [each for each in constraints if isinstance(each, InterfaceConstraint)]
-    for balance in balances_in(constraints):
-        trial = trial_state(balance, len(vocabulary.fields), _LINES)
+def check_fluxes(context: Context, interfaces: Sequence[InterfaceConstraint]) -> None:
+    for balance in balances_in(context.equations):
+        trial = trial_state(balance, len(context.vocabulary.fields), _LINES)
         trial = trial.rows(torch.arange(_INTERVALS) % trial.stack.shape[1])
         for axis, flux in balance.fluxes.items():
             for name, symbol in flux.symbols.items():

@@ -15,6 +15,7 @@ from flowpinn.geometry.solids.charts import Array
 from flowpinn.geometry.solids.solid import resolution
 from flowpinn.problem.balance import balances_in
 from flowpinn.problem.constraints import Constraint, equations_in, lower_derivatives
+from flowpinn.problem.context import Context
 from flowpinn.problem.crossings import Crossings
 from flowpinn.problem.expression import Expression, by_names
 from flowpinn.problem.interfaces import InterfaceConstraint, by_fluxes, smoothness
@@ -55,16 +56,21 @@ class _Planes(FluxJump):
 def flux_jumps(
     constraints: Sequence[Constraint],
     vocabulary: Vocabulary,
+    surveyed: Context,
     switches_of: Callable[[Constraint], Sequence[Switches]],
 ) -> list[FluxJump]:
-    """The surfaces on which a flux across them switches, unless an interface is stated there."""
+    """The surfaces on which a flux across them switches, unless an interface is stated there.
+
+    The fluxes are read from the equations of `surveyed`.
+    """
     equations, domain = equations_in(constraints), constraints[0].domain
     interfaces = [each for each in constraints if isinstance(each, InterfaceConstraint)]
     surveys, found = list[tuple[int, Crossings]](), list[FluxJump]()
-    for law in balances_in(constraints):
+    for law in balances_in(surveyed.equations):
         for axis, flux in law.fluxes.items():
             if own := [s for s in switches_of(law) if s.function is flux and axis in s.axes]:
-                surveys.append((axis, Crossings(law, own, len(vocabulary.fields), interfaces)))
+                fields = len(surveyed.vocabulary.fields)
+                surveys.append((axis, Crossings(law, own, fields, interfaces)))
     for axis, (name, tolerance) in enumerate(resolution(domain.bounds).items()):
         planes = [_planes(survey, axis) for along, survey in surveys if along == axis]
         positions = np.sort(np.concatenate([*planes, []]))

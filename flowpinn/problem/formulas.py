@@ -56,7 +56,7 @@ class Formulas:
 
 def _only(parts: Mapping[str, Any]) -> Any:
     if parts.keys() != {""}:
-        raise TypeError("a derived quantity must return one value per point")
+        raise ProblemError("a derived quantity must return one value per point")
     return parts[""]
 
 

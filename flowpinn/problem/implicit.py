@@ -49,7 +49,7 @@ class Implicit(Shape):
     """The points of a box of two or three axes at which a function of the coordinates is negative.
 
     `Implicit(lambda x, y: x**4 + y**4 - 1, x=(-1, 1), y=(-1, 1), name="rim")`. The function is
-    written in torch, and must pass through zero with a slope. `name` selects the whole boundary.
+    written in torch, and must pass through zero with a slope. `name` selects where it is zero.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class Implicit(Shape):
         bounds = {axis: interval(axis, ends) for axis, ends in box.items()}
         with error_context("The function of an Implicit"):
             solid = _Sublevel(function, bounds, checked_name(name))
-        whole = Intersection(solid, Block(bounds, name)) if solid.is_cut else solid
+        whole = Intersection(solid, Block(bounds)) if solid.is_cut else solid
         super().__init__(tuple(bounds), whole, {})
 
 
@@ -89,7 +89,9 @@ class _Sublevel(Primitive):
         expression = Expression(function, Vocabulary(around, ["_"]))
         self._level = LevelFunction(StatedSwitch(expression, around))
         nodes = _grid(low, high)
-        values = expression.at(torch.from_numpy(nodes.reshape(-1, len(low)))).numpy()
+        points = torch.from_numpy(nodes.reshape(-1, len(low)))
+        expression.at(points[:2].clone().requires_grad_())  # NumPy would hide its slopes
+        values = expression.at(points).numpy()
         values = values.reshape(nodes.shape[:-1])
         if not (values < 0).any():
             raise ProblemError("it is nowhere negative in its box. Check its sign and the box.")

@@ -5,10 +5,14 @@ derivatives. A model holds only the rest, which is smooth enough to fit, and the
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from flowpinn.arguments import as_listed
@@ -18,17 +22,24 @@ from flowpinn.geometry import Sample
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression, Value
-from flowpinn.problem.integrals import Quantity
+from flowpinn.problem.integrals import IMPULSE, Quantity
+from flowpinn.problem.interfaces import InterfaceConstraint, JointConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.remote import Surfaces
 from flowpinn.problem.symbols import Coefficient, Coordinate, State, Symbol
 from flowpinn.problem.trial import trial_state
 
 _POINTS = 8
+_BESIDE = 1e-7  # of a half width, which is well past what a shape takes for its surface
+_ON_A_SURFACE = (
+    "Move it off, or state a source along a surface as a jump there, as in "
+    "fp.Interface(…, u_n=fp.Jump(…))."
+)
 _UNIT = 2.0**60  # a step so long that no other part of a term leaves any rounding in its slope
 _SUPPORTED = (
-    "A source can be taken out along one axis at any order, where an equation is elliptic of "
-    "second order in two or three, and for a plate. Otherwise spread it over a narrow bell."
+    "A source can be taken out along one axis at any order, where one field's equation is "
+    "elliptic of second order in two or three, and for a plate. Otherwise spread it over a "
+    "narrow bell."
 )
 
 
@@ -43,7 +54,8 @@ class Delta(Quantity):
         self.place = place
 
     def define(self, name: str, context: Context, surfaces: Surfaces) -> Expression:
-        return Expression(0.0, context.vocabulary)
+        along = Coordinate(min(self.positions(context)))
+        return Expression.of_symbols({IMPULSE: along}, lambda **_: 0.0)
 
     def positions(self, context: Context) -> dict[int, Expression]:
         domain, found = context.domain, {}
@@ -61,11 +73,15 @@ class Delta(Quantity):
 
 
 class Source(NamedTuple):
-    """The `part` of a field that a delta causes, and the `planes` (axis, position) through it."""
+    """The `part` of a field that a delta causes, and the `planes` (axis, position) through it.
+
+    `beside` `(sides, N, axes)` are points just off it, on each side along each of its axes.
+    """
 
     field: str
     part: Expression
     planes: Sequence[tuple[int, float]]
+    beside: Tensor
 
 
 def find_sources(delta: Delta, column: int, context: Context) -> list[Source]:
@@ -80,11 +96,54 @@ def find_sources(delta: Delta, column: int, context: Context) -> list[Source]:
                 f"{constraint.name!r} reads it, but only an equation in the interior can, with no "
                 "integral in it. State a load on a boundary as a condition there."
             )
+        beside = _beside(constraint, place, context.vocabulary)
+        if context.partition and _straddles(map(context.partition.labels, beside)):
+            raise ProblemError(f"it lies between two parts. {_ON_A_SURFACE}")
+        if constraint.parts:
+            if not (is_inside := constraint.parts.holds(beside[0])).any():
+                continue
+            if not is_inside.all():
+                raise ProblemError(f"it reaches out of {constraint.parts}. {_ON_A_SURFACE}")
         for term in _terms_with(column, constraint, context.vocabulary):
             singular = _Singular(constraint, term, column, place, context.vocabulary)
             field = context.vocabulary.fields[singular.field]
-            found.append(Source(field, Expression.of_symbols(singular.symbols, singular), planes))
+            part = Expression.of_symbols(singular.symbols, singular)
+            found.append(Source(field, part, planes, beside))
     return found
+
+
+@torch.no_grad()
+def check_clear(sources: Sequence[Source], interfaces: Sequence[InterfaceConstraint]) -> None:
+    """An interface through a source would undo it, or leave in doubt which coefficient holds."""
+    for source, interface in product(sources, interfaces):
+        signs = (interface.level.at(side).sign() for side in source.beside)
+        if not isinstance(interface, JointConstraint) and _straddles(signs):
+            raise ProblemError(
+                f"A source of {source.field} lies on {interface.name!r}. {_ON_A_SURFACE}"
+            )
+
+
+def _straddles(kinds: Iterable[ArrayLike]) -> bool:
+    """Whether at every point of a source, its sides are not all of one kind."""
+    return bool(np.ptp([np.asarray(each) for each in kinds], axis=0).all())
+
+
+def _at_source(
+    equation: Constraint, place: Mapping[int, Expression], vocabulary: Vocabulary
+) -> State:
+    """Made-up fields at some points of the source."""
+    trial = trial_state(equation, len(vocabulary.fields), _POINTS)
+    points = trial.sample.points.clone()
+    for axis, position in place.items():
+        points[:, axis] = position.column(trial)
+    return State(Sample.inside(points), trial.derivative_set, trial.stack)
+
+
+def _beside(
+    equation: Constraint, place: Mapping[int, Expression], vocabulary: Vocabulary
+) -> Tensor:
+    steps = (_BESIDE * equation.domain.half_widths).diag()[[*place], None]
+    return _at_source(equation, place, vocabulary).sample.points + torch.cat([steps, -steps])
 
 
 def _planes(place: Mapping[int, Expression], context: Context) -> list[tuple[int, float]]:
@@ -109,11 +168,8 @@ def _partials(
     equation: Constraint, place: Mapping[int, Expression], vocabulary: Vocabulary, factor: float = 1
 ) -> dict[str, Tensor]:
     """By term, those at the source for made-up fields of about that size."""
-    trial = trial_state(equation, len(vocabulary.fields), _POINTS)
-    points = trial.sample.points.clone()
-    for axis, position in place.items():
-        points[:, axis] = position.column(trial)
-    state = State(Sample.inside(points), trial.derivative_set, factor * trial.stack)
+    state = _at_source(equation, place, vocabulary)
+    state = replace(state, stack=factor * state.stack)
     return {term: partials for term, (_, partials) in equation.linearise(state).items()}
 
 
@@ -140,9 +196,22 @@ class _Singular:
         self._equation, self._term, self._column, self._place = equation, term, column, place
         self._vocabulary, indices = vocabulary, equation.derivative_set.indices
         partials, others = (_partials(equation, place, vocabulary, factor) for factor in (1, 2))
+        moved = {
+            s for at in place.values() for s in at.symbols.values() if isinstance(s, Coordinate)
+        }
+        across = [axis for axis in range(len(vocabulary.axes)) if Coordinate(axis) in moved]
         own, orders = partials[term], [sum(index[axis] for axis in place) for index in indices]
         used = own.any(dim=1).nonzero().tolist()
         self._order = max(orders[stream] for stream, _ in used)
+        for index in (indices[stream] for stream, _ in used):
+            if (more := sum(index[axis] for axis in across)) and (
+                more + sum(index[axis] for axis in place) >= self._order
+            ):
+                raise ProblemError(
+                    f"its position depends on a coordinate by which {term!r} has one of its "
+                    "highest derivatives. State a source along that surface as a jump there, as "
+                    "in fp.Interface(level, u_n=fp.Jump(…))."
+                )
         highest = [(stream, field) for stream, field in used if orders[stream] == self._order]
         self._streams, self.field = [stream for stream, _ in highest], highest[0][1]
         is_alone = all(f == self.field and sum(indices[s]) == self._order for s, f in highest)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import NoReturn
 
 import torch
 
@@ -15,6 +16,9 @@ from flowpinn.problem.expression import Expression, Value, by_names
 from flowpinn.problem.remote import Displaced, Integrated, Surfaces
 from flowpinn.problem.symbols import Coordinate, Outer, Symbol, has_normals
 
+IMPULSE = "δ°"
+"""The key that marks, among an expression's symbols, that it has a delta in it."""
+
 
 class Quantity(ABC):
     """A derived quantity that is not a plain function of the names."""
@@ -24,6 +28,18 @@ class Quantity(ABC):
     @abstractmethod
     def define(self, name: str, context: Context, surfaces: Surfaces) -> Expression:
         """Resolve every name, or raise `ProblemError`."""
+
+    def __call__(self) -> NoReturn:
+        raise ProblemError(
+            f"fp.{type(self).__name__} needs a name, as in fp.Problem(…, derived={{'q': "
+            f"fp.{type(self).__name__}(…)}}). A function then asks for q."
+        )
+
+    def _in_arithmetic(self, _: object) -> NoReturn:
+        self()
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = _in_arithmetic
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _in_arithmetic
 
 
 class Integral(Quantity):
@@ -96,6 +112,8 @@ def reach_of(
 ) -> Reach:
     """Where an integral runs. On a boundary, that is all along the boundary."""
     domain, symbols = context.domain, integrand.symbols.values()
+    if IMPULSE in integrand.symbols:
+        raise ProblemError("a delta cannot be integrated here. Read its factor there with fp.At.")
     parts = context.home(symbols, inside, on="")
     region, joint = ((), None) if on is None else context.boundary(on, parts)
     if ends := {START, END}.intersection(region):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from flowpinn.arguments import one_of
 from flowpinn.errors import ProblemError
+from flowpinn.geometry import TIME
 from flowpinn.geometry.solids.charts import Array
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.problem import Problem
@@ -39,6 +40,11 @@ class Pencil:
             raise ProblemError(
                 "An eigenvalue problem has one unknown, as in unknowns={'lam': fp.Unknown(10.0)}, "
                 "and no data, point source or positive field."
+            )
+        if swept := set(problem.axes) - {*problem.domain.space_axes, TIME}:
+            raise ProblemError(
+                f"An eigenvalue is one number, but would depend on the parameter {min(swept)}. "
+                "Call eigenmodes for each value of that."
             )
         guess = problem.unknowns[one_of("The eigenvalue", name, problem.unknowns)].guess
         scale = unknown_scales(problem, problem.scales).item()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -25,7 +25,7 @@ from flowpinn.problem.fields import Field, Fields
 from flowpinn.problem.flux_checks import check_fluxes
 from flowpinn.problem.flux_jumps import flux_jumps
 from flowpinn.problem.implied import implied_equations
-from flowpinn.problem.impulses import Source
+from flowpinn.problem.impulses import Source, check_clear
 from flowpinn.problem.interfaces import InterfaceConstraint
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
@@ -84,8 +84,13 @@ class Problem(Portable):
         context = replace(self.context, equations=self.constraints)
         self._add(implied_joints(context, self.constraints))
         self._add(implied_equations(context, self.constraints))
-        self._add(flux_jumps(self.constraints, self.vocabulary, self.switches))
-        check_fluxes(self.constraints, self.vocabulary)
+        # A source's singular part switches too, but there the flux must jump.
+        plain = binding.without_sources
+        surveyed = plain or replace(self.context, equations=self.constraints)
+        switches = cache(find_switches) if plain else self.switches
+        self._add(flux_jumps(self.constraints, self.vocabulary, surveyed, switches))
+        check_fluxes(surveyed, self.interfaces)
+        check_clear(self.sources, self.interfaces)
         object.__setattr__(self, "snapshots", self.take_snapshots(guesses))
         object.__setattr__(self, "_reference_numbers", captured_numbers(self.reference))
         if self.reference is not None:

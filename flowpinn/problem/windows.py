@@ -16,6 +16,7 @@ from flowpinn.problem.conditions import Initial
 from flowpinn.problem.constraints import Prescribed, lower_derivatives
 from flowpinn.problem.context import Context
 from flowpinn.problem.expression import by_names
+from flowpinn.problem.fields import Fields
 from flowpinn.problem.interfaces import JointConstraint
 from flowpinn.problem.problem import Problem
 
@@ -39,6 +40,8 @@ def obstacle_to_windows(problem: Problem) -> str | None:
     for interface in problem.interfaces:
         if TIME in interface.level.symbols and not isinstance(interface, JointConstraint):
             return f"Condition {interface.name!r}: an interface that moves rules out time windows."
+    if any(problem.axes[axis] == TIME for each in problem.sources for axis, _ in each.planes):
+        return "A source at one time rules out time windows."
     return obstacle_to_marching(problem)
 
 
@@ -92,8 +95,9 @@ def window_problem(
     `earlier(points, index)` is that derivative of each field, `(N, fields)`.
     """
     domain = problem.domain.during(start, end)
+    fields = Fields.of(problem.fields).settled(problem.vocabulary.logarithmic)
     if earlier is None:
-        return replace(problem, domain=domain)
+        return replace(problem, domain=domain, fields=fields)
     time = problem.axes.index(TIME)
     # A boundary condition may have a time derivative too, as for a wall that stores heat.
     lasting = [c for c in problem.constraints if START not in c.region]
@@ -107,7 +111,7 @@ def window_problem(
     if values and starts:
         handover = conditions[starts[0]] = _Handover(**values)
         handover.least_sizes = least_sizes
-    return replace(problem, domain=domain, conditions=conditions)
+    return replace(problem, domain=domain, fields=fields, conditions=conditions)
 
 
 def _by_coordinates(

@@ -124,7 +124,8 @@ class Evaluator:
     def fields(self, points: Tensor) -> dict[str, Tensor]:
         """Each field, `(N,)`, at points `(N, axes)`."""
         state = self.state(Sample.inside(points), DerivativeSet(len(self.problem.axes)))
-        return fields_of(self.problem, state)
+        with torch.set_grad_enabled(points.requires_grad):
+            return fields_of(self.problem, state)
 
     def values(self, expression: Expression, sample: Sample) -> tuple[Any, dict[str, Tensor]]:
         """What an expression returns, and its parts `(N,)`, which are NaN where it has no value."""
@@ -139,7 +140,7 @@ class Evaluator:
             state = self.state(sample[start : start + size], streams)
             if expression.remotes:
                 state = replace(state, elsewhere=self._surroundings)
-            with torch.set_grad_enabled(torch.is_grad_enabled() and sample.points.requires_grad):
+            with torch.set_grad_enabled(sample.points.requires_grad):
                 result = expression(state)
             found.append([as_column(part, state) for part in components(result).values()])
         columns = [torch.cat(each) for each in zip(*found, strict=True)]

@@ -107,10 +107,10 @@ class ResidualMonitor:
         subject = self._subject
         means, spreads = subject.moments(self._interior.points)
         for at, name in sourced(self._problem).items():
-            # What a model holds may mostly cancel the source's part, and dwarf the field itself.
+            # What a model holds may be nothing, or cancel the source's part and dwarf the field.
             state = subject.state(self._interior, DerivativeSet(len(self._problem.axes)))
             values = fields_of(self._problem, state)[name]
-            spreads[at] = spreads[at].fmin(values[values.isfinite()].std())
+            spreads[at] = values[values.isfinite()].std()
         spreads = spreads.maximum(self._least)
         states = {c: subject.state(sample, c.derivative_set) for c, sample in self._samples.items()}
         terms = terms_at(states, means)
