@@ -132,6 +132,26 @@ def test_the_error_is_that_of_a_field_which_is_far_smaller_than_its_singular_par
     assert true_error(solution) < 3 * solution.verdict.error < 3e-4
 
 
+def test_a_source_moves():
+    conditions = [
+        fp.Equation(lambda u_t, u_xx, spot: u_t - u_xx / 10 - spot),
+        fp.Initial(u=0),
+        fp.Neumann("boundary", u=0),
+    ]
+    derived = {"spot": fp.Delta(x=lambda t: 0.2 + t / 2)}
+    problem = stated(fp.Box(t=(0, 1), x=(0, 1)), ["u"], conditions, derived=derived)
+    solution = fp.solve(problem, tolerance=1e-4)
+    assert solution.converged
+    assert solution.integrate("u", t=1) == pytest.approx(1, rel=1e-4)
+
+
+def test_a_source_beside_a_wall():
+    square, spot = fp.Box(x=(0, 1), y=(0, 1)), fp.Delta(x=0.5, y=0.002)
+    solution = fp.solve(loaded(square, lambda lap_u, spot: lap_u + spot, spot), tolerance=1e-5)
+    assert solution.converged
+    assert solution.integrate("u_n", on="boundary") == pytest.approx(-1, rel=1e-4)
+
+
 def test_a_charge_in_a_ball():
     ball, charge = fp.Ball(x=0, y=0, z=0), fp.Delta(x=0, y=0, z=0)
     problem = loaded(ball, lambda lap_u, spot: lap_u + 4 * PI * spot, charge)

@@ -23,6 +23,8 @@ from flowpinn.transfer import to_device
 # Of the strongest source in any cell. Gauss's rule is exact to twice the degree, so it then misses
 # about the square of this.
 _RESOLVED = 1e-3
+# The faintest tail of a bell leads to its peak. But a point source leaves rounding in its equation.
+_ROUNDING = 1e-8
 
 
 def resolving_sources(layout: Layout, trunk: Trunk, boxes: Boxes, most: float) -> Boxes:
@@ -30,9 +32,10 @@ def resolving_sources(layout: Layout, trunk: Trunk, boxes: Boxes, most: float) -
     functions = (f for law in equations_in(layout.problem.constraints) for f in law.functions)
     if not any(isinstance(s, Coordinate) for f in functions for s in f.symbols.values()):
         return boxes
+    faintest = _ROUNDING if layout.problem.sources else 1e-300
     while not (mesh := Mesh.of(layout, boxes)).cut.all():
         boxes, series = mesh.cells.boxes, _sources(mesh, trunk)
-        series = series / series.norm(dim=2).amax(dim=0).clamp(min=1e-300)[:, None]
+        series = series / series.norm(dim=2).amax(dim=0).clamp(min=faintest)[:, None]
         tails = Indicators.of_series(trunk, series)
         marks = tails.marks(tails.errors / _RESOLVED) & layout.can_halve(boxes)
         marks = tails.within(marks, tails.errors, most - len(boxes))

@@ -182,6 +182,11 @@ def _terms_with(column: int, equation: Constraint, vocabulary: Vocabulary) -> li
     return [term for term, residual in equation.residuals(trial).items() if residual.isnan().all()]
 
 
+def _plain(values: Tensor) -> Tensor:
+    """Only an unknown is converted, since a recorder of switches loses track of what is."""
+    return values if type(values) is Tensor else values.as_subclass(Tensor)
+
+
 class _Singular:
     """The strength of a source in one term, times the fundamental solution there."""
 
@@ -259,7 +264,7 @@ class _Singular:
     def __call__(self, **arguments: Tensor) -> Tensor:
         names, place = self._vocabulary.axes, self._place
         like = arguments[names[next(iter(place))]]
-        positions = {axis: at.value_on(arguments).as_subclass(Tensor) for axis, at in place.items()}
+        positions = {axis: _plain(at.value_on(arguments)) for axis, at in place.items()}
         offsets = torch.stack([arguments[names[a]] - at for a, at in positions.items()], dim=1)
         columns = {a: arguments[names[a]] for a in self._axes} | positions
         centre = enumerate(self._equation.domain.centre.tolist())
@@ -278,8 +283,7 @@ class _Singular:
             stack[stream, at, :, self.field] = _UNIT
         guesses = self._vocabulary.guesses.items()
         values = [
-            arguments[n].as_subclass(Tensor) if n in arguments else points.new_tensor(g)
-            for n, g in guesses
+            _plain(arguments[n]) if n in arguments else points.new_tensor(g) for n, g in guesses
         ]
         unknowns = torch.stack(values) if values else None
         state = State(
