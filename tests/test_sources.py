@@ -95,12 +95,12 @@ def layered(place=0.3):
     return by_flux(lambda x: 1 + 9 * (x > 0.5), lambda x: x.minimum(0.45 + x / 10), place)
 
 
-def in_parts(place=0.3):
+def in_parts(place=0.3, **options):
     halves = fp.Box(x=(0, 0.5), name="a") | fp.Box(x=(0.5, 1), name="b")
     laws = [fp.Equation(lambda u_xx, spot: u_xx + spot, inside=part) for part in "ab"]
-    derived = {"spot": fp.Delta(x=place)}
+    options["derived"] = {"spot": fp.Delta(x=place)}
     return stated(
-        halves, ["u"], [*laws, HELD], lambda x: x.mul(0.7).minimum(0.3 - 0.3 * x), derived=derived
+        halves, ["u"], [*laws, HELD], lambda x: x.mul(0.7).minimum(0.3 - 0.3 * x), **options
     )
 
 
@@ -217,6 +217,7 @@ def test_mistakes_are_named(equation, delta, message):
     [
         (lambda: layered(0.5), "lies on 'flux across x'"),
         (lambda: in_parts(0.5), "between two parts"),
+        (lambda: in_parts("at", unknowns={"at": fp.Unknown(0.2)}), "could leave the part"),
         (
             lambda: loaded(DISC, lambda lap_u, spot: lap_u + spot, fp.Delta(x=lambda y: y / 2)),
             "fp.Jump",
