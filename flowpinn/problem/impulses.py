@@ -91,9 +91,7 @@ def find_sources(delta: Delta, column: int, context: Context) -> list[Source]:
         if context.partition and _straddles(map(context.partition.labels, beside)):
             raise ProblemError(f"it lies between two parts. {_ON_A_SURFACE}")
         if constraint.parts:
-            if any(
-                isinstance(s, Coefficient) for at in place.values() for s in at.symbols.values()
-            ):
+            if not all(position.is_fixed for position in place.values()):
                 raise ProblemError(
                     "an unknown position could leave the part in which its equation holds. State "
                     "one fp.Conservation for the whole domain, with torch.where in its flux."
