@@ -11,6 +11,7 @@ import flowpinn as fp
 import ghia
 
 
+@pytest.mark.slow
 def test_a_channel_with_a_step_loses_no_mass_even_in_coarse_cells():
     solution = fp.solve(fp.catalog.ns_2d_cg(), tolerance=3e-2)
     nodes, weights = np.polynomial.legendre.leggauss(200)

@@ -168,7 +168,9 @@ def two_layers(path, dimension, binary=False):
     return path
 
 
-@pytest.mark.parametrize(("dimension", "binary"), [(2, False), (2, True), (3, False)])
+@pytest.mark.parametrize(
+    ("dimension", "binary"), [(2, False), (2, True), pytest.param(3, False, marks=pytest.mark.slow)]
+)
 def test_a_meshed_region_has_its_boundaries_and_parts(dimension, binary, tmp_path):
     shape = fp.Mesh(two_layers(tmp_path / "wall.msh", dimension, binary))
     joint = fp.Interface(("brick", "foam"), flux=(lambda u_n: 3 * u_n, lambda u_n: u_n))

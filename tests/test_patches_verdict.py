@@ -345,6 +345,7 @@ def test_the_corners_of_a_hot_edge_are_graded_on_a_plate_of_any_length(length):
     assert solution(x=1e-4, y=1 - 1e-4)["u"] == pytest.approx(0.5, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_corners_of_a_quench_do_not_draw_its_diffusivity_to_zero():
     def exact(t, x):
         waves = PI * torch.arange(1, 200, 2, dtype=torch.float64)[:, None]
@@ -360,7 +361,7 @@ def test_the_corners_of_a_quench_do_not_draw_its_diffusivity_to_zero():
     assert fp.solve(problem, tolerance=1e-2).unknowns["k"] == pytest.approx(0.5, rel=1e-3)
 
 
-@pytest.mark.parametrize("power", [0.1, 0.5])
+@pytest.mark.parametrize("power", [pytest.param(0.1, marks=pytest.mark.slow), 0.5])
 def test_the_error_that_the_centre_of_a_chequerboard_spreads_is_seen(power):
     eighth = power * PI / 4
 

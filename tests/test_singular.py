@@ -50,7 +50,7 @@ def test_a_sharp_source_takes_no_fit_to_find():
     assert len(solution.history.records) <= 2
 
 
-@pytest.mark.parametrize("far", [0, 1e4])
+@pytest.mark.parametrize("far", [pytest.param(0, marks=pytest.mark.slow), 1e4])
 def test_the_sides_of_an_insulating_slit_differ(far):
     def exact(x, y):
         return torch.hypot(x, y - far).sqrt() * (torch.atan2(y - far, x) / 2).sin()
@@ -105,7 +105,7 @@ def test_a_long_box_beside_a_short_one_is_halved_along_their_face_alone():
     assert (boxes.halves[:, 1] == 0.5).all()
 
 
-@pytest.mark.parametrize("edges", [(0.3, -0.3), (0, -2.5)])
+@pytest.mark.parametrize("edges", [(0, -2.5), pytest.param((0.3, -0.3), marks=pytest.mark.slow)])
 def test_a_notch_with_slanted_sides_is_graded_on_all_of_them(edges):
     def exact(x, y):
         return x.hypot(y) ** 0.55 * (0.55 * torch.atan2(-y - 0.1 * x, 0.1 * y - x)).cos()

@@ -209,6 +209,7 @@ def test_ctrl_c_cancels_the_array_and_the_next_command_does_not_wait_for_it(clus
     assert list(cluster.states) == ["1_0", "1_1", "2_0", "2_1"]
 
 
+@pytest.mark.slow
 def test_after_a_kill_only_the_cells_whose_jobs_have_ended_are_submitted_again(cluster):
     cluster.waiting_command().kill()
     cluster.put("1_0", "RUNNING")
