@@ -24,6 +24,7 @@ problem = fp.Problem(
         "outlet": fp.Dirichlet("x_max", v=0, p=0),
     },
     derived={
+        "speed": lambda u, v: u.hypot(v),
         "tx": lambda p, u_n, normal_x: NU * u_n - p * normal_x,
         "ty": lambda p, v_n, normal_y: NU * v_n - p * normal_y,
         "drag": fp.Integral(lambda tx: SCALE * tx, on="cylinder"),
@@ -33,5 +34,5 @@ problem = fp.Problem(
 if __name__ == "__main__":
     solution = fp.solve(problem, tolerance=1e-4)
     print(solution.evaluate(lambda drag, lift: {"drag": drag, "lift": lift}))
-    fp.plot.field(solution, lambda u, v: u.hypot(v))
+    fp.plot.field(solution, "speed")
     plt.savefig("cylinder_drag.png")
