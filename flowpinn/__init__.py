@@ -36,12 +36,14 @@ from flowpinn.problem import (
     Integral,
     Interface,
     Jump,
+    Minimize,
     Neumann,
     Periodic,
     Pin,
     Problem,
     Robin,
     Unknown,
+    UnknownFunction,
 )
 from flowpinn.progressive import solve_progressively
 from flowpinn.solution import Solution, StopReason, load
@@ -112,6 +114,7 @@ __all__ = [
     "Jump",
     "Loss",
     "Mesh",
+    "Minimize",
     "Model",
     "NTKBalance",
     "Neumann",
@@ -137,6 +140,7 @@ __all__ = [
     "StopReason",
     "TorchOptimizer",
     "Unknown",
+    "UnknownFunction",
     "catalog",
     "diagnostics",
     "eigenmodes",

@@ -3,51 +3,49 @@
 import math
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 from numbers import Real
 from os import PathLike
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import nn
 
-from flowpinn.adaptive import Options, adapt
+from flowpinn.adaptive import Options
 from flowpinn.arguments import positive_number, whole_number
 from flowpinn.communicator import Communicator
+from flowpinn.dispatch import Dispatch
 from flowpinn.errors import ConvergenceWarning
+from flowpinn.joint import shared_names, solve_jointly
 from flowpinn.models import Windowed
 from flowpinn.models.windowed import ModelSource
-from flowpinn.patches import Patches, suit_patches
 from flowpinn.problem import Problem, check_jumps
-from flowpinn.problem.coverage import data_stand_in
-from flowpinn.problem.fields import Fields
-from flowpinn.problem.holding import guessed_model
 from flowpinn.problem.trainable import check_trainable
-from flowpinn.problem.viscosity import shock_advice
 from flowpinn.problem.windows import window_edges
-from flowpinn.solution import History, Solution
-from flowpinn.solution.journal import holds_flows
-from flowpinn.solution.start import check_start, model_of, with_guesses_of
-from flowpinn.training import GaussNewton, Stage, best_saved_state, train
+from flowpinn.solution import Solution
+from flowpinn.solution.start import check_start, guesses_from
+from flowpinn.training import GaussNewton, Stage
 from flowpinn.training.continuation import easier_problems
 from flowpinn.training.given_weights import Weights
-from flowpinn.verdict import Reason
 
 # Rounding in float64 hides a smaller error, and the estimate of a larger one cannot be trusted.
 _TIGHTEST, _LOOSEST = 1e-13, 0.1
 _MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a few seconds
 
 
-@torch.inference_mode(False)
+@overload
+def solve(problem: Problem, *arguments: Any, **options: Any) -> Solution: ...
+@overload
+def solve(problem: Sequence[Problem], *arguments: Any, **options: Any) -> list[Solution]: ...
+@torch.inference_mode(False)  # type: ignore[misc]
 def solve(
-    problem: Problem,
-    model: ModelSource | None = None,
+    problem: Problem | Sequence[Problem],
+    model: ModelSource | Sequence[ModelSource] | None = None,
     stages: Stage | Sequence[Stage] | None = None,
     *,
+    shared: Sequence[str] | None = None,
     tolerance: float | None = None,
-    start: Solution | None = None,
+    start: Solution | Sequence[Solution] | None = None,
     seed: int = 0,
     seconds: float | None = None,
     windows: int | Sequence[float] | None = None,
@@ -58,10 +56,12 @@ def solve(
     checkpoint: str | PathLike[str] | None = None,
     group: "torch.distributed.ProcessGroup | None" = None,
     progress: bool = True,
-) -> Solution:
+) -> Solution | list[Solution]:
     """Solve a problem, and judge the solution on points that were not fitted.
 
     Args:
+        problem: or a list of experiments with some unknowns `shared`, which gives a list of
+            solutions. `model` and `start` may then be lists too.
         model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
             Or a function that builds one from a problem. By default, `Patches` on one or two axes,
             and on three for one field without data. Otherwise, or with `stages`, `windows`,
@@ -92,121 +92,59 @@ def solve(
     """
     started, communicator = time.perf_counter(), Communicator(group)
     now = communicator.now()
-    _check_arguments(problem, model, dtype)
-    tolerance = None if tolerance is None else checked_tolerance(tolerance)
-    seed = whole_number("seed", seed, least=0)
-    deadline = now + (math.inf if seconds is None else positive_number("seconds", seconds))
-    edges = None if windows is None else window_edges(problem, windows)
-    through = easier_problems(problem, through)
-    for each in (problem, *through):
+    is_list = isinstance(problem, list | tuple) and bool(problem)
+    problems = list(problem) if isinstance(problem, Sequence) and is_list else [problem]
+    models = _each("model", model, len(problems)) if is_list else [model]
+    starts = _each("start", start, len(problems)) if is_list else [start]
+    checked = [_checked(*each, dtype) for each in zip(problems, models, starts, strict=True)]
+    if shared is not None and not is_list:
+        raise ValueError("shared needs several experiments, as in fp.solve([first, second], …).")
+    names = shared_names(checked, shared) if is_list else []
+    options = Options(
+        tolerance=None if tolerance is None else checked_tolerance(tolerance),
+        seed=whole_number("seed", seed, least=0),
+        started=started,
+        deadline=now + (math.inf if seconds is None else positive_number("seconds", seconds)),
+        checkpoint=checkpoint,
+        communicator=communicator,
+        progress=progress,
+    )
+    edges = None if windows is None else window_edges(checked[0], windows)
+    through = easier_problems(checked[0], through)
+    for each in (*checked, *through):
         if not check_trainable(each, () if edges else _followed(model, stages)):
             each.check_unchanged()
         check_jumps(each)
     if through and edges:
         raise ValueError("Each window has a model of its own, so choose windows or through.")
-    if start is not None:
-        check_start(start, problem, model)
-        problem = with_guesses_of(start, problem)
-    if edges is None and callable(model) and not isinstance(model, nn.Module):
-        model = model(problem)
-    run: dict[str, Any] = {"tolerance": tolerance, "seed": seed, "checkpoint": checkpoint}
-    run |= {"started": started, "deadline": deadline}
-    run |= {"communicator": communicator, "progress": progress}
-    for_flows: dict[str, Any] = {"stages": stages, "windows": edges, "weights": weights}
-    for_flows["dtype"] = None if dtype == torch.float64 else dtype
-    on_flow = partial(train, problem, model, stages, start=start, edges=edges, through=through)
-    on_flow = partial(on_flow, weights=weights, device=device, dtype=dtype, **run)
-    # Noise in data that stand in for a condition calls for a smooth model, which a small flow is.
-    # Patches are tried first, unless a checkpoint needs to know which of the two it is to hold.
-    is_trial = model is None and data_stand_in(problem)
-    patches = None if is_trial and checkpoint is not None else _patches(problem, model, for_flows)
-    if patches is None:
-        solution = on_flow()
+    for_flows: dict[str, Any] = {"stages": stages, "edges": edges, "weights": weights}
+    dispatch = Dispatch(options=options, through=through, device=device, dtype=dtype, **for_flows)
+    if is_list or checked[0].laws:
+        solutions = solve_jointly(checked, names, models, starts, dispatch)
     else:
-        patches.to(device, torch.float64)
-        beginning = _beginning(problem, patches, start, checkpoint)
-        options = Options(**run, needs_exact_data=is_trial)
-        solution = adapt(problem, patches, *beginning, through, options)
-        if is_trial and not (solution.converged or solution.history.cut_short):
-            solution = _better(solution, on_flow())
-        elif all(each is None for each in (model, start, checkpoint)) and _is_lost_in_logarithms(
-            solution
+        solutions = [dispatch.solve(checked[0], models[0], starts[0])]
+    for at, solution in enumerate(solutions):
+        if communicator.rank == 0 and not solution.converged:
+            subject = f"Experiment {at} is " * is_list
+            message = f"{subject}{solution.verdict}. {solution.history.stages[-1]}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return solutions if is_list else solutions[0]
+
+
+def _each(name: str, given: Any, count: int) -> list[Any]:
+    """An argument for each experiment, from a list of them or from one that all can use."""
+    if isinstance(given, list | tuple):
+        if len(given) != count or len({*map(id, given)} - {id(None)}) < sum(
+            isinstance(each, nn.Module) for each in given
         ):
-            solution = _better(solution, _from_plain_fields(problem, options, device))
-    solution = _advised(solution)
-    if communicator.rank == 0 and not solution.converged:
-        message = f"{solution.verdict}. {solution.history.stages[-1]}."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return solution
-
-
-def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -> Patches | None:
-    """The patches to solve with: the user's, or the default wherever nothing calls for a flow."""
-    named = [name for name, value in for_flows.items() if value is not None]
-    if model is None:
-        return Patches(problem) if not named and suit_patches(problem) else None
-    if not isinstance(model, Patches):
-        return None
-    if named:
+            raise ValueError(f"Give each of the {count} experiments a {name} of its own.")
+        return list(given)
+    if isinstance(given, nn.Module) and count > 1:
         raise ValueError(
-            f"Patches have a solver of their own, in float64, which takes no {named[0]}. Leave "
-            "that out, or train a flow such as fp.ResPINN(problem), which can take start=solution."
+            "Each experiment needs a model of its own. Pass a list of them, or a function such as "
+            "fp.ResPINN that builds one."
         )
-    if (model.axes, model.fields) != (problem.axes, tuple(problem.fields)):
-        raise ValueError(
-            f"The model maps {model.axes} to {model.fields}, but the problem has axes "
-            f"{problem.axes} and fields {problem.fields}. Build the model from this problem."
-        )
-    return model
-
-
-def _beginning(
-    problem: Problem, model: Patches, start: Solution | None, checkpoint: str | PathLike[str] | None
-) -> tuple[nn.Module | None, Mapping[str, float]]:
-    """The fields and the unknowns from which patches begin."""
-    if checkpoint is not None and holds_flows(checkpoint):
-        return best_saved_state(checkpoint, problem) or (None, problem.vocabulary.guesses)
-    if start is not None:
-        return model_of(start, problem), problem.vocabulary.guesses
-    is_constant = len(model.cells) == 1 and not model.heads[..., 1:].any()
-    return guessed_model(problem) if is_constant else model, problem.vocabulary.guesses
-
-
-def _is_lost_in_logarithms(solution: Solution) -> bool:
-    has_failed = not (solution.converged or solution.history.cut_short)
-    return has_failed and bool(solution.problem.vocabulary.logarithmic)
-
-
-def _from_plain_fields(problem: Problem, options: Options, device: Any) -> Solution:
-    """Newton's method lowers a logarithm by one at each step, however linear the problem is."""
-    plain = replace(problem, fields=Fields.of(problem.fields).settled(()))
-    patches = [Patches(each).to(device) for each in (plain, problem)]
-    first = adapt(plain, patches[0], *_beginning(plain, patches[0], None, None), (), options)
-    return adapt(problem, patches[1], *_beginning(problem, patches[1], first, None), (), options)
-
-
-def _better(first: Solution, second: Solution) -> Solution:
-    """The second, unless it has not converged and has the worse estimate. It has both histories."""
-    errors = [
-        math.inf if each.verdict.error is None else each.verdict.error for each in (first, second)
-    ]
-    best = second if second.converged or errors[1] <= errors[0] else first
-    histories = (
-        each.history if each is best else each.history.marked(kept=False)
-        for each in (first, second)
-    )
-    best.history = History.joined(list(histories))
-    return best
-
-
-def _advised(solution: Solution) -> Solution:
-    """With a word on shocks in its verdict, if one may be why it has failed."""
-    problem, verdict = solution.problem, solution.verdict
-    is_open = verdict.reason in (Reason.LARGE_RESIDUAL, Reason.UNFINISHED, Reason.AMPLIFIED)
-    if not (is_open and (advice := shock_advice(problem, isinstance(solution.model, Patches)))):
-        return solution
-    verdict = replace(verdict, doubt="; ".join(filter(None, [verdict.doubt, advice])))
-    return Solution(problem, solution.model, solution.history, verdict, solution.unknowns)
+    return [given] * count
 
 
 def _followed(model: object, stages: object) -> list[nn.Parameter]:
@@ -219,7 +157,8 @@ def _followed(model: object, stages: object) -> list[nn.Parameter]:
     return list(model.parameters()) if by_gradient and isinstance(model, nn.Module) else []
 
 
-def _check_arguments(problem: object, model: object, dtype: object) -> None:
+def _checked(problem: object, model: object, start: Any, dtype: object) -> Problem:
+    """The problem, with any start's unknowns as its guesses."""
     if not isinstance(problem, Problem):
         raise TypeError(f"solve needs an fp.Problem, not {problem!r}.")
     if isinstance(model, Solution):
@@ -245,6 +184,10 @@ def _check_arguments(problem: object, model: object, dtype: object) -> None:
         )
     if dtype not in (None, torch.float32, torch.float64):
         raise ValueError(f"dtype must be torch.float64 or torch.float32, not {dtype!r}.")
+    if start is None:
+        return problem
+    check_start(start, problem, model)
+    return problem.with_guesses(guesses_from(start, problem))
 
 
 def checked_tolerance(tolerance: object) -> float:

@@ -45,7 +45,7 @@ class Options:
     checkpoint: str | PathLike[str] | None
     communicator: Communicator
     progress: bool
-    needs_exact_data: bool
+    needs_exact_data: bool = False
 
 
 def adapt(

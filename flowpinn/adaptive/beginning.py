@@ -10,9 +10,11 @@ from torch import nn
 from flowpinn.adaptive.approximation import approximated
 from flowpinn.adaptive.inverse import Inversion
 from flowpinn.adaptive.marching import March
+from flowpinn.adaptive.optimisation import Optimisation
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, Strategy
+from flowpinn.patches import Patches
 from flowpinn.patches.probes import Piecewise
 from flowpinn.problem.constraints import equations_in
 from flowpinn.problem.given import flat_state
@@ -61,7 +63,10 @@ def first_state(
     common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
     if layout.marches:
         return March(*common, slack=slack, origin=origin).begun(setting)
-    return (Inversion if problem.observed else Refinement)(*common, slack=slack, origin=origin)
+    if problem.observed:
+        state = Inversion(*common, slack=slack, origin=origin)
+        return state.warmed(setting) if isinstance(start, Patches) else state
+    return (Optimisation if problem.costs else Refinement)(*common, slack=slack, origin=origin)
 
 
 def _first_guess(setting: Setting) -> Piecewise:

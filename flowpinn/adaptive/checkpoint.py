@@ -12,6 +12,7 @@ from torch import Tensor
 
 from flowpinn.adaptive.inverse import Inversion
 from flowpinn.adaptive.marching import March
+from flowpinn.adaptive.optimisation import Optimisation
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import Strategy
@@ -31,6 +32,7 @@ _KINDS: Mapping[str, type[Strategy]] = {
     "march": March,
     "refinement": Refinement,
     "inversion": Inversion,
+    "optimisation": Optimisation,
 }
 
 
@@ -53,7 +55,7 @@ class Checkpoint:
     ) -> None:
         self.path, self._setting = checkpoint_path(path), setting
         problem = setting.layout.problem
-        unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
+        unknowns = {name: [u.guess, *u.limits] for name, u in problem.scalars.items()}
         mixing = None if model.mixing is None else round(model.mixing.abs().sum().item(), 6)
         self._settings = {
             "seed": seed,

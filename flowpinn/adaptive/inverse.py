@@ -18,6 +18,7 @@ from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
+from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.weights import data_weights, level_for, term_scales
 from flowpinn.problem import Observed
@@ -35,6 +36,7 @@ _SPREAD = 100.0  # by which the equations may amplify the kinks, in their residu
 _OF_NOISE = 1e-6  # no cell need be finer than this share of the misfit
 _EXACT = 1e-7  # a smaller misfit is no noise to speak of
 _LOST = 0.5  # a misfit of this share of the fields' sizes shows that the unknowns went astray
+_REWEIGHED = 1.1  # a weight that is off by less moves a fit by a small share of its deviation
 _PATIENCE = 3  # rounds in which a misfit must halve, to be the cells' fault and not the data's
 
 
@@ -46,16 +48,28 @@ class Inversion(Refinement):
         level: the weight of the data, over their scales.
         misfits: by term, the size of the last misfit, or of the stated noise if that is larger.
         largest: the largest relative misfit of each round.
+        is_warm: whether it began from a solution, with the equations in the lead.
     """
 
     level: float = _LEADING
     misfits: Mapping[str, float] = field(default_factory=dict)
     largest: tuple[float, ...] = ()
     is_restarted: bool = False
+    is_warm: bool = False
 
-    _margin: ClassVar[float] = (
-        1.0  # its tolerance is often the size of kinks, and no matter of choice
-    )
+    _margin: ClassVar[float] = 1.0  # its tolerance is often the size of kinks, and no choice
+
+    def warmed(self, setting: Setting) -> Self:
+        """The same as if its guess had just been fitted, if that nearly explains the data."""
+        collocation, vector = self._collocated(setting)
+        heads, mesh = collocation.split(vector)[0], collocation.mesh
+        sizes = collocation.volume.spread(heads).fmax(self.least_sizes)
+        found = _Misfits.of(collocation, vector, sizes)
+        if not found.largest < _LOST:
+            return self
+        level = level_for(mesh, setting.trunk.tail(heads, sizes) * ~mesh.cut, found.largest)
+        state = replace(self, sizes=sizes, misfits=found.deviations, largest=(found.largest,))
+        return replace(state, level=level, is_warm=True)
 
     def advanced(self, setting: Setting) -> Self:
         before, tolerance = setting.budget.left(), self.slackened(setting)
@@ -69,14 +83,23 @@ class Inversion(Refinement):
         fit = setting.fit(collocation, vector, scaling, tolerance, _STEPS)
         if not fit.residual.isfinite().all():
             return replace(self, ended=StopReason.DIVERGED, detail=fit.fault)
-        found = _Misfits.of(fit, self.sizes)
+        found = _Misfits.of(collocation, fit.vector, self.sizes)
         largest = (*self.largest, found.largest)
         state = replace(self._solved(setting, fit), misfits=found.deviations, largest=largest)
         if state._misfit_stays and setting.needs_exact_data:
             return replace(state, ended=StopReason.STALLED, detail="the data are not exact")
         if found.largest > _LOST and (fresh := state.restarted(setting)):
             return fresh
-        return state._planned(setting, fit, found, tolerance, before)
+        state = state._planned(setting, fit, found, tolerance, before)
+        is_reweighed = state.ended is StopReason.TOLERANCE and self._is_outdated(setting, found)
+        return replace(state, ended=None) if is_reweighed else state
+
+    def _is_outdated(self, setting: Setting, found: "_Misfits") -> bool:
+        """Whether the misfits by which a fit was weighed have changed enough to move it."""
+        ratios = [found.deviations[t] / old for t, old in self.misfits.items() if old]
+        ratios += [1.0] * (setting.layout.problem.prior is not None)
+        is_uneven = max(ratios, default=0) > _REWEIGHED * min(ratios, default=0)
+        return is_uneven and found.largest > self.tolerance
 
     def _while_frozen(self, setting: Setting, fit: Fit, before: Left) -> Self | None:
         """Finer cells, if the unknowns should wait for them.
@@ -126,7 +149,7 @@ class Inversion(Refinement):
         return replace(state, level=max(due, _YIELD * self.level))
 
     def restarted(self, setting: Setting) -> Self | None:
-        """From the first guesses again, with the equations in the lead instead of the data.
+        """From the first guesses again, with the other of the equations and the data in the lead.
 
         Data that lead find the frequency of a wave. But they can also draw a field into a shape
         that no unknown explains, where equations that hold throughout would have led downhill.
@@ -135,7 +158,9 @@ class Inversion(Refinement):
             return None
         boxes = setting.seeder.first(setting.trunk, setting.budget.left())
         fresh = replace(self, guess=self.origin, shifts=torch.zeros_like(self.shifts), boxes=boxes)
-        fresh = replace(fresh, level=_FOLLOWING, misfits={}, largest=())
+        fresh = replace(
+            fresh, level=_LEADING if self.is_warm else _FOLLOWING, misfits={}, largest=()
+        )
         return replace(fresh, errors=(), ended=None, detail="", is_restarted=True)
 
 
@@ -153,12 +178,11 @@ class _Misfits(NamedTuple):
     findings: Tensor
 
     @staticmethod
-    def of(fit: Fit, sizes: Tensor) -> "_Misfits":
-        collocation = fit.linear.collocation
+    def of(collocation: Collocation, vector: Tensor, sizes: Tensor) -> "_Misfits":
         scales = term_scales(collocation.mesh.layout.problem, sizes)
         sites = [site for site in collocation.sites if isinstance(site.constraint, Observed)]
         deviations, findings = {}, sizes.new_zeros(collocation.shape[0])
-        for site, state in zip(sites, collocation.states(fit.vector, sites), strict=True):
+        for site, state in zip(sites, collocation.states(vector, sites), strict=True):
             observed, owners = site.constraint, to_device(site.probe.cells, findings, torch.long)
             assert isinstance(observed, Observed)
             counts = owners.bincount(minlength=len(findings)).clamp(min=1)

@@ -96,11 +96,11 @@ def gauss_newton(
             now, new, evaluations = new, stepper.at(new.vector + new.step), evaluations + 1
             new = new if new.improves(now, 1) else now
         # With a misfit that stays, only a fresh Jacobian tells where the minimum is.
-        last = first if scaling.data else new
+        last = first if linear.is_data.any() else new
         vector, converged = new.vector, last.is_small or last.length < _NEGLIGIBLE
         # The next factor would be the same as this one, and no better at what rounding hides.
         is_stuck = new.length < _UNBENT and new.loss > max(_SAME * now.loss, _ALIKE * first.loss)
-        converged |= is_stuck and not scaling.data
+        converged |= is_stuck and last is new
         if converged or must_stop():
             break
     return Fit(vector, linear, new.residual, converged, steps, evaluations, stepper.factor)

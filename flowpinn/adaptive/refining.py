@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, Self
 
 import numpy as np
@@ -22,6 +23,7 @@ from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.peaks import peaks
 from flowpinn.patches.probes import Piecewise
+from flowpinn.problem import Cost
 from flowpinn.solution import StopReason
 
 _STEPS = 12  # of Gauss-Newton on one mesh
@@ -116,9 +118,11 @@ class Refinement(Strategy):
     def _collocated(self, setting: Setting) -> tuple[Collocation, Tensor]:
         """The problem on the present boxes, and the guess as its vector."""
         mesh = Mesh.of(setting.layout, self.boxes)
-        collocation = Collocation(mesh, setting.trunk, setting.unknowns, setting.samples.data)
-        heads = self.guess.on(setting.trunk, mesh.cells)
-        return collocation, collocation.vector(heads, self.shifts)
+        collocation = Collocation(mesh, setting.trunk, setting.unknowns)
+        vector = collocation.vector(self.guess.on(setting.trunk, mesh.cells), self.shifts)
+        misfits, soft = partial(collocation.misfits, vector), setting.layout.problem.soft
+        collocation.observe({c: c.condensed(misfits) for c in soft if not isinstance(c, Cost)})
+        return collocation, vector
 
     def _solved(self, setting: Setting, fit: Fit) -> Self:
         return replace(

@@ -126,7 +126,9 @@ def error_map(
     subject = _subject(problem, model, points, max_gigabytes)
     problem, module = replace(problem, reference=None), subject.network.module
     places = _checked_points(subject)
-    unknowns = {name: found.get(name, u.guess) for name, u in problem.unknowns.items()}
+    problem = problem.with_guesses({name: found[name] for name in problem.laws if name in found})
+    found = model.scalars if isinstance(model, Solution) else {}
+    unknowns = {name: found.get(name, u.guess) for name, u in problem.scalars.items()}
     values = _values(problem, module, unknowns, places)
 
     start = Solution(problem, module, History({}), Verdict.unfinished("it was passed"), unknowns)
@@ -152,7 +154,11 @@ def error_map(
         dict(zip(problem.fields, to_array(best.errors.T), strict=True)),
         dict(zip(problem.fields, best.l2.tolist(), strict=True)),
         dict(zip(problem.fields, best.uncertainty.tolist(), strict=True)),
-        {n: found[n] - value for n, value in best.correction.unknowns.items() if n in found},
+        {
+            n: found[n] - value
+            for n, value in best.correction.scalars.items()
+            if n in found.keys() & problem.vocabulary.numbers
+        },
         best.doubt,
         best.correction,
         module,
@@ -172,11 +178,11 @@ class _Comparison:
         problem, verdict, self.correction = correction.problem, correction.verdict, correction
         ours, theirs = (
             torch.stack(list(each.values()), dim=1)
-            for each in (_values(problem, correction.model, correction.unknowns, points), values)
+            for each in (_values(problem, correction.model, correction.scalars, points), values)
         )
         self.errors, self.error, sizes = theirs - ours, math.inf, ours.new_ones(ours.shape[1])
         if verdict.reason in _ESTIMATED and verdict.error is not None:
-            network = Network.of(problem.with_guesses(correction.unknowns), correction.model)
+            network = Network.of(problem.with_guesses(correction.scalars), correction.model)
             sizes = ResidualMonitor(problem, network, Stream.VERDICT, seed=0).read().magnitudes
             self.error, sizes = verdict.error, sizes.where(sizes > 0, 1)
         norms, differences = rms(ours, dim=0), rms(self.errors, dim=0)

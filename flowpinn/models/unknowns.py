@@ -24,8 +24,8 @@ class Unknowns(nn.Module):
 
     def __init__(self, problem: Problem) -> None:
         super().__init__()
-        self.names = list(problem.unknowns)
-        self._unknowns = list(problem.unknowns.values())
+        self.names = list(problem.scalars)
+        self._unknowns = list(problem.scalars.values())
         self.scales = unknown_scales(problem, problem.scales).tolist()
         self.shifts = nn.Parameter(torch.zeros(len(self.names), dtype=torch.float64))
 
@@ -35,7 +35,12 @@ class Unknowns(nn.Module):
 
     def at(self, shifts: Tensor) -> Tensor:
         """The values that the weights `shifts` `(unknowns,)` would give. Nothing is changed."""
-        return torch.stack([self._value(at, shift) for at, shift in enumerate(shifts)])
+        guesses, scales = to_device([[u.guess for u in self._unknowns], self.scales], shifts)
+        values = guesses + scales * shifts
+        for at, unknown in enumerate(self._unknowns):
+            if unknown.limits != (-math.inf, math.inf):
+                values[at] = self._bounded(at, shifts[at])
+        return values
 
     @property
     def reaches(self) -> list[float]:
@@ -65,11 +70,9 @@ class Unknowns(nn.Module):
         shifts = (self.shifts if shifts is None else shifts).detach().requires_grad_()
         return torch.autograd.grad(self.at(shifts).sum(), shifts)[0]
 
-    def _value(self, at: int, shift: Tensor) -> Tensor:
+    def _bounded(self, at: int, shift: Tensor) -> Tensor:
         guess, (low, high) = self._unknowns[at].guess, self._unknowns[at].limits
         below, above, scale = guess - low, high - guess, self.scales[at]
-        if math.isinf(below) and math.isinf(above):
-            return guess + scale * shift
         stretch = min(1, scale / min(below, above)) * shift
         if math.isinf(above):
             value = low + below * stretch.exp()

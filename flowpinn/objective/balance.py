@@ -12,7 +12,8 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Objective
-from flowpinn.problem import Constraint, Observed, Problem, first_non_finite, rms
+from flowpinn.problem import Constraint, Cost, Problem, Soft, first_non_finite, rms
+from flowpinn.problem.prior import PRIOR
 
 _POINTS = 256
 # A term's norm need only be roughly right, so those of a large system share fewer probes.
@@ -52,7 +53,7 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
                 constraint.derivative_set.powers(scales.frequencies).to(partials)
                 @ rms(partials, dim=1)
             ) @ sizes
-            if response < rounding * full_response and not isinstance(constraint, Observed):
+            if response < rounding * full_response and not isinstance(constraint, Soft):
                 # The model's own derivatives may be far larger than the solution's, and so may
                 # their rounding errors.
                 noise = rounding * (full_size + ingredients.detach().abs().sum(dim=(1, 2)).mean())
@@ -61,6 +62,14 @@ def balanced_objective(problem: Problem, network: Network, seed: int = 0) -> Obj
             # The floor keeps a term that the weights can barely move from swamping the others.
             weights[term] = 1 / (max(response, 1e-3 * full_response) or 1)
             terms.setdefault(constraint, []).append(term)
+    for bound in (cost for cost in problem.costs if cost.is_bound):  # which has no slope as yet
+        value = network.state(interior, bound.derivative_set).stack[0, :, bound.symbols[0].field]
+        response = _jacobian_norm(network, bound.measure**0.5 * value, _PROBES, rng)
+        weights[bound.name] = 1 / (response or 1)
+    costs = [t for c in terms if isinstance(c, Cost) and not c.is_bound for t in terms[c]]
+    weights |= dict.fromkeys(costs, min((weights[term] for term in costs), default=1))
+    if problem.prior is not None:
+        terms[problem.prior] = [PRIOR]
     return Objective(problem, network, terms, weights | _data_weights(problem, weights), seed)
 
 
@@ -72,19 +81,28 @@ def with_stated_weights(objective: Objective, stated: Mapping[str, float]) -> Ob
 
 
 def _data_weights(problem: Problem, balanced: Mapping[str, float]) -> dict[str, float]:
-    """Each observation counts by its weight; or, among those with a stated noise, by 1 / noise²."""
+    """Each observation counts by its weight; or, among those with a known noise, by 1 / noise².
+
+    The rows of a prior count as observations with a noise of 1.
+    """
     claims: dict[bool, dict[str, float]] = {False: {}, True: {}}
+    prior = problem.prior
     for observed in problem.observed:
+        rows = len(observed.observations.points)
         for term, series in observed.series.items():
-            if term in balanced and series.noise:
-                claims[True][term] = observed.draw_size(0) ** 0.5 / series.noise / balanced[term]
+            noise = series.noise or (prior.noises[term] if prior else None)
+            if term in balanced and noise:
+                claims[True][term] = rows**0.5 / noise / balanced[term]
             elif term in balanced:
                 claims[False][term] = series.weight**0.5
-    return {
+    weights = {
         term: balanced[term] * claim / max(group.values())
         for group in claims.values()
         for term, claim in group.items()
     }
+    if prior is not None:
+        weights[PRIOR] = prior.draw_size(0) ** 0.5 / max(claims[True].values(), default=1)
+    return weights
 
 
 def _jacobian_norm(

@@ -1,6 +1,7 @@
 """One interface to the derivatives of built-in models and of users' own modules."""
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -70,6 +71,11 @@ class Network:
     def for_a_verdict(self) -> "Network":
         """The same with a finer rule, which shows the error of the one that it was trained by."""
         return self.integrating_by(Spreads(_GAUSS_POINTS, is_fine=True))
+
+    @property
+    def parts(self) -> list["Network"]:
+        """The networks whose weights the columns of its Jacobian are, in order."""
+        return [self]
 
     @property
     def unknown_values(self) -> dict[str, float]:
@@ -208,6 +214,19 @@ class Network:
         return self.state_of(sample, derivative_set, stack), partial(
             tape.rows, stack, parameters=self._own
         )
+
+    def gradients(
+        self, sample: Sample, derivative_set: DerivativeSet
+    ) -> Callable[[Tensor], list[Rows]]:
+        """That map alone."""
+        with warnings.catch_warnings(action="ignore"):  # of slow paths that the user did not choose
+            rows = self.linearise(sample, derivative_set)[1]
+
+        def quietly(cotangent: Tensor) -> list[Rows]:
+            with warnings.catch_warnings(action="ignore"):
+                return rows(cotangent)
+
+        return quietly
 
     def weights(self) -> Tensor:
         """A copy of the trained weights as one vector."""

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import torch
@@ -15,9 +16,10 @@ from flowpinn.errors import OutOfTime
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective.network import Network
 from flowpinn.objective.sequences import member_residuals, misalignment
-from flowpinn.problem import Constraint, Problem, State
+from flowpinn.problem import Constraint, Cost, Problem, Soft, State
 from flowpinn.problem.spread import dependences
 from flowpinn.transfer import to_device
+from flowpinn.verdict.readings import misfits_of
 
 Samples: TypeAlias = Mapping[Constraint, Sample]
 Residuals: TypeAlias = dict[str, Tensor]
@@ -78,15 +80,25 @@ class Objective:
         return replace(self, deadline=math.inf)
 
     def with_data_weight(self, factor: float) -> "Objective":
-        """The same, with the weights of all data multiplied."""
-        data = {term for observed in self.problem.observed for term in observed.series}
-        weights = {term: w * (factor if term in data else 1) for term, w in self.weights.items()}
+        """The same, with the weights of all that is soft multiplied, and of bounds by the root."""
+        weights = dict(self.weights)
+        for soft in (c for c in self.terms if isinstance(c, Soft)):
+            share = factor**0.5 if isinstance(soft, Cost) and soft.is_bound else factor
+            weights |= {term: share * weights[term] for term in self.terms[soft]}
         return replace(self, weights=weights)
 
     def draw(self, interior: int, boundary: int, sampler: Sampler) -> Batch:
         """Draw `interior` points for each equation and `boundary` for each other condition."""
         counts = {c: interior if c.is_equation else boundary for c in self.terms}
         return Batch({c: self.network.sample(c, count, sampler) for c, count in counts.items()})
+
+    def condensed(self, samples: Samples) -> Samples:
+        """The same with all rows of what is soft, as they stand at the present weights."""
+        misfits, like = partial(misfits_of, self.network), self.network.like
+        return {
+            c: c.condensed(misfits).to(like) if isinstance(c, Soft) else sample
+            for c, sample in samples.items()
+        }
 
     def length(self, interior: int, boundary: int) -> int:
         """About how many residuals such a draw has."""

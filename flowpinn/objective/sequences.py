@@ -7,7 +7,7 @@ from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import END, START, TIME, Sample
 from flowpinn.models import SequenceNetwork
 from flowpinn.objective.network import Network
-from flowpinn.problem import Constraint, Observed
+from flowpinn.problem import Constraint, Soft
 
 
 def member_residuals(
@@ -17,7 +17,7 @@ def member_residuals(
 
     What is given at one time, such as an initial velocity, binds member 0 alone.
     """
-    at_one_time = isinstance(constraint, Observed) or bool({START, END} & {*constraint.region})
+    at_one_time = isinstance(constraint, Soft) or bool({START, END} & {*constraint.region})
     streams = network.derivatives_for(constraint)
     stacks = model.member_derivatives(sample.points, streams).unbind(dim=1)
     later = [Sample(points, sample.normals) for points in model.member_points(sample.points)[1:]]

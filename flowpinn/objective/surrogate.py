@@ -1,6 +1,5 @@
 """Tangents in which to look for the error of a network whose whole Jacobian will not do."""
 
-import warnings
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -30,7 +29,7 @@ class SurrogateJacobian(Network):
         super().__init__(model.to(network.like), network.unknowns)
         # Its reach is in units of these sizes, so they must be measured, not guessed.
         assert isinstance(model.output, Rescale)
-        model.output.sizes.copy_(readings.magnitudes.where(readings.magnitudes > 0, 1))
+        model.output.sizes.copy_(readings.sizes)
         self._actual, self._part = network, _through_few_weights(problem, network)
         self.size += self._part.size
 
@@ -39,11 +38,12 @@ class SurrogateJacobian(Network):
     ) -> tuple[State, Callable[[Tensor], list[Rows]]]:
         with torch.no_grad():
             state = self._actual.state(sample, derivative_set)
-        smooth = super().linearise(sample, derivative_set)[1]
-        return state, lambda cotangent: [
-            *_rows(self._part, sample, derivative_set, cotangent),
-            *smooth(cotangent),
-        ]
+        gradients = [part.gradients(sample, derivative_set) for part in self.parts]
+        return state, lambda cotangent: [rows for each in gradients for rows in each(cotangent)]
+
+    @property
+    def parts(self) -> list[Network]:
+        return [self._part, Network(self.module)]
 
 
 def _through_few_weights(problem: Problem, network: Network) -> Network:
@@ -54,14 +54,8 @@ def _through_few_weights(problem: Problem, network: Network) -> Network:
     probe = Sample.inside(problem.domain.fixed_points(2, Stream.PROBE)).to(network.like)
     try:
         for streams in (constraint.derivative_set for constraint in problem.constraints):
-            _rows(part, probe, streams, probe.points.new_ones(len(streams), 2, len(problem.fields)))
+            ones = probe.points.new_ones(len(streams), 2, len(problem.fields))
+            part.gradients(probe, streams)(ones)
     except RuntimeError:
         return Network(network.module, only=[])
     return part
-
-
-def _rows(
-    network: Network, sample: Sample, derivative_set: DerivativeSet, cotangent: Tensor
-) -> list[Rows]:
-    with warnings.catch_warnings(action="ignore"):  # of slow paths that the user did not choose
-        return network.linearise(sample, derivative_set)[1](cotangent)

@@ -18,7 +18,7 @@ from flowpinn.patches.probes import PointProbe
 from flowpinn.patches.sites import Site, Sites
 from flowpinn.patches.trunk import Trunk
 from flowpinn.patches.volume import Volume
-from flowpinn.problem import Constraint, State
+from flowpinn.problem import Constraint, Cost, State
 
 
 class Slab(NamedTuple):
@@ -37,7 +37,7 @@ class Slab(NamedTuple):
 
 
 class Collocation:
-    """The residuals of a problem at the Gauss points of a mesh, and at its `data`.
+    """The residuals of a problem at the Gauss points of a mesh, and at any rows that it `observe`s.
 
     Its vectors hold the heads `(cells, fields, width)` and then the weights of the `unknowns`.
     The rows go site by site, and within a site point by point and then term by term. Its
@@ -49,7 +49,6 @@ class Collocation:
         mesh: Mesh,
         trunk: Trunk,
         unknowns: Unknowns | None = None,
-        data: Mapping[Constraint, Sample] | None = None,
         earlier: Slab | None = None,
         is_fine: bool = False,
     ) -> None:
@@ -57,7 +56,9 @@ class Collocation:
         self.mesh, self.trunk, self.unknowns = mesh, trunk, unknowns
         self.shape = len(mesh.cells), len(mesh.layout.problem.fields), trunk.width
         self.volume, sites = Volume(mesh, trunk), Sites(mesh, trunk)
-        self.sites = [*sites.of_conditions(), *sites.scattered(data or {})]
+        costs = mesh.layout.problem.costs
+        nodes = {cost: cost.on(self.integrals.cubature, len(trunk.rule[0])) for cost in costs}
+        self.sites = [*sites.of_conditions(), *sites.scattered(nodes)]
         self._start: Tensor | None = None
         for site in sites.after(earlier.mesh) if earlier else ():
             assert earlier is not None
@@ -67,6 +68,21 @@ class Collocation:
         self._pattern: Pattern | None = None
         self.given: Tensor | None = None
         """Without `unknowns`, the values that those are held at. By default, their guesses."""
+
+    def observe(self, rows: Mapping[Constraint, Sample]) -> None:
+        """Add those of the data and of a prior. Costs have the cells' own Gauss points."""
+        given = {c: sample for c, sample in rows.items() if not isinstance(c, Cost)}
+        self.sites += Sites(self.mesh, self.trunk).scattered(given)
+
+    def misfits(self, vector: Tensor, constraint: Constraint, sample: Sample) -> dict[str, Tensor]:
+        """The residuals of a constraint at any points."""
+        sites = [*Sites(self.mesh, self.trunk).scattered({constraint: sample})]
+        return constraint.residuals(next(self.states(vector, sites)))
+
+    def mean_squares(self, changes: Tensor) -> Tensor:
+        """That of each field under each of some changes `(columns, K)`, as `(fields, K)`."""
+        heads = changes[: int(np.prod(self.shape))].unflatten(0, self.shape)
+        return self.volume.mean_square(heads.mT.flatten(1, 2)).view(self.shape[1], -1)
 
     def vector(self, heads: Tensor, shifts: Tensor) -> Tensor:
         return torch.cat([heads.flatten(), shifts])

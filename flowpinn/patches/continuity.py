@@ -21,6 +21,7 @@ class Continuities:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, equations = problem, equations_in(problem.constraints)
+        equations += problem.costs  # a slope that has a cost could otherwise hide in a jump
         # A boundary condition may have a time derivative too, as for a wall that stores heat.
         stated = (c for c in problem.constraints if c not in problem.observed)
         lasting = [c for c in stated if START not in c.region]

@@ -5,7 +5,7 @@ which were not fitted, the step is the error itself, but for the far smaller err
 includes what reaches a cell from elsewhere, and in time it is carried from slab to slab.
 
 The same factor answers random residuals of the size of the true ones. How far those move the
-fields is their deviation, and the part of it that comes from the data is their scatter.
+fields is their deviation, and the part of it that comes from the data is their `Scatter`.
 """
 
 from collections import defaultdict
@@ -21,24 +21,24 @@ from flowpinn.geometry import Sample, Stream, random_stream
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.collocation import Collocation, Slab
 from flowpinn.patches.factor import Factor
-from flowpinn.patches.freedom import RIDGE, free_fields, sound_factor
+from flowpinn.patches.freedom import free_fields, sound_factor
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.peaks import Peak, hidden_sources, leaks, merged, peaks
 from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.trunk import Trunk
+from flowpinn.patches.variations import Scatter
 from flowpinn.problem import Constraint
 from flowpinn.transfer import to_device
 
 MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost four times the solve
 _MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
-_REACH = 1e6  # the change, over its scale, that an unknown gets if only the ridge holds it
+_OPEN = 10.0  # times its size, that a field is taken to be uncertain in a mode that nothing holds
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
 # Rounding leaves residuals of up to the first size, and an error of that share of their deviation.
 _MOST_ROUNDING, _OF_DEVIATION = 2e-15, 0.3
-# Random residuals at once. Noise gets more of them, since its effect is reported to two digits.
-_DRAWS, _NOISY_DRAWS = 4, 256
+_DRAWS = 4  # random residuals at once
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,15 @@ class Evidence:
     noises: Mapping[str, float]
     scales: Mapping[str, float]
 
+    def linearised(self, slab: Slab, earlier: Slab | None, trunk: Trunk) -> Linearisation:
+        """About the fields of a slab, in their own trunk or in one of more polynomials."""
+        past, unknowns = earlier and earlier.widened(trunk), self.unknowns
+        collocation = Collocation(slab.mesh, trunk, unknowns, past, is_fine=True)
+        collocation.observe(self.data)
+        shifts = slab.heads.new_zeros(0) if unknowns is None else unknowns.shifts.detach()
+        vector = collocation.vector(slab.widened(trunk).heads, shifts)
+        return Linearisation(collocation, vector, self.scaling)
+
 
 class _Squares(NamedTuple):
     """Mean squares over one slab, `(fields,)`, in the units of the fields."""
@@ -74,19 +83,17 @@ class Estimate:
 
     Attributes:
         steps, deviations, scatters: `(fields,)`, their root mean squares in the fields' units.
-        unknown_steps, unknown_deviations, unknown_scatters: the same for each unknown's weight.
+        unknown_steps: `(unknowns,)`, for their weights.
+        scatter: the covariance, if there are data or unknowns. `loose` changes of the heads
+            `(cells, fields, width, draws)` add what the conditions' own residuals leave open.
         peaks, hidden: by term, the residuals that the step started from; see `peaks.py`.
     """
 
     def __init__(self, evidence: Evidence, seed: int) -> None:
-        layout, (trunk, cells, heads), unknowns = (
-            evidence.layout,
-            evidence.fields,
-            evidence.unknowns,
-        )
+        layout, (trunk, cells, heads) = evidence.layout, evidence.fields
         self._evidence, self._rng = evidence, random_stream(Stream.SENSITIVITY, seed)
-        self._shifts = heads.new_zeros(0) if unknowns is None else unknowns.shifts.detach()
-        self.unknown_steps = self.unknown_deviations = self.unknown_scatters = self._shifts
+        self.unknown_steps = heads.new_zeros(0)
+        self.scatter: Scatter | None = None
         self.peaks: dict[str, Peak] = {}
         self.hidden = defaultdict[str, float](float)
         self._highest_level = _MOST_ROUNDING
@@ -98,7 +105,7 @@ class Estimate:
         leaked = heads.new_zeros(1)
         for chosen, own in cells.slabs(layout.time if layout.marches else None):
             slab = Slab(Mesh(layout, own), trunk, heads[chosen.tolist()])
-            linear = self._linearised(slab, earlier, rich)
+            linear = evidence.linearised(slab, earlier, rich)
             factor, gains = sound_factor(linear, self._rng)
             changes, squares, rest = self._examined(linear, factor, changes)
             if layout.marches:
@@ -106,8 +113,16 @@ class Estimate:
                 leaked = leaked + leaks(linear, rest, is_rough & ~slab.mesh.cut)
             share = linear.collocation.volume.total
             del linear, factor  # so that another fits in the memory
-            is_free = free_fields(gains, partial(self._linearised, slab, earlier, trunk), self._rng)
+            is_free = free_fields(
+                gains, partial(evidence.linearised, slab, earlier, trunk), self._rng
+            )
             squares = squares._replace(deviations=squares.deviations.where(~is_free, torch.inf))
+            self.loose = changes[..., 1:] / _DRAWS**0.5
+            if is_free.any():
+                gains = evidence.scaling.sizes / self.loose.norm(dim=(2, 3)).amax(dim=0)
+                self.loose = self.loose * (_OPEN * gains[is_free].min()).nan_to_num(1, 1).clamp(
+                    min=1
+                )
             earlier = slab
             totals.append(share * torch.stack(squares))
             volume += share
@@ -120,16 +135,6 @@ class Estimate:
         rounding = whole.deviations.nan_to_num(0, 0) * _MOST_ROUNDING / self._highest_level
         self.steps = self.steps.maximum(_OF_DEVIATION * rounding)
         self.deviations, self.scatters = whole.deviations.hypot(whole.scatters), whole.scatters
-
-    def _linearised(self, slab: Slab, earlier: Slab | None, trunk: Trunk) -> Linearisation:
-        """About the fields of a slab, in their own trunk or in one of more polynomials."""
-        evidence = self._evidence
-        past = earlier and earlier.widened(trunk)
-        collocation = Collocation(
-            slab.mesh, trunk, evidence.unknowns, evidence.data, past, is_fine=True
-        )
-        vector = collocation.vector(slab.widened(trunk).heads, self._shifts)
-        return Linearisation(collocation, vector, evidence.scaling)
 
     def _examined(
         self, linear: Linearisation, factor: Factor, inherited: Tensor | None
@@ -152,21 +157,23 @@ class Estimate:
         carried = torch.cat([residual[:, None], levels[:, None] * signs], dim=1)
         if inherited is not None:
             carried += linear.inherited(inherited)
-        answers = factor.step(torch.cat([carried, self._noisy(noise)], dim=1))
+        answers = factor.step(carried)
         # One more pass, since solving with RᵀR squares the rounding of the step.
         answers[:, :1] += factor.step(carried[:, :1] + linear.jacobian.times(answers[:, :1]))
         left = carried[:, 0] + linear.jacobian.times(answers[:, :1])[:, 0]
-        self._note_unknowns(linear, factor, answers[:, 0], levels, noise)
+        changes, shifts = linear.jacobian.split(answers)
+        self.unknown_steps, scatters = shifts[:, 0].abs(), torch.zeros_like(sizes)
+        if len(shifts) or collocation.mesh.layout.problem.observed:
+            self.scatter = Scatter(linear, factor, levels, noise, self._rng)
+            scatters = self.scatter.squares
 
-        changes = linear.jacobian.split(answers)[0].unflatten(1, collocation.shape[1:])
-        squares = collocation.volume.mean_square(changes.mT.flatten(1, 2)).view(len(sizes), -1)
-        step, loose, scatter = squares.tensor_split([1, 1 + _DRAWS], dim=1)
+        step, loose = collocation.mean_squares(answers).tensor_split([1], dim=1)
         errors = torch.stack([linear.by_cell(carried[:, 0]), linear.by_cell(left)])
         before, after = (
             (errors / linear.weighing.cell_weights).square() @ collocation.volume.shares
         ).outer(sizes**2)
-        found = _Squares(step[:, 0], loose.mean(dim=1), scatter.sum(dim=1), before, after)
-        return changes[..., : 1 + _DRAWS], found, left
+        found = _Squares(step[:, 0], loose.mean(dim=1), scatters, before, after)
+        return changes.unflatten(1, collocation.shape[1:]), found, left
 
     def _levels(self, linear: Linearisation) -> tuple[Tensor, Tensor]:
         """The size of each row's residual: for the conditions, and for the data."""
@@ -183,31 +190,5 @@ class Estimate:
         levels = by_cell[owners] / stretches[owners].where(linear.is_of_values, 1)
         return levels.clamp(min=_ROUNDING) * ~linear.is_data, noise
 
-    def _noisy(self, noise: Tensor) -> Tensor:
-        """Columns whose outer products sum to the noise's covariance, exactly for few rows."""
-        rows = noise.nonzero()[:, 0]
-        columns = noise.new_zeros(len(noise), min(len(rows), _NOISY_DRAWS))
-        if len(rows) > _NOISY_DRAWS:
-            columns[rows] = (
-                self._random(len(rows), _NOISY_DRAWS) * noise[rows, None] / _NOISY_DRAWS**0.5
-            )
-        else:
-            columns[rows] = noise[rows].diag()
-        return columns
-
-    def _note_unknowns(
-        self, linear: Linearisation, factor: Factor, step: Tensor, levels: Tensor, noise: Tensor
-    ) -> None:
-        """Their variances are exact, since the weight of every row in each is solved for."""
-        if count := len(self._shifts):
-            columns = factor.responses()
-            influences = linear.jacobian.times(columns)
-            unheld = RIDGE**2 * _REACH * (columns / linear.units[:, None]).norm(dim=0)
-            self.unknown_steps = step[-count:].abs()
-            self.unknown_deviations = (
-                (levels.hypot(noise)[:, None] * influences).norm(dim=0).hypot(unheld)
-            )
-            self.unknown_scatters = (noise[:, None] * influences).norm(dim=0)
-
     def _random(self, rows: int, columns: int) -> Tensor:
-        return to_device(2.0 * self._rng.integers(2, size=(rows, columns)) - 1, self._shifts)
+        return to_device(2.0 * self._rng.integers(2, size=(rows, columns)) - 1, self.unknown_steps)

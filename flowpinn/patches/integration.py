@@ -21,8 +21,8 @@ class Integrals:
 
     def __init__(self, mesh: Mesh, trunk: Trunk, is_fine: bool) -> None:
         self._mesh, self._trunk, self._probes = mesh, trunk, dict[Spread, PointProbe]()
-        cubature = Cubature(mesh.layout.problem.domain, mesh.cells.boxes, mesh.layout.arcs)
-        self._spreads = Spreads(len(trunk.rule[0]), cubature, is_fine)
+        self.cubature = Cubature(mesh.layout.problem.domain, mesh.cells.boxes, mesh.layout.arcs)
+        self._spreads = Spreads(len(trunk.rule[0]), self.cubature, is_fine)
 
     def of(self, heads: Tensor) -> Surroundings:
         return Surroundings(self._spreads, partial(self._stack, heads))

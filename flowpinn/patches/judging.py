@@ -24,7 +24,8 @@ from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.samples import Samples
 from flowpinn.patches.volume import Volume
 from flowpinn.patches.weights import data_weights, level_for
-from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
+from flowpinn.problem import Break, Constraint, Observed, Problem, Soft, State, rms
+from flowpinn.problem.prior import PRIOR
 from flowpinn.problem.spread import Surroundings
 from flowpinn.verdict import (
     TOLERANCE,
@@ -102,12 +103,13 @@ def judge_patches(
         PatchesSubject(model, Mesh(layout, model.cells), unknowns, samples),
     )
     readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed).read()
-    sizes = readings.magnitudes.where(readings.magnitudes > 0, 1)
+    sizes = readings.sizes
     if not (readings.largest <= TOLERANCE or problem.unknowns):
         return Judgement(conclude(problem, subject, readings, _unasked, tolerance), sizes, math.inf)
 
-    evidence = _evidence(layout, subject, unknowns, readings, sizes)
-    estimate = Estimate(replace(evidence, fields=graded(layout, evidence.fields, points)), seed)
+    evidence = _evidence(subject, unknowns, readings)
+    fields = graded(layout, evidence.fields, points)
+    estimate = Estimate(replace(evidence, fields=fields), seed)
     readings = replace(readings, terms=_with_cells(readings.terms, estimate))
     rounding = torch.finfo(sizes.dtype).eps / 4 * readings.means.abs()
     steps, scatters = estimate.steps.hypot(rounding) / sizes, estimate.scatters / sizes
@@ -115,13 +117,18 @@ def judge_patches(
         deviations=(estimate.deviations / sizes).tolist(),
         steps=steps.tolist(),
         scatters=scatters.tolist(),
-        unknown_deviations=estimate.unknown_deviations.tolist(),
         unknown_steps=estimate.unknown_steps.tolist(),
-        unknown_scatters=estimate.unknown_scatters.tolist(),
         unknown_ranges=_ranges(problem, subject, unknowns, readings),
         unknown_values=[] if unknowns is None else unknowns().tolist(),
         unknown_slopes=[] if unknowns is None else unknowns.slopes().tolist(),
     )
+    if (scatter := estimate.scatter) is not None:
+        uncertainty = replace(
+            uncertainty,
+            unknown_deviations=scatter.unknown_deviations.tolist(),
+            unknown_scatters=scatter.unknown_scatters.tolist(),
+            variations=scatter.variations(estimate.loose),
+        )
     verdict = conclude(problem, subject, readings, lambda: uncertainty, tolerance)
     return Judgement(verdict, sizes, (steps - _OF_NOISE * scatters).clamp(min=0).max().item())
 
@@ -130,29 +137,34 @@ def _unasked() -> Uncertainty:
     raise AssertionError("Large residuals need no estimate, unless there are unknowns.")
 
 
-def _evidence(
-    layout: Layout,
-    subject: PatchesSubject,
-    unknowns: Unknowns | None,
-    readings: Readings,
-    sizes: Tensor,
-) -> Evidence:
-    model, terms = subject.module, readings.terms
-    data = {term: r for term, r in terms.items() if isinstance(r.constraint, Observed)}
+@torch.no_grad()
+def evidence_about(problem: Problem, model: Patches) -> Evidence:
+    """That of a finished model, with the unknowns at their guesses."""
+    unknowns = Unknowns(problem).to(model.heads) if problem.unknowns else None
+    mesh, samples = Mesh(Layout(problem), model.cells), Samples(problem, seed=0)
+    subject = PatchesSubject(model, mesh, unknowns, samples)
+    readings = ResidualMonitor(problem, subject, Stream.VERDICT, seed=0).read()
+    return _evidence(subject, unknowns, readings)
+
+
+def _evidence(subject: PatchesSubject, unknowns: Unknowns | None, readings: Readings) -> Evidence:
+    """The fields, with the weights under which one step tells their error."""
+    model, mesh, sizes = subject.module, subject.mesh, readings.sizes
+    data = {term: r for term, r in readings.terms.items() if isinstance(r.constraint, Observed)}
     # A misfit may be noise too, in rows too few to show it.
     misfits = {term: math.hypot(r.noise, r.relative * r.scale) for term, r in data.items()}
-    weights = {}
-    if data:
-        mesh = subject.mesh
-        largest = max(misfits[term] / (r.scale or 1) for term, r in data.items())
+    scaling, problem = Scaling(sizes), mesh.layout.problem
+    if problem.soft:
+        shares = (misfits[term] / (r.scale or 1) for term, r in data.items())
         tails = model.trunk.tail(model.heads, sizes) * ~mesh.cut
-        # Less than in the fit, so that the step shows how far the data have bent the equations.
-        weights = data_weights(
-            layout.problem, sizes, misfits, level_for(mesh, tails, largest) / _YIELDING
-        )
-    scaling, scales = Scaling(sizes, weights), {term: r.scale for term, r in terms.items()}
+        # Less than in the fit, so that the step shows how far they have bent the equations.
+        level = level_for(mesh, tails, max(shares, default=1)) / _YIELDING
+        weights = data_weights(problem, sizes, misfits, level) if data else {}
+        scaling = Scaling(sizes, weights, level)
+    scales = {term: r.scale for term, r in readings.terms.items()}
+    noises = misfits | {PRIOR: 1.0}
     return Evidence(
-        layout, model.piecewise, unknowns, subject.samples.data, scaling, misfits, scales
+        mesh.layout, model.piecewise, unknowns, readings.condensed, scaling, noises, scales
     )
 
 
@@ -174,9 +186,11 @@ def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, R
     """Each term's reading on the samples, or on the cells' Gauss points where that is worse."""
     worse = dict(terms)
     for term, peak in estimate.peaks.items():
+        if isinstance(peak.constraint, Soft):
+            continue
         found = worse.setdefault(term, Reading(peak.constraint, 0, 1, peak.where, 0))
         relative = max(peak.square**0.5, estimate.hidden[term])
-        if not (relative <= found.relative or isinstance(peak.constraint, Observed)):
+        if not relative <= found.relative:
             worse[term] = replace(found, relative=relative, peak=peak.where)
     return worse
 

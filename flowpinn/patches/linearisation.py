@@ -17,7 +17,8 @@ from flowpinn.patches.jacobian import Jacobian
 from flowpinn.patches.means import Means
 from flowpinn.patches.scaling import Terms, Weighing
 from flowpinn.patches.sites import Site
-from flowpinn.problem import Observed
+from flowpinn.problem import Constraint, Cost, Problem, Soft
+from flowpinn.problem.neighbours import counterpart
 from flowpinn.problem.spread import Dependence
 from flowpinn.transfer import to_device
 
@@ -32,13 +33,15 @@ class Scaling:
 
     Attributes:
         sizes: `(fields,)`, the size against which an error in each field is measured.
-        data: by term, the weight of a misfit in the user's units, over all its rows together.
+        data: by term, the weight of each row of the data and of a prior, in the user's units.
+        level: the weight of the costs, over what errors of those sizes would add to them.
         origin, forgiven: a vector, and the share of its residuals that is forgiven. At a share of
             1 it is the solution, and lowering that leads from it to the solution of the problem.
     """
 
     sizes: Tensor
     data: Mapping[str, float] = field(default_factory=dict)
+    level: float = 1.0
     origin: Tensor | None = None
     forgiven: float = 0.0
 
@@ -51,6 +54,7 @@ class Linearisation:
         terms: each site's names, and `weights` their weights `(points, terms)`.
         spans: each site's rows.
         equations: the sites of the equations, with their unweighted terms.
+        cost_scale: what a slow error of the fields' sizes would add to the root of the costs.
         units: the size of a unit change in each entry of a vector.
     """
 
@@ -62,7 +66,7 @@ class Linearisation:
         weights: Sequence[Tensor] | None = None,
     ) -> None:
         """With the `weights` of another on the same collocation, their rows can be compared."""
-        self.collocation, sites = collocation, collocation.sites
+        self.collocation, self._vector, sites = collocation, vector, collocation.sites
         states = list(collocation.states(vector, sites))
         found = [
             Terms.of(site, state, scaling.sizes) for site, state in zip(sites, states, strict=True)
@@ -72,9 +76,10 @@ class Linearisation:
         pairs = list(zip(sites, found, strict=True))
         self.equations = [(site, terms) for site, terms in pairs if site.constraint.is_equation]
         self.weighing = Weighing(collocation.mesh, self.equations, vector)
+        self.cost_scale = _cost_scale(pairs)
         self.weights: Sequence[Tensor] = weights or [
-            _of_data(site, terms, scaling)
-            if isinstance(site.constraint, Observed)
+            _of_soft(site, terms, scaling, self.cost_scale)
+            if isinstance(site.constraint, Soft)
             else self.weighing(site, terms)
             for site, terms in pairs
         ]
@@ -116,11 +121,17 @@ class Linearisation:
                 self.jacobian.border[span] = means(slopes) if means else slopes
 
     def residual_at(self, vector: Tensor) -> Tensor:
+        return self._residual(vector, [site.constraint for site in self.collocation.sites])
+
+    def residual_under(self, other: Problem) -> Tensor:
+        """At its own vector, under the conditions of a neighbouring problem."""
         sites = self.collocation.sites
-        pairs = zip(sites, self.collocation.states(vector, sites), strict=True)
-        return self._weighted(
-            [torch.stack([*s.constraint.residuals(at).values()], dim=1) for s, at in pairs]
-        )
+        return self._residual(self._vector, [counterpart(s.constraint, other) for s in sites])
+
+    def _residual(self, vector: Tensor, constraints: Sequence[Constraint]) -> Tensor:
+        states = self.collocation.states(vector, self.collocation.sites)
+        pairs = zip(constraints, states, strict=True)
+        return self._weighted([torch.stack([*c.residuals(at).values()], dim=1) for c, at in pairs])
 
     def irreducible(self, vector: Tensor, ridge: float) -> Tensor | float:
         """The part of the residuals that no heads could remove, even without the data.
@@ -176,10 +187,10 @@ class Linearisation:
 
     @cached_property
     def is_data(self) -> Tensor:
-        """Whether each row is an observation."""
+        """Whether each row is soft: an observation, a cost or a prior."""
         flags = torch.zeros_like(self.residual, dtype=torch.bool)
         for site, span in zip(self.collocation.sites, self.spans, strict=True):
-            flags[span] = isinstance(site.constraint, Observed)
+            flags[span] = isinstance(site.constraint, Soft)
         return flags
 
     @cached_property
@@ -211,6 +222,26 @@ def _outer(dependence: Dependence, weights: Tensor) -> sparse.csr_array:
     return sparse.csr_array((slopes, places), shape=(count * terms, spread.count))
 
 
-def _of_data(site: Site, terms: Terms, scaling: Scaling) -> Tensor:
-    by_term = to_device([scaling.data[name] for name in terms.names], site.weights)
-    return site.weights[:, None] * by_term / len(site.weights) ** 0.5
+def _cost_scale(pairs: Sequence[tuple[Site, Terms]]) -> float:
+    squares = 0.0
+    for site, terms in pairs:
+        if isinstance(cost := site.constraint, Cost) and not cost.is_bound:
+            rates = to_device(
+                cost.named_derivatives.powers(1 / cost.domain.half_widths), site.weights
+            )
+            gains = terms.gains.sum(dim=3).mean(dim=2) @ rates.square()
+            squares += gains.sum().item() + torch.as_tensor(terms.far_gains).mean().item()
+    return squares**0.5 or 1.0
+
+
+def _of_soft(site: Site, terms: Terms, scaling: Scaling, cost_scale: float) -> Tensor:
+    """A bound is held less firmly than an equation, lest one point at it hold a whole cell."""
+    cost, rows = site.constraint, site.weights[:, None]
+    if not isinstance(cost, Cost):
+        return rows * to_device([scaling.data[name] for name in terms.names], rows)
+    weight = scaling.level / cost_scale
+    if cost.is_bound:
+        weight = scaling.level**0.5 / (
+            cost.measure**0.5 * scaling.sizes[cost.symbols[0].field].item()
+        )
+    return rows.expand(-1, len(terms.names)) * weight / len(rows) ** 0.5

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from flowpinn.arguments import whole_number
 from flowpinn.derivatives import DerivativeSet, Tape
-from flowpinn.geometry.boxes import Boxes
+from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.models import Flow, Model
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.layout import level_functions, sides
@@ -119,9 +119,7 @@ class Patches(Model):
         self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
     ) -> Tensor:
         """The stack `(streams, N, fields)`. A point outside every cell takes the nearest one."""
-        places = points.detach().cpu().double().numpy()
-        owners = self.cells.locate(places, sides(self._levels, places) if self.calls_back else None)
-        trunk, stacks = self.trunk, []
+        trunk, owners, stacks = self.trunk, owners_of(points, self.cells, self._levels), []
         # A graph keeps the features of all its points, so it gains nothing by taking them in parts.
         count = max(len(points), 1) if points.requires_grad else _ENTRIES // len(trunk.powers)
         for start in range(0, max(len(points), 1), count):
@@ -203,6 +201,14 @@ def check_trainable_by_gradient(module: nn.Module) -> None:
         )
 
 
+def owners_of(
+    points: Tensor, cells: Cells, levels: Sequence[Callable[[Tensor], Tensor]]
+) -> Indices:
+    """The cell of each of `(N, axes)` points, in a problem with these level functions."""
+    places = points.detach().cpu().double().numpy()
+    return cells.locate(places, sides(levels, places) if cells.share_boxes else None)
+
+
 def cells_to_data(cells: Cells) -> dict[str, Tensor]:
     arrays = cells.boxes.low, cells.boxes.high, cells.box, cells.anchors
     data = dict(zip(_CELLS, arrays, strict=True)) | (vars(cells.motion) if cells.motion else {})
@@ -223,7 +229,7 @@ def _cells(levels: Sequence[Callable[[Tensor], Tensor]], tensors: Mapping[str, T
 
 def obstacle_to_patches(problem: Problem) -> str | None:
     """Why cells cannot hold this problem; None if they can."""
-    if obstacle := obstacle_to_seams(problem.constraints, problem.switches):
+    if obstacle := obstacle_to_seams(problem.located, problem.switches):
         return obstacle
     if not equations_in(problem.constraints):
         return "Patches need an equation that holds inside the domain."
@@ -237,7 +243,7 @@ def suit_patches(problem: Problem) -> bool:
 
     On three axes, a factor holds too few cells of two fields, or of all times at once as data need.
     """
-    is_light = len(problem.fields) == 1 and not (problem.observed or problem.unknowns)
+    is_light = len(problem.fields) == 1 and not (problem.soft or problem.unknowns)
     return (len(problem.axes) <= 2 or is_light) and not obstacle_to_patches(problem)
 
 

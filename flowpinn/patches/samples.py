@@ -1,7 +1,5 @@
 """Scattered points of every constraint, beside the Gauss points of the cells."""
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
@@ -10,39 +8,34 @@ from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.integration import Integrals
 from flowpinn.patches.scaling import Terms
 from flowpinn.patches.sites import Sites
-from flowpinn.problem import Constraint, Problem
+from flowpinn.problem import Constraint, Problem, Soft
 from flowpinn.problem.constraints import Continuity, Summary
 from flowpinn.problem.summits import summits
 from flowpinn.transfer import to_device
 from flowpinn.verdict.readings import scoring_points
 
 _BOUNDARY_POINTS = 1024
-_ROWS = 2**16  # of a table; each takes some kilobytes in the Jacobian and its factor
 _LINE_POINTS, _FEW_FIELDS = 8192, 4  # on one axis, so many take a few milliseconds
 
 
 class Samples:
     """A sample of each constraint, on which the verdict is read.
 
-    Refinement heeds the same points, since they notice what Gauss points pass by. Only those of
-    the `data` are fitted.
+    Refinement heeds the same points, since they notice what Gauss points pass by.
     """
 
     def __init__(self, problem: Problem, seed: int) -> None:
         sampler, inside = Sampler(random_stream(Stream.VERDICT, seed)), scoring_points(problem)
         if len(problem.axes) == 1 and len(problem.fields) <= _FEW_FIELDS and not problem.remotes:
             inside = _LINE_POINTS
-        self.by_constraint: dict[Constraint, Sample] = {}
-        for c in problem.constraints:
-            count = inside if c.is_equation else min(inside, _BOUNDARY_POINTS)
-            self.by_constraint[c] = c.sample(_ROWS if c in problem.observed else count, sampler)
-        self.data: Mapping[Constraint, Sample] = {
-            c: self.by_constraint[c] for c in problem.observed
+        self.by_constraint: dict[Constraint, Sample] = {
+            c: c.sample(inside if c.is_equation else min(inside, _BOUNDARY_POINTS), sampler)
+            for c in problem.constraints
         }
         self._searching, levels = dict[Constraint, Sample](), problem.scales.offsets
         for c, sample in self.by_constraint.items():
             is_point = len(problem.axes) == 1 and not c.is_equation
-            if not (is_point or c in self.data or isinstance(c, Continuity | Summary)):
+            if not (is_point or isinstance(c, Soft | Continuity | Summary)):
                 self._searching[c] = Sample.join([sample, summits(c, sample, levels)])
         self.by_constraint |= self._searching
 

@@ -57,7 +57,7 @@ class Sites:
         self._mesh, self._trunk, self._layout = mesh, trunk, mesh.layout
 
     def of_conditions(self) -> Iterator[Site]:
-        """The Gauss points of every condition but the data, and of the faces between cells."""
+        """The Gauss points of every condition that must hold, and of the faces between cells."""
         mesh, layout, rule = self._mesh, self._layout, self._trunk.rule
         problem = layout.problem
         yield from self.in_whole_cells()
@@ -213,7 +213,7 @@ class Sites:
 
     def _groups(self, keys: Indices | Array) -> Tensor | None:
         """One number for all rows that have the same keys, none of which is under -1."""
-        if self._layout.marches or self._layout.problem.observed:
+        if self._layout.marches or self._layout.problem.soft:
             return None
         digits = keys.T.astype(np.int64) + 1
         merged = np.ravel_multi_index(tuple(digits), tuple(digits.max(axis=1) + 1))

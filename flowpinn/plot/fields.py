@@ -12,7 +12,7 @@ from flowpinn.geometry import TIME
 from flowpinn.plot.canvas import PLAIN, colour_bar, label, legend, new_axes
 from flowpinn.plot.sections import Section, section
 from flowpinn.solution import Solution
-from flowpinn.solution.solution import Named
+from flowpinn.solution.evaluation import Named
 
 _REFERENCE_STYLE: Mapping[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 0.8}
 _SNAPSHOTS = 4

@@ -10,8 +10,8 @@ import torch
 from flowpinn.arguments import one_of
 from flowpinn.geometry import TIME, Domain
 from flowpinn.solution import Solution
+from flowpinn.solution.evaluation import Named
 from flowpinn.solution.grid import within
-from flowpinn.solution.solution import Named
 
 _RESOLUTION = 256
 _MOST_ELONGATED = 8

@@ -15,6 +15,7 @@ from flowpinn.problem.conditions import (
 )
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.corners import Corner
+from flowpinn.problem.costs import Cost, Minimize
 from flowpinn.problem.data import Data
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.fields import Field
@@ -23,11 +24,13 @@ from flowpinn.problem.implicit import Implicit
 from flowpinn.problem.impulses import Delta
 from flowpinn.problem.integrals import At, Integral
 from flowpinn.problem.jumps import check_jumps
-from flowpinn.problem.observed import Observations, Observed
+from flowpinn.problem.law import Law, UnknownFunction
+from flowpinn.problem.observed import Observed
 from flowpinn.problem.pins import Pin
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.scales import Scales, estimate_scales
 from flowpinn.problem.seams import Level, Seams
+from flowpinn.problem.soft import Observations, Soft
 from flowpinn.problem.symbols import State
 from flowpinn.problem.transmission import Interface, Jump
 from flowpinn.problem.unknown import Unknown
@@ -40,6 +43,7 @@ __all__ = [
     "Conservation",
     "Constraint",
     "Corner",
+    "Cost",
     "Data",
     "Delta",
     "Dirichlet",
@@ -51,7 +55,9 @@ __all__ = [
     "Integral",
     "Interface",
     "Jump",
+    "Law",
     "Level",
+    "Minimize",
     "Neumann",
     "Observations",
     "Observed",
@@ -61,8 +67,10 @@ __all__ = [
     "Robin",
     "Scales",
     "Seams",
+    "Soft",
     "State",
     "Unknown",
+    "UnknownFunction",
     "check_jumps",
     "estimate_scales",
     "first_non_finite",

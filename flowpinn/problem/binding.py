@@ -20,6 +20,8 @@ from flowpinn.problem.formulas import Formulas
 from flowpinn.problem.given import given_values
 from flowpinn.problem.impulses import Delta, Source, find_sources
 from flowpinn.problem.integrals import Quantity
+from flowpinn.problem.law import Law
+from flowpinn.problem.law_formulas import formula, slopes_of
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.pins import Pin
 from flowpinn.problem.remote import Surfaces
@@ -43,6 +45,7 @@ class Binding:
     conditions: Mapping[str, Condition]
     guesses: Mapping[str, float]
     derived: Mapping[str, Definition]
+    laws: Mapping[str, Law]
     surfaces: Surfaces
 
     @cached_property
@@ -121,7 +124,13 @@ class Binding:
     ) -> Context:
         domain, partition, homes = self.domain, self._partition, {}
         substituted = {*logarithmic, *(source.field for source in sources)}
-        vocabulary = Vocabulary(domain, fields, self.guesses, derived, substituted, logarithmic)
+        slopes = [
+            (key, partial(formula, name, law, by))
+            for name, law in self.laws.items()
+            for key, by in slopes_of(name, law, domain.axes)
+        ]
+        named = [*derived, *(key for key, _ in slopes)]
+        vocabulary = Vocabulary(domain, fields, self.guesses, named, substituted, logarithmic)
         for name, field in self.fields.options.items():
             with error_context(f"The field {name!r}"):
                 if field.axes is not None:
@@ -137,8 +146,9 @@ class Binding:
             for name, each in derived.items()
         }
         definitions |= {name: partial(_restored, name, vocabulary, sources) for name in substituted}
+        definitions |= {key: partial(define, vocabulary) for key, define in slopes}
         vocabulary.formula = Formulas(definitions)
-        for name in derived:
+        for name in named:
             Expression.of(name, vocabulary)
         return context
 

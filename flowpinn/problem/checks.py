@@ -18,9 +18,10 @@ from flowpinn.problem.constraints import (
     equations_in,
     lower_derivatives,
 )
+from flowpinn.problem.costs import Cost
 from flowpinn.problem.expression import error_context
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.observed import Observed
+from flowpinn.problem.soft import Soft
 from flowpinn.problem.spread import Summed
 from flowpinn.problem.symbols import State, everywhere
 from flowpinn.problem.trial import trial_state
@@ -51,7 +52,7 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
         raise ProblemError(f"Two conditions have a term named {repeated[0]!r}. Rename one of them.")
     _check_fields_used(constraints, vocabulary)
     _check_unknowns_used(constraints, vocabulary)
-    if not any(isinstance(constraint, Observed) for constraint in constraints):
+    if not any(isinstance(constraint, Soft) for constraint in constraints):
         _check_start(constraints, vocabulary, fixed_in_time)
 
 
@@ -90,6 +91,7 @@ def _check_values(constraint: Constraint, state: State) -> None:
 
 
 def _check_normals(constraint: Constraint) -> None:
+    constraint = constraint.place if isinstance(constraint, Cost) else constraint
     on_walls = constraint.region and not _TIME_FACES.intersection(constraint.region)
     if constraint.has_normals and (not on_walls or isinstance(constraint, Summary)):
         raise ProblemError(
@@ -116,7 +118,7 @@ def _check_pointwise(constraint: Constraint, state: State, residuals: dict[str, 
 @torch.enable_grad()
 def _check_unknowns_used(constraints: Sequence[Constraint], vocabulary: Vocabulary) -> None:
     """The residuals must depend on each, if only in a small place or with no slope at the guess."""
-    used = torch.zeros(len(vocabulary.guesses), dtype=torch.bool)
+    used = torch.tensor(["[" in name for name in vocabulary.guesses], dtype=torch.bool)
     for count, constraint in product((_TRIAL_POINTS, _CLOSER_POINTS), constraints):
         if constraint.has_unknowns and not used.all():
             state = _watched_state(constraint, vocabulary, count)

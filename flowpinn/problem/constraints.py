@@ -103,7 +103,7 @@ class Constraint(ABC):
     def named_derivatives(self) -> DerivativeSet:
         """The derivatives that it reads, without the lower ones that a flow carries them by."""
         named = (index for symbol in self.symbols for index in symbol.indices)
-        values = [(0,) * len(self.domain.axes)] * bool(self.remotes)
+        values = [(0,) * len(self.domain.axes)] * bool(self.remotes or not self.symbols)
         return DerivativeSet.exactly(len(self.domain.axes), [*named, *values])
 
     @cached_property
@@ -181,17 +181,19 @@ class Constraint(ABC):
         assert state.unknowns is not None
         unknowns = state.unknowns.detach().requires_grad_()
         residuals = self.residuals(replace(state, stack=state.stack.detach(), unknowns=unknowns))
-        return {term: _columns(residual, unknowns) for term, residual in residuals.items()}
+        return {term: jacobian_columns(each, unknowns) for term, each in residuals.items()}
 
 
-def _columns(values: Tensor, inputs: Tensor) -> Tensor:
+def jacobian_columns(values: Tensor, inputs: Tensor) -> Tensor:
     """∂values/∂inputs for few inputs: vᵀJ is linear in v, and its gradients are J's columns."""
     if not values.requires_grad:
         return values.new_zeros(len(values), len(inputs))
     v = torch.zeros_like(values, requires_grad=True)
     (row,) = torch.autograd.grad(values, inputs, v, create_graph=True, materialize_grads=True)
-    columns = (torch.autograd.grad(e, v, retain_graph=True, materialize_grads=True) for e in row)
-    return torch.stack([column for (column,) in columns], dim=1)
+    if not row.requires_grad:
+        return values.new_zeros(len(values), len(inputs))
+    picks = torch.ones_like(row).diag()
+    return torch.autograd.grad(row, v, picks, retain_graph=True, is_grads_batched=True)[0].T
 
 
 class Residual(Constraint):

@@ -37,9 +37,9 @@ def first_known_time(problem: Problem) -> float | None:
 def bare_boundary(problem: Problem) -> str | None:
     """A piece without a condition, across which an equation is of second order or more.
 
-    Data may stand in for a condition, and so may a surplus elsewhere, as in a shooting problem.
+    Data or a cost may stand in for one, and so may a surplus elsewhere, as in a shooting problem.
     """
-    return None if problem.observed else _bare_piece(problem)
+    return None if problem.soft else _bare_piece(problem)
 
 
 @torch.no_grad()

@@ -14,7 +14,8 @@ from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.headers import check_unused, match, quantities, tidy
 from flowpinn.problem.names import Vocabulary
-from flowpinn.problem.observed import Observations, Observed, Series
+from flowpinn.problem.observed import Observed, Series
+from flowpinn.problem.soft import Observations
 from flowpinn.problem.symbols import Derivative, has_normals
 from flowpinn.problem.table import Table, aligned, numbers
 
@@ -64,10 +65,11 @@ class Data(Condition):
             _require_observable(label, quantity, context, points[precisions[:, at] > 0])
             held = symbol if isinstance(symbol, Derivative) else None
             noise = (mean**-0.5, 1.0) if f"noise of {label}" in columns else (None, mean)
-            series[label] = Series(quantity, held, *noise)
+            own = values[precisions[:, at] > 0, at]
+            series[label] = Series(quantity, held, *noise, float(own.std() or abs(own).max() or 1))
         parts = (points, np.zeros_like(points), np.nan_to_num(values), np.sqrt(precisions / means))
         observations = Observations(*(torch.from_numpy(part[rows]) for part in parts))
-        return Observed(name, domain, series, observations, int((~present).sum()))
+        return Observed(name, context, series, observations, int((~present).sum()))
 
     def _columns(self, vocabulary: Vocabulary) -> dict[str, np.ndarray]:
         """Coordinates, observations, and their "noise of u" or "weights of u", of one length."""
@@ -156,10 +158,10 @@ def _require(valid: np.ndarray, present: np.ndarray, rule: str) -> None:
 def _require_observable(
     label: str, quantity: Expression, context: Context, points: np.ndarray
 ) -> None:
-    if has_normals(quantity.symbols.values()) or not quantity.field_symbols:
+    if has_normals(quantity.symbols.values()) or quantity.is_fixed:
         raise ProblemError(
             f"the column {label!r} cannot be used, since its quantity needs a normal or reads no "
-            "field. Rename or drop it."
+            "field or unknown. Rename or drop it."
         )
     if home := context.home_of(quantity.symbols.values()):
         places = torch.from_numpy(points)

@@ -1,8 +1,10 @@
 """What is known of a field beside its name."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Self
 
 from flowpinn.errors import ProblemError
@@ -20,6 +22,8 @@ class Field:
             finds the one nearby.
         axes: those on which alone it depends.
         inside: the name of the part of a shape in which alone it exists, or a list of them.
+        bounds: the least and the greatest value that `Minimize` may give a control. Either may be
+            None.
     """
 
     _: KW_ONLY
@@ -27,8 +31,17 @@ class Field:
     guess: Value | None = None
     axes: str | Sequence[str] | None = None
     inside: str | Sequence[str] | None = None
+    bounds: tuple[float | None, float | None] = (None, None)
 
     def __post_init__(self) -> None:
+        ends = tuple(self.bounds) if isinstance(self.bounds, tuple | list) else ()
+        given = [end for end in ends if end is not None]
+        are_numbers = all(isinstance(end, Real) and not math.isnan(end) for end in given)
+        if len(ends) != 2 or not are_numbers or (len(given) == 2 and not given[0] < given[1]):
+            raise ProblemError(
+                f"bounds must be two rising numbers, as in bounds=(0, 1), not {self.bounds!r}."
+            )
+        object.__setattr__(self, "bounds", ends)
         if not isinstance(self.positive, bool):
             raise ProblemError(f"positive must be True or False, not {self.positive!r}.")
         if self.axes is not None and not (isinstance(self.axes, Sequence) and len(self.axes)):

@@ -13,9 +13,11 @@ from torch import Tensor
 from flowpinn.derivatives import DerivativeSet, nested_derivatives, unit_index
 from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint, Continuity, equation_order
+from flowpinn.problem.costs import Cost
 from flowpinn.problem.exponents import exponents
 from flowpinn.problem.given import initial_state
-from flowpinn.problem.observed import Observations
+from flowpinn.problem.observed import Observed
+from flowpinn.problem.soft import Observations
 from flowpinn.problem.symbols import State
 
 if TYPE_CHECKING:
@@ -37,7 +39,8 @@ def estimate_frequencies(
     half_widths = problem.domain.half_widths
     candidates = [1 / half_widths]
     for constraint, state in flat.items():
-        if isinstance(state.sample, Observations):
+        if isinstance(constraint, Observed):
+            assert isinstance(state.sample, Observations)
             candidates += [
                 rates / half_widths for rates in _of_observations(state.sample, half_widths)
             ]
@@ -45,7 +48,8 @@ def estimate_frequencies(
         elif not (
             isinstance(constraint, Continuity) or (problem.sources and constraint.is_equation)
         ):
-            candidates += _of_given_functions(constraint, state)
+            stated = constraint.place if isinstance(constraint, Cost) else constraint
+            candidates += _of_given_functions(stated, state)
     # A first guess may be wrong by any factor, and then so is the rate that it implies.
     equations = [c for c in problem.constraints if c.is_equation and not c.has_unknowns]
     if TIME in problem.axes:

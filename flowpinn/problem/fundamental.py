@@ -101,6 +101,11 @@ class SingularPart:
         stated = (*equation.functions, *place.values())
         read = {symbol for each in stated for symbol in each.symbols.values()}
         read |= set(map(Coordinate, place))
+        if any(isinstance(s, Coefficient) and isinstance(s.index, range) for s in read):
+            raise ProblemError(
+                f"{term!r} has an unknown function too, which rules out a point source. Spread the "
+                "source, or give that function a formula with unknown numbers."
+            )
         self._axes = [a for a in range(len(vocabulary.axes)) if Coordinate(a) in read]
         self.symbols: dict[str, Symbol] = {vocabulary.axes[a]: Coordinate(a) for a in self._axes}
         for at, (name, guess) in enumerate(vocabulary.guesses.items()):

@@ -31,6 +31,8 @@ def fields_of(problem: "Problem", state: State) -> dict[str, Tensor]:
             values = Expression.of(name, vocabulary).column(state)
         if name in problem.options and problem.options[name].positive:
             values = values.clamp(min=0)  # the verdict vouches that this is within the error
+        if name in problem.options and problem.options[name].bounds != (None, None):
+            values = values.clamp(*problem.options[name].bounds)  # and so is this
         if home := problem.context.homes.get(at):
             values = values.where(home.holds(state.sample.points), torch.nan)
         found[name] = values

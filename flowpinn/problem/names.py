@@ -33,6 +33,8 @@ class Vocabulary:
     """The names that functions of one problem may use.
 
     Attributes:
+        guesses: the first guess of each unknown number. Those of an unknown function are among
+            them, though only its formula can ask for them.
         derived: the names of quantities that have a formula.
         substituted: the fields that a model does not hold as they are, and which so have a formula
             too. It holds the logarithm of those that are `logarithmic`.
@@ -55,7 +57,9 @@ class Vocabulary:
         self.derived, self.field_axes = tuple(derived), dict[int, frozenset[int]]()
         self.substituted, self.logarithmic = frozenset(substituted), frozenset(logarithmic)
         self._domain, self._space = domain, [self.axes.index(axis) for axis in domain.space_axes]
-        names = [*self.axes, *fields, *self.guesses, *self.derived]
+        laws = {name for name in self.derived if f"{name}[1]" in self.guesses}
+        self.numbers = [name for name in self.guesses if str(name).partition("[")[0] not in laws]
+        names = [*self.axes, *fields, *self.numbers, *self.derived]
         for name in names:
             if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
                 raise ProblemError(
@@ -76,7 +80,7 @@ class Vocabulary:
     @cached_property
     def stored(self) -> "Vocabulary":
         """The one in which each field's name means what a model holds for it."""
-        return Vocabulary(self._domain, self.fields, self.guesses) if self.substituted else self
+        return Vocabulary(self._domain, self.fields) if self.substituted else self
 
     def __contains__(self, name: str) -> bool:
         return any(self._readings(name))
@@ -133,9 +137,10 @@ class Vocabulary:
         for at, axis in enumerate(self.axes):
             if name == self._spellings[axis]:
                 yield Coordinate(at), f"the coordinate {name}"
-        for at, (unknown, guess) in enumerate(self.guesses.items()):
+        for unknown in self.numbers:
             if name == self._spellings[unknown]:
-                yield Coefficient(at, guess), f"the unknown {name}"
+                at = [*self.guesses].index(unknown)
+                yield Coefficient(at, self.guesses[unknown]), f"the unknown {name}"
         for base in self.derived:
             if name == self._spellings[base]:
                 yield Derived(base, ((0,) * len(self.axes),)), f"the quantity {name}"
@@ -182,9 +187,9 @@ class Vocabulary:
             derived += [form.format(f) for f in self.fields for form in ("lap_{}", "{}_n")]
             derived += [f"normal_{self.axes[axis]}" for axis in self._space]
             examples += [f"{field}_n", f"lap_{field}"]
-        unknowns = f"the unknowns ({', '.join(self.guesses)}), " if self.guesses else ""
+        unknowns = f"the unknowns ({', '.join(self.numbers)}), " if self.numbers else ""
         unknowns += f"the derived quantities ({', '.join(self.derived)}), " * bool(self.derived)
-        valid = [*self.axes, *self.fields, *self.guesses, *self.derived, *derived]
+        valid = [*self.axes, *self.fields, *self.numbers, *self.derived, *derived]
         return (
             f"unknown name {name!r}.{suggestion(name, valid)} "
             f"Valid names are the coordinates ({', '.join(self.axes)}), {unknowns}the fields "

@@ -1,67 +1,65 @@
 """Observations as a constraint."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.geometry import Domain, Sample, Sampler
-from flowpinn.problem.constraints import Constraint
+from flowpinn.geometry import Sampler
+from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression
+from flowpinn.problem.groups import Groups
+from flowpinn.problem.soft import Misfits, Observations, Soft
 from flowpinn.problem.symbols import Derivative, State
-from flowpinn.transfer import to_device
 
 ROWS_PER_DRAW = 8192
-
-
-@dataclass(frozen=True)
-class Observations(Sample):
-    """Points with `values` and their `factors`, `(N, series)`. An empty cell's factor is zero."""
-
-    values: Tensor
-    factors: Tensor
-
-    def __getitem__(self, rows: slice | Tensor) -> "Observations":
-        return Observations(*(part[rows] for part in vars(self).values()))
-
-    def to(self, like: Tensor) -> "Observations":
-        return Observations(*(to_device(part, like) for part in vars(self).values()))
+_AT_ONCE = 2**14  # rows of a large table whose misfits are found in one pass
 
 
 class Series(NamedTuple):
     """One observed column. Its factors have a mean square of 1 over all rows.
 
     `noise` is the stated deviation of factor · (model - value); `weight` is the mean weight.
-    `symbol` is the `quantity`, if a model holds that as it is.
+    `symbol` is the `quantity`, if a model holds that as it is. `spread` is the size of the values.
     """
 
     quantity: Expression
     symbol: Derivative | None
     noise: float | None
     weight: float
+    spread: float
 
 
-class Observed(Constraint):
+class Observed(Soft):
     """The constraint of `Data`, whose points are the rows of its table.
 
     factor · (quantity - value) = noise, for each labelled series.
+
+    Attributes:
+        crowding: how many rows each of its `condensed` ones stands for. The noise of those is
+            less by the root of that.
+        freedom: the share of the noise's variance that the fit of the unknowns leaves in a misfit.
     """
+
+    freedom = 1.0
 
     def __init__(
         self,
         name: str,
-        domain: Domain,
+        context: Context,
         series: Mapping[str, Series],
         observations: Observations,
         skipped: int,
     ) -> None:
         symbols = (symbol for each in series.values() for symbol in each.quantity.symbols.values())
-        super().__init__(name, domain, ("observations",), symbols)
+        super().__init__(name, context.domain, ("observations",), symbols)
         self.series = self.by_term(series)
         self.observations, self.skipped = observations, skipped
-        self._labels = list(series)
+        self._labels, self._partition = list(series), context.partition
+        self.crowding = max(len(observations.points) / ROWS_PER_DRAW, 1)
 
     def sample(self, count: int, sampler: Sampler) -> Observations:
         """Every row, or a random `ROWS_PER_DRAW` of them, unless `count` asks for more."""
@@ -69,6 +67,35 @@ class Observed(Constraint):
         if count == total:
             return self.observations
         return self.observations[torch.from_numpy(sampler.rng.choice(total, count, replace=False))]
+
+    @torch.no_grad()
+    def condensed(self, misfits: Misfits) -> Observations:
+        """Every row, or one for each group of neighbours, which has that group's mean misfit.
+
+        A model's slopes by its weights vary little within a group. So the gradient of the loss is
+        that of the whole table, without the bias that a mean of the values themselves would have.
+        """
+        rows = self.observations
+        if self.crowding == 1:
+            return rows
+        members, leaders = self._groups
+        # With unit factors and no values, the residuals are the quantities themselves.
+        bare = Observations(rows.points, rows.normals, 0 * rows.values, 1 + 0 * rows.values)
+        parts = (misfits(self, bare[at : at + _AT_ONCE]) for at in range(0, len(members), _AT_ONCE))
+        model = torch.cat([torch.stack([*each.values()], dim=1).to(rows.values) for each in parts])
+        shares, chosen = rows.factors.square(), rows[leaders]
+        gaps = (shares * (model - rows.values)).where(shares > 0, 0)
+        sums, totals = (0 * chosen.values).index_add(0, members, gaps), 0 * chosen.values
+        totals.index_add_(0, members, shares)
+        values = model[leaders] - sums / totals.where(totals > 0, 1)
+        return Observations(chosen.points, chosen.normals, values, (totals / self.crowding).sqrt())
+
+    @cached_property
+    def _groups(self) -> Groups:
+        points, partition = self.observations.points, self._partition
+        kinds = np.zeros(len(points), np.int64) if partition is None else partition.labels(points)
+        places = (points / self.domain.half_widths).numpy()
+        return Groups.of(places, np.asarray(kinds), ROWS_PER_DRAW)
 
     def draw_size(self, count: int) -> int:
         return min(len(self.observations.points), max(count, ROWS_PER_DRAW))

@@ -36,7 +36,7 @@ class Pencil:
     @staticmethod
     @torch.no_grad()
     def of(problem: Problem, name: str) -> "Pencil":
-        if len(problem.unknowns) != 1 or problem.observed or problem.vocabulary.substituted:
+        if len(problem.scalars) != 1 or problem.soft or problem.vocabulary.substituted:
             raise ProblemError(
                 "An eigenvalue problem has one unknown, as in unknowns={'lam': fp.Unknown(10.0)}, "
                 "and no data, point source or positive field."
@@ -46,7 +46,7 @@ class Pencil:
                 f"An eigenvalue is one number, but would depend on the parameter {min(swept)}. "
                 "Call eigenmodes for each value of that."
             )
-        guess = problem.unknowns[one_of("The eigenvalue", name, problem.unknowns)].guess
+        guess = problem.scalars[one_of("The eigenvalue", name, problem.unknowns)].guess
         scale = unknown_scales(problem, problem.scales).item()
         values = math.copysign(abs(guess) + scale, guess) * np.array([0.7, 1.1, 1.9, 3.7])
         found = torch.cat([_linear(c, problem, values) for c in problem.constraints], dim=1)

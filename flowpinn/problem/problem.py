@@ -1,5 +1,6 @@
 """A domain, fields, and the conditions on them."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, cached_property
@@ -20,6 +21,7 @@ from flowpinn.problem.checks import check_constraints, first_non_finite
 from flowpinn.problem.conditions import Condition
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.context import Context
+from flowpinn.problem.costs import Cost, bounds_of
 from flowpinn.problem.expression import Expression, as_column, error_context
 from flowpinn.problem.fields import Field, Fields
 from flowpinn.problem.flux_checks import check_fluxes
@@ -27,13 +29,16 @@ from flowpinn.problem.flux_jumps import flux_jumps
 from flowpinn.problem.implied import implied_equations
 from flowpinn.problem.impulses import Source, check_clear
 from flowpinn.problem.interfaces import InterfaceConstraint
+from flowpinn.problem.law import Law, UnknownFunction
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.observed import Observed
 from flowpinn.problem.periodicity import wraps_smoothly
 from flowpinn.problem.portable import Portable
+from flowpinn.problem.prior import Prior
 from flowpinn.problem.scales import Scales, estimate_scales
 from flowpinn.problem.seams import Seams, find_seams, obstacle_to_seams
 from flowpinn.problem.snapshot import Snapshot, captured_numbers, take_snapshot
+from flowpinn.problem.soft import Soft
 from flowpinn.problem.spread import Summed
 from flowpinn.problem.switches import Switches, find_switches
 from flowpinn.problem.symbols import State, everywhere
@@ -47,19 +52,26 @@ _GUESS_POINTS = 64
 class Problem(Portable):
     """A differential equation with its conditions. Immutable, and checked when it is built.
 
-    `fields` are names, or a dict of `Field`s. `unknowns` are coefficients to recover, and `derived`
-    are quantities that may then be asked for like fields, both by name. `reference` is a function
-    of the coordinates that returns the known solution, as a tensor or as a dict by field. It is
-    used for scoring only.
+    `fields` are names, or a dict of `Field`s. `unknowns` are numbers or functions to recover, and
+    `derived` are quantities that may then be asked for like fields, both by name. `reference` is a
+    function of the coordinates that returns the known solution, as a tensor or as a dict by field.
+    It is used for scoring only.
+
+    Attributes:
+        scalars: every number that a solver finds: the unknowns, with each function as its
+            coefficients.
+        prior: what a solver is to believe of those, beside the data.
     """
 
     domain: Domain
     fields: Sequence[str]
     conditions: Mapping[str, Condition]
     _: KW_ONLY
-    unknowns: Mapping[str, Unknown] = field(default_factory=dict)
+    unknowns: Mapping[str, Unknown | UnknownFunction] = field(default_factory=dict)
     reference: Callable[..., Any] | None = None
     derived: Mapping[str, Definition] = field(default_factory=dict)
+    scalars: Mapping[str, Unknown] = field(init=False, repr=False)
+    prior: Prior | None = field(init=False, repr=False, default=None)
     context: Context = field(init=False, repr=False)
     sources: Sequence[Source] = field(init=False, repr=False)
     constraints: tuple[Constraint, ...] = field(init=False, repr=False)
@@ -73,14 +85,23 @@ class Problem(Portable):
         object.__setattr__(self, "fields", fields)
         object.__setattr__(self, "conditions", MappingProxyType(dict(self.conditions)))
         object.__setattr__(self, "unknowns", MappingProxyType(dict(self.unknowns or {})))
-        guesses = {name: unknown.guess for name, unknown in self.unknowns.items()}
+        scalars = dict[str, Unknown]()
+        for name, each in self.unknowns.items():
+            scalars |= {name: each} if isinstance(each, Unknown) else each.scalars(name)
+        object.__setattr__(self, "scalars", scalars)
+        guesses = {name: unknown.guess for name, unknown in scalars.items()}
         object.__setattr__(self, "derived", MappingProxyType(dict(self.derived or {})))
-        stated = self.domain, fields, self.conditions, guesses, self.derived
+        stated = self.domain, fields, self.conditions, guesses, self.derived, self.laws
         binding = Binding(*stated, lambda: self.surfaces)
         object.__setattr__(self, "context", binding.context)
         object.__setattr__(self, "sources", binding.sources)
         object.__setattr__(self, "constraints", (*binding.constraints(),))
         check_constraints(self.constraints, self.vocabulary)
+        self._check_aims()
+        count = sum(len(each.series) * each.draw_size(0) for each in self.observed)
+        for observed in self.observed:
+            observed.freedom = max(count - len(self.unknowns), 1) / count
+        self._add(bounds_of(self.context, self.options))
         context = replace(self.context, equations=self.constraints)
         self._add(implied_joints(context, self.constraints))
         self._add(implied_equations(context, self.constraints))
@@ -103,6 +124,29 @@ class Problem(Portable):
         if taken := {each.name for each in added} & self.conditions.keys():
             raise ProblemError(f"The name {min(taken)!r} is needed. Rename that condition.")
         object.__setattr__(self, "constraints", (*self.constraints, *added))
+
+    def _check_aims(self) -> None:
+        if self.costs and self.observed:
+            raise ProblemError(
+                "fp.Minimize cannot be weighed against fp.Data. To keep what data determine "
+                "smooth, make it an fp.UnknownFunction. Otherwise fit first, and then minimise."
+            )
+        if self.laws and not self.observed:
+            raise ProblemError(
+                f"The unknown function {min(self.laws)!r} needs fp.Data. A function that other "
+                "conditions or a cost determine is a field, which may have fewer axes."
+            )
+        for name, options in self.options.items():
+            if options.bounds != (None, None) and not self.costs:
+                raise ProblemError(
+                    f"The field {name!r} has bounds, but only fp.Minimize can keep to those. "
+                    "Leave them out, or use positive=True."
+                )
+
+    @property
+    def laws(self) -> dict[str, Law]:
+        """The unknown functions, as a solve begins with them."""
+        return {name: u.law for name, u in self.unknowns.items() if isinstance(u, UnknownFunction)}
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -159,17 +203,23 @@ class Problem(Portable):
     def seams(self) -> Seams:
         """The interfaces, and the surfaces on which a condition switches. For up to three axes."""
         planes = [plane for source in self.sources for plane in source.planes]
-        return find_seams(self.constraints, self.switches, self.partition, planes)
+        return find_seams(self.located, self.switches, self.partition, planes)
+
+    @property
+    def located(self) -> list[Constraint]:
+        """The constraints, with each cost as an equation in its place."""
+        return [c.place if isinstance(c, Cost) else c for c in self.constraints]
 
     @property
     def surfaces(self) -> list[Surface]:
         """Those of its seams, as far as they can be traced."""
-        if obstacle_to_seams(self.constraints, self.switches):
+        if obstacle_to_seams(self.located, self.switches):
             return self.partition.surfaces if self.partition else []
         return [*self.seams.flats, *(s for level in self.seams.levels for s in level.surfaces)]
 
     def switches(self, constraint: Constraint) -> Sequence[Switches]:
         """The functions of the coordinates on whose signs one of the constraints switches."""
+        constraint = constraint.place if isinstance(constraint, Cost) else constraint
         if constraint.name not in self._switches:
             self._switches[constraint.name] = find_switches(constraint)
         return self._switches[constraint.name]
@@ -190,6 +240,15 @@ class Problem(Portable):
         return [constraint for constraint in self.constraints if isinstance(constraint, Observed)]
 
     @property
+    def costs(self) -> list[Cost]:
+        return [constraint for constraint in self.constraints if isinstance(constraint, Cost)]
+
+    @property
+    def soft(self) -> list[Soft]:
+        """The data, the costs and any prior."""
+        return [*self.observed, *self.costs, *([] if self.prior is None else [self.prior])]
+
+    @property
     def interfaces(self) -> list[InterfaceConstraint]:
         """The constraints that lie on an interface, stated or implied by a flux."""
         return [
@@ -198,20 +257,27 @@ class Problem(Portable):
             if isinstance(constraint, InterfaceConstraint)
         ]
 
-    def with_guesses(self, guesses: Mapping[str, float]) -> "Problem":
+    def with_guesses(self, guesses: Mapping[str, Any]) -> "Problem":
         """The same problem with other first guesses, such as a solution's `unknowns`."""
-        changed = {
-            name: replace(self.unknowns[one_of("An unknown", name, self.unknowns)], guess=guess)
-            for name, guess in guesses.items()
-        }
+        changed, laws = dict[str, Any](), self.laws
+        for name in (name for name in guesses if name in self.unknowns or name not in self.scalars):
+            unknown, guess = self.unknowns[one_of("An unknown", name, self.unknowns)], guesses[name]
+            if isinstance(unknown, UnknownFunction) and f"{name}[1]" in guesses:
+                guess = laws[name].with_coefficients([guesses[n] for n in unknown.scalars(name)])
+            changed[name] = replace(unknown, guess=guess)
         if not changed:
             return self
         self.check_unchanged()
-        return replace(self, unknowns={**self.unknowns, **changed})
+        return replace(self, unknowns={**self.unknowns, **changed}).with_prior(self.prior)
+
+    def with_prior(self, prior: Prior | None) -> "Problem":
+        other = copy.copy(self)
+        object.__setattr__(other, "prior", prior)
+        return other
 
     def take_snapshots(self, unknowns: Mapping[str, float]) -> dict[str, Snapshot]:
         """That of each condition with functions, as those are now. `snapshots` has the first."""
-        values = torch.tensor([unknowns[name] for name in self.unknowns], dtype=torch.float64)
+        values = torch.tensor([unknowns[name] for name in self.scalars], dtype=torch.float64)
         return {
             constraint.name: take_snapshot(constraint, len(self.fields), values)
             for constraint in self.constraints
@@ -283,7 +349,7 @@ class Problem(Portable):
             )
         unknowns = {} if self.unknowns is None else self.unknowns
         if not isinstance(unknowns, Mapping) or not all(
-            isinstance(unknown, Unknown) for unknown in unknowns.values()
+            isinstance(unknown, Unknown | UnknownFunction) for unknown in unknowns.values()
         ):
             raise ProblemError(
                 f"Expected unknowns such as {{'k': fp.Unknown(1.0)}}, not {self.unknowns!r}."

@@ -77,7 +77,11 @@ def unknown_scales(problem: "Problem", scales: Scales) -> Tensor:
             changes.append(gain / rms(slopes[term].nan_to_num(0), dim=0))
     found = torch.stack(changes)
     found = found.where(found > 0, torch.inf).amin(dim=0)
-    return found.where(found.isfinite(), guesses.abs().where(guesses != 0, 1))
+    found = found.where(found.isfinite(), guesses.abs().where(guesses != 0, 1))
+    for name, law in problem.laws.items():  # its terms are of order 1, in its span or out of it
+        level = [*problem.scalars].index(name)
+        found[level + 1 : level + len(law.coefficients)] = 1 if law.positive else found[level]
+    return found
 
 
 def _stated_means(problem: "Problem", samples: Mapping[Constraint, Sample]) -> list[list[float]]:

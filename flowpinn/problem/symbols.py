@@ -82,15 +82,16 @@ class Normal:
 
 @dataclass(frozen=True)
 class Coefficient:
-    """An unknown, as a scalar."""
+    """An unknown as a scalar, or the coefficients of an unknown function as a vector."""
 
-    index: int
-    guess: float
+    index: int | range
+    guess: float | tuple[float, ...]
 
     def read(self, state: State) -> Tensor:
         if state.unknowns is None:
             return to_device(self.guess, state.stack)
-        return state.unknowns[self.index]
+        at = self.index
+        return state.unknowns[at.start : at.stop] if isinstance(at, range) else state.unknowns[at]
 
 
 @dataclass(frozen=True)

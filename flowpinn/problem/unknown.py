@@ -23,7 +23,7 @@ class Unknown:
         if not isinstance(self.guess, Real) or not math.isfinite(self.guess):
             raise ProblemError(
                 f"An Unknown needs a finite number as its first guess, not {self.guess!r}. "
-                "For an unknown function, add a field."
+                "For a function, use fp.UnknownFunction."
             )
         object.__setattr__(self, "guess", float(self.guess))
         try:

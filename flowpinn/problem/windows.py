@@ -51,6 +51,8 @@ def obstacle_to_marching(problem: Problem) -> str | None:
         return f"Time windows need an axis named {TIME!r}."
     if problem.unknowns or problem.observed:
         return "Data and unknowns belong to all times, so they rule out time windows."
+    if problem.costs:
+        return "A cost belongs to all times, so it rules out time windows."
     for remote in problem.remotes:
         if problem.axes.index(TIME) in remote.moves:
             return f"{remote.name!r} reads other times, which rules out time windows."

@@ -1,9 +1,9 @@
 """Evaluating a function of a model's fields at coordinates as users give them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -14,18 +14,25 @@ from flowpinn.derivatives import DerivativeSet
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import MARGIN, Domain, Sample, Stream
 from flowpinn.geometry.cubature import Cubature
+from flowpinn.geometry.parts import listed_names
 from flowpinn.geometry.surfaces import Arc
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.integration import MovingCubature
-from flowpinn.problem import Expression, Problem, State
-from flowpinn.problem.expression import Value, as_column, components, error_context
+from flowpinn.problem import Constraint, Delta, Expression, Problem, State
+from flowpinn.problem.expression import as_column, components, error_context
 from flowpinn.problem.holding import fields_of
+from flowpinn.problem.integrals import Quantity
 from flowpinn.problem.spread import Spreads, Surroundings
 from flowpinn.problem.symbols import has_normals
 
+Named: TypeAlias = str | Callable[..., Any]
+"""A name in quotes, a function of the names, or an `Integral` or `At`."""
+
 MAX_POINTS = 10**8
+_SUBJECT = "The function to evaluate"
 _CHUNK, _TESTED_AT_ONCE = 8192, 2**18  # points at a time, so that each pass stays in the cache
+_VALUES_AT_ONCE = 2**17  # of a function, each of which may take a row of all terms of a law
 _REMOTE_CHUNK = 1024  # each of these may have a sum of thousands of terms
 _GAUSS_POINTS = 20  # in each cell of an integral, for a function that is not linear in the fields
 
@@ -78,11 +85,11 @@ class Coordinates:
         return moved + (self.points - places).nan_to_num() if self.points.requires_grad else moved
 
     def restore(self, values: Tensor) -> Any:
-        """Give `(N,)` values the shape and the kind of array that the coordinates had."""
+        """Give `(…, N)` values the shape and the kind of array that the coordinates had."""
         if self._outside is not None and self._outside.any():
             # A product, so that the slopes there are NaN too.
             values = values * torch.where(self._outside, torch.nan, 1.0)
-        values = values.reshape(self._shape)
+        values = values.reshape(values.shape[:-1] + self._shape)
         return values.cpu().numpy() if self._device is None else values.to(self._device)
 
 
@@ -96,7 +103,7 @@ class Evaluator:
 
     def __init__(self, problem: Problem, network: Network, unknowns: Mapping[str, float]) -> None:
         self.problem, self.network = problem, network
-        self._unknowns = network.like.new_tensor([unknowns[name] for name in problem.unknowns])
+        self._unknowns = network.like.new_tensor([unknowns[name] for name in problem.scalars])
 
     def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
         """It has a graph only if the points do."""
@@ -121,6 +128,34 @@ class Evaluator:
                 stacks.append(stack if points.requires_grad else stack.detach())
         return torch.cat(stacks, dim=1)
 
+    def states(
+        self, sample: Sample, derivative_set: DerivativeSet, has_remotes: bool, size: int
+    ) -> Iterator[State]:
+        """Those of up to `size` points at a time, which can read other points if need be."""
+        around = self._surroundings() if has_remotes else None
+        size = min(size, _REMOTE_CHUNK) if has_remotes else size
+        for start in range(0, max(len(sample.points), 1), size):
+            yield replace(
+                self.state(sample[start : start + size], derivative_set), elsewhere=around
+            )
+
+    def misfits(self, constraint: Constraint, sample: Sample) -> dict[str, Tensor]:
+        """The residuals of a constraint that has one for each point."""
+        sample, has_remotes = sample.to(self.network.like), bool(constraint.remotes)
+        states = self.states(sample, constraint.derivative_set, has_remotes, _VALUES_AT_ONCE)
+        parts = [*map(constraint.residuals, states)]
+        return {term: torch.cat([part[term] for part in parts]) for term in parts[0]}
+
+    def expression(self, quantity: Named) -> Expression:
+        problem = self.problem
+        with error_context(_SUBJECT):
+            if isinstance(quantity, Quantity) and not isinstance(quantity, Delta):
+                known = problem.partition.names if problem.partition else []
+                if quantity.inside is not None and {*listed_names(quantity.inside)} - {*known}:
+                    raise ProblemError("name an integral over a part in the problem's derived=.")
+                return quantity.define("it°", problem.context, lambda: problem.surfaces)
+            return Expression.of(quantity, problem.vocabulary)
+
     def fields(self, points: Tensor) -> dict[str, Tensor]:
         """Each field, `(N,)`, at points `(N, axes)`."""
         state = self.state(Sample.inside(points), DerivativeSet(len(self.problem.axes)))
@@ -135,11 +170,8 @@ class Evaluator:
             raise ProblemError(
                 "autograd cannot follow an integral or fp.At to the coordinates. Detach them."
             )
-        size, found = _REMOTE_CHUNK if expression.remotes else MAX_POINTS, []
-        for start in range(0, max(len(sample.points), 1), size):
-            state = self.state(sample[start : start + size], streams)
-            if expression.remotes:
-                state = replace(state, elsewhere=self._surroundings)
+        found = []
+        for state in self.states(sample, streams, bool(expression.remotes), _VALUES_AT_ONCE):
             with torch.set_grad_enabled(sample.points.requires_grad):
                 result = expression(state)
             found.append([as_column(part, state) for part in components(result).values()])
@@ -162,7 +194,6 @@ class Evaluator:
         arcs += [wall for wall in walls if isinstance(wall, Arc)]
         return Cubature(problem.domain, model.cells.boxes, arcs)
 
-    @property
     @torch.no_grad()
     def _surroundings(self) -> Surroundings:
         return self.network.integrating_by(Spreads(_GAUSS_POINTS, self.cubature)).surroundings()
@@ -175,28 +206,55 @@ def shaped_like(result: Any, parts: Iterable[Any]) -> Any:
     return tuple(parts) if isinstance(result, tuple | list) else next(iter(parts))
 
 
-def evaluate(
-    evaluator: Evaluator, function: str | Value, given: Mapping[str, Any], extrapolate: bool
-) -> Any:
-    """The values of `function`: one array, or a tuple or dict of them as the function returns."""
-    problem = evaluator.problem
-    with error_context("The function to evaluate"):
-        expression = Expression.of(function, problem.vocabulary)
+class Request(NamedTuple):
+    """A quantity, and the places at which a user asks for it."""
+
+    expression: Expression
+    coordinates: Coordinates
+    sample: Sample
+
+    @staticmethod
+    def of(
+        evaluator: Evaluator, quantity: Named, given: Mapping[str, Any], extrapolate: bool = False
+    ) -> "Request":
+        problem, expression = evaluator.problem, evaluator.expression(quantity)
         symbols = expression.symbols.values()
-    needed = problem.vocabulary.axes_of(symbols)
-    if expression.field_symbols and len(given) < len(problem.axes) > len(needed):
-        anywhere = problem.domain.fixed_points(1, Stream.PROBE)[0].tolist()
-        spare = {a: anywhere[at] for at, a in enumerate(problem.axes) if at not in needed}
-        given = {**spare, **given}
-    coordinates = Coordinates(problem, given, evaluator.network.like, extrapolate)
-    with error_context("The function to evaluate"):
+        needed = problem.vocabulary.axes_of(symbols)
+        is_spare = not (symbols and expression.is_fixed) and len(needed) < len(problem.axes)
+        if is_spare and len(given) < len(problem.axes):
+            anywhere = problem.domain.fixed_points(1, Stream.PROBE)[0].tolist()
+            spare = {a: anywhere[at] for at, a in enumerate(problem.axes) if at not in needed}
+            given = {**spare, **given}
+        coordinates = Coordinates(problem, given, evaluator.network.like, extrapolate)
         sample = Sample.inside(coordinates.within())
         if has_normals(symbols):
             points = coordinates.points.detach()
-            _require_boundary(problem, Sample(points, normals := problem.domain.normals(points)))
+            with error_context(_SUBJECT):
+                _require_boundary(
+                    problem, Sample(points, normals := problem.domain.normals(points))
+                )
             sample = replace(sample, normals=normals)
+        return Request(expression, coordinates, sample)
+
+    def detached(self) -> "Request":
+        return self._replace(sample=replace(self.sample, points=self.sample.points.detach()))
+
+
+def evaluate(
+    evaluator: Evaluator, quantity: Named, given: Mapping[str, Any], extrapolate: bool
+) -> Any:
+    """The values of a quantity: one array, or a tuple or dict of them as its function returns."""
+    expression, coordinates, sample = Request.of(evaluator, quantity, given, extrapolate)
+    with error_context(_SUBJECT):
         result, parts = evaluator.values(expression, sample)
-        return shaped_like(result, map(coordinates.restore, parts.values()))
+    return shaped_like(result, map(coordinates.restore, parts.values()))
+
+
+def inner_names(problem: Problem) -> list[str]:
+    """The derived quantities and the unknown functions that have a value away from the walls."""
+    names = [name for name, stated in problem.derived.items() if not isinstance(stated, Delta)]
+    symbols = {n: Expression.of(n, problem.vocabulary).symbols for n in (*names, *problem.laws)}
+    return [name for name, read in symbols.items() if not has_normals(read.values())]
 
 
 def _require_boundary(problem: Problem, sample: Sample) -> None:

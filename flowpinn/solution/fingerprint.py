@@ -36,9 +36,9 @@ def fingerprint(
     are stored too, so a match does not depend on how they were drawn, nor on first guesses. The
     problem's snapshots, which have far more points, show a change in a small place.
     """
-    values = _tensor([unknowns[name] for name in problem.unknowns])
-    conditions = {c.name: _form(c) for c in problem.constraints}
-    for c in problem.constraints:
+    values = _tensor([unknowns[name] for name in problem.scalars])
+    conditions = {c.name: _form(c) for c in problem.located}
+    for c in problem.located:
         with suppress(FunctionError):  # the snapshots must do, lest a failed run go unsaved
             conditions[c.name] |= (
                 _moments(c)
@@ -64,17 +64,17 @@ def difference(saved: Mapping[str, Any], problem: Problem) -> str | None:
         if saved[what] != here:
             return f"its {what} were {saved[what]}, not {here}"
     conditions = [constraint.name for constraint in problem.constraints]
-    for what, names in (("unknowns", problem.unknowns), ("conditions", conditions)):
+    for what, names in (("unknowns", problem.scalars), ("conditions", conditions)):
         if set(saved[what]) != set(names):
             return f"its {what} were {list(saved[what])}, not {list(names)}"
     if not _same_shape(saved["shape"], problem.domain):
         return "its domain had another shape"
-    values = _tensor([saved["unknowns"][name] for name in problem.unknowns])
+    values = _tensor([saved["unknowns"][name] for name in problem.scalars])
     now = problem.take_snapshots(saved["guesses"]) if "snapshots" in saved else {}
     changed = [
         name for name, before in _comparable(saved, now).items() if not before.matches(now[name])
     ]
-    for constraint in problem.constraints:
+    for constraint in problem.located:
         name, before = constraint.name, saved["conditions"][constraint.name]
         if name in changed or not _same(before, constraint, values):
             if "series" in before and len(before["series"]) < len(
@@ -129,7 +129,7 @@ def _moments(observed: Observed) -> dict[str, Any]:
     # Irrational frequencies, so that no grid or symmetry can hide a change.
     phases = scaled @ torch.arange(2.5, len(domain.axes) + 2, dtype=torch.float64).sqrt()
     sums = []
-    for at, (*_, noise, weight) in enumerate(observed.series.values()):
+    for at, (*_, noise, weight, _) in enumerate(observed.series.values()):
         factors = rows.factors[:, at]
         for column in (
             factors * (weight if noise is None else noise),
@@ -145,7 +145,10 @@ def _known_by(series: Series, observed: Observed) -> list[Any]:
     """A field's derivative by its numbers, and a formula by what it makes of made-up fields."""
     if series.symbol is not None:
         return [series.symbol.field, *map(list, series.symbol.indices)]
-    streams, fields = observed.derivative_set, 1 + max(s.field for s in observed.symbols)
+    streams, fields = (
+        observed.derivative_set,
+        1 + max((s.field for s in observed.symbols), default=0),
+    )
     stack = torch.linspace(0.25, 0.75, len(streams) * fields, dtype=torch.float64)
     sample = Sample.inside(observed.domain.fixed_points(1, Stream.PROBE))
     # The unknowns are at 1, since first guesses may change.
@@ -156,7 +159,8 @@ def _known_by(series: Series, observed: Observed) -> list[Any]:
 
 def _indices_of_unknowns(series: Series) -> list[int]:
     symbols = everywhere(series.quantity.symbols.values())
-    return [symbol.index for symbol in symbols if isinstance(symbol, Coefficient)]
+    found = (symbol.index for symbol in symbols if isinstance(symbol, Coefficient))
+    return [at[-1] if isinstance(at, range) else at for at in found]
 
 
 def _same_shape(saved: list[Any] | None, domain: Domain) -> bool:

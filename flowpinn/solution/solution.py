@@ -1,11 +1,11 @@
 """A trained model with its problem, its history and its verdict."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,23 +21,22 @@ from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.model import cells_to_data
-from flowpinn.problem import Delta, Expression, Problem, first_non_finite
+from flowpinn.problem import Problem, UnknownFunction, first_non_finite
 from flowpinn.problem.context import Names
 from flowpinn.problem.expression import components
-from flowpinn.problem.symbols import has_normals
-from flowpinn.solution.evaluation import Coordinates, Evaluator, evaluate
+from flowpinn.problem.neighbours import coefficients_of
+from flowpinn.solution.bands import Bands
+from flowpinn.solution.evaluation import Coordinates, Evaluator, Named, evaluate, inner_names
 from flowpinn.solution.export import on_grid, write_grid
 from flowpinn.solution.fingerprint import fingerprint
+from flowpinn.solution.gradient import Responses
 from flowpinn.solution.grid import Evaluate
 from flowpinn.solution.history import History
 from flowpinn.solution.integration import integrate
 from flowpinn.solution.judging import judge_model
 from flowpinn.solution.storage import Contents, read_solution, write_solution
 from flowpinn.solution.weights import fits_probe, take_probe
-from flowpinn.verdict import Verdict
-
-Named: TypeAlias = str | Callable[..., Any]
-"""A name in quotes, or a function of the names."""
+from flowpinn.verdict import Variations, Verdict
 
 _SCORING_POINTS = 2**14
 _STAGES_SHOWN = 12
@@ -86,6 +85,7 @@ class Solution:
     def _note(self, verdict: Verdict) -> None:
         """Keep a verdict with the state that it is about."""
         self._verdict, self._judged = verdict, self._weights()
+        self._responses: dict[tuple[str, ...], Responses] = {}
         calls_back = (
             self.problem.interfaces
             or self.problem.partition
@@ -111,15 +111,54 @@ class Solution:
             self.problem.check_unchanged()
         return Evaluator(self.problem, Network(self.model), self._unknowns)
 
+    def _variations(self) -> Variations:
+        problem = self.problem
+        if not (problem.observed or problem.unknowns):
+            raise ProblemError(
+                "This problem has no data, so no noise leaves anything uncertain. The estimate of "
+                "its error is solution.verdict.error."
+            )
+        if self.verdict.variations is None and self._verdict.error is not None:  # an older file
+            fresh = judge_model(problem, self.model, self._unknowns, self._verdict.tolerance)
+            self._verdict = replace(self._verdict, variations=fresh.variations)
+        if self._verdict.variations is None:
+            raise ProblemError(
+                f"This solution is too far off to have a band. It is {self._verdict}."
+            )
+        return self._verdict.variations
+
+    def _rows_of(self, names: Sequence[str], variations: Variations) -> Tensor:
+        return variations.unknowns[[*map([*self.problem.scalars].index, names)]]
+
     @property
-    def unknowns(self) -> dict[str, float]:
-        """The value found for each unknown, in the user's units."""
+    def scalars(self) -> dict[str, float]:
+        """Every number that was found: the unknowns, with each function as its coefficients."""
         return dict(self._unknowns)
 
     @property
-    def standard_errors(self) -> dict[str, float]:
-        """The standard error of each unknown, from the inverse Gauss-Newton matrix."""
-        return dict(self.verdict.standard_errors)
+    def unknowns(self) -> dict[str, Any]:
+        """The value found for each unknown, in the user's units. That of a function is callable."""
+        found: dict[str, Any] = {name: self._unknowns[name] for name in self.problem.unknowns}
+        for name, stated in self.problem.unknowns.items():
+            if isinstance(stated, UnknownFunction):
+                names, variations = [*stated.scalars(name)], self.verdict.variations
+                law = stated.law.with_coefficients([self._unknowns[each] for each in names])
+                found[name] = replace(
+                    law, variations=variations and self._rows_of(names, variations)
+                )
+        return found
+
+    @property
+    def standard_errors(self) -> dict[str, Any]:
+        """That of each unknown, from the inverse Gauss-Newton matrix. A function's is callable."""
+        laws = {name: each.std for name, each in self.unknowns.items() if callable(each)}
+        return {**self.verdict.standard_errors, **laws}
+
+    @property
+    def covariance(self) -> np.ndarray:
+        """That of the unknown numbers, in their order in `unknowns`."""
+        rows = self._rows_of(self.problem.vocabulary.numbers, self._variations())
+        return (rows @ rows.T).numpy()
 
     @property
     def verdict(self) -> Verdict:
@@ -151,6 +190,41 @@ class Solution:
         Coordinates on which it does not depend, as an integral may not, can be left out.
         """
         return evaluate(self._evaluator(), function, coordinates, extrapolate)
+
+    def std(self, quantity: Named | None = None, /, **coordinates: Any) -> Any:
+        """The standard deviation that the noise in the data leaves, where `evaluate` has the value.
+
+        Without a quantity, it is a dict of all fields and derived quantities that need no other
+        coordinates. An integral may be passed as an `fp.Integral`.
+        """
+        return Bands(self._evaluator(), self._variations()).std(quantity, coordinates)
+
+    def samples(
+        self, count: int, quantity: Named | None = None, /, *, seed: int = 0, **coordinates: Any
+    ) -> Any:
+        """Random draws of what `std` takes, along a new first axis. The dict has the unknowns too.
+
+        Under one seed, the draws of all quantities and places belong together.
+        """
+        bands = Bands(self._evaluator(), self._variations())
+        return bands.samples(count, quantity, seed, coordinates)
+
+    def gradient(
+        self, quantity: Named, /, by: str | Sequence[str] | None = None, **coordinates: Any
+    ) -> Any:
+        """The derivative of what `evaluate` gives, by a number among the problem's `derived`.
+
+        For a list of such names, or by default for all, it is a dict. The fields follow the
+        coefficient as they would in another solve.
+        """
+        if self.verdict.viscosity is not None:
+            raise ProblemError("A shock has no gradient. Add a viscosity to the flux yourself.")
+        listed = coefficients_of(self.problem) if by is None else by
+        names = (listed,) if isinstance(listed, str) else tuple(listed)
+        if names not in self._responses:
+            self._responses = {names: Responses(self.problem, self.model, self._unknowns, names)}
+        found = self._responses[names].of(self._evaluator(), quantity, coordinates)
+        return found[by] if isinstance(by, str) else found
 
     def integrate(
         self,
@@ -208,12 +282,7 @@ class Solution:
             raise ProblemError(
                 f"{min(taken)!r} names an axis or a field. Give the function another name."
             )
-        shown: dict[str, Named] = {
-            name: name
-            for name, stated in problem.derived.items()
-            if not isinstance(stated, Delta)
-            and not has_normals(Expression.of(name, problem.vocabulary).symbols.values())
-        }
+        shown: dict[str, Named] = {name: name for name in inner_names(problem)}
         return partial(self.at_nodes, shown | added), {a: given[a] for a in given if a not in added}
 
     def grid(self, /, **nodes: Any) -> dict[str, Any]:
@@ -234,12 +303,15 @@ class Solution:
         """Write one safetensors file, which `fp.load` reads back."""
         contents = Contents(self.model, self.history, self.verdict, self._unknowns)
         probe = self._probe or take_probe(self.problem, self.model)
-        write_solution(path, contents, self._fingerprint, probe)
+        write_solution(path, self.problem, contents, self._fingerprint, probe)
 
     def __repr__(self) -> str:
         title = f"Solution for {', '.join(self.problem.fields)} on {self.problem.domain}"
         errors = self.standard_errors
-        found = [f"{name} = {v:.6g} ± {errors[name]:.2g}" for name, v in self._unknowns.items()]
+        found = [
+            f"{name} = {each}" if callable(each) else f"{name} = {each:.6g} ± {errors[name]:.2g}"
+            for name, each in self.unknowns.items()
+        ]
         found += [f"noise of {term!r} = {noise:.2g}" for term, noise in self.verdict.noise.items()]
         stages = list(map(str, self.history.stages))
         if len(stages) > _STAGES_SHOWN:
@@ -261,4 +333,5 @@ def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None 
     A built-in model is rebuilt, on the CPU. For one with code of your own, pass it as `model`;
     it receives the saved weights and their precision. `Patches` receive the saved cells too.
     """
-    return Solution(problem, *read_solution(file_path(path), problem, model))
+    problem, contents = read_solution(file_path(path), problem, model)
+    return Solution(problem, *contents)

@@ -1,10 +1,12 @@
 """A solution as the start of another solve, whichever solver takes it up."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
 from flowpinn.geometry import MARGIN, Stream
-from flowpinn.problem import Problem
+from flowpinn.problem import Law, Problem, Unknown
 from flowpinn.problem.holding import Stated, held
 from flowpinn.solution.solution import Solution
 
@@ -59,12 +61,19 @@ def model_of(start: Solution, problem: Problem) -> nn.Module:
     return start.model if is_alike else held_by(start, problem, extrapolate=True)
 
 
-def with_guesses_of(start: Solution, problem: Problem) -> Problem:
-    """The problem with a start's unknowns as first guesses, where names and bounds allow."""
-    found = start.unknowns
-    guesses = {
-        name: found[name]
-        for name, unknown in problem.unknowns.items()
-        if name in found and unknown.limits[0] < found[name] < unknown.limits[1]
-    }
-    return problem.with_guesses(guesses)
+def guesses_from(start: Solution, problem: Problem) -> dict[str, Any]:
+    """A start's unknowns as first guesses for a problem, where names, kinds and bounds allow."""
+    guesses, laws = {}, problem.laws
+    for name, found in start.unknowns.items():
+        if isinstance(found, Law):
+            law = laws.get(name)
+            suits = law is not None and (len(law.of), law.positive) == (
+                len(found.of),
+                found.positive,
+            )
+        else:
+            own = problem.unknowns.get(name)
+            suits = isinstance(own, Unknown) and own.limits[0] < found < own.limits[1]
+        if suits:
+            guesses[name] = found
+    return guesses

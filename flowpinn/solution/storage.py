@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from itertools import pairwise
 from os import PathLike
@@ -17,10 +17,12 @@ from flowpinn.geometry import Stream
 from flowpinn.models.settings import build_model, model_settings
 from flowpinn.models.windowed import ModelSource, Windowed, model_for_window
 from flowpinn.objective import Network
+from flowpinn.objective.variations import FlowVariations
 from flowpinn.patches import Patches
+from flowpinn.patches.variations import PatchVariations
 from flowpinn.problem import Problem
 from flowpinn.problem.windows import window_problem
-from flowpinn.solution.archive import SOLUTION, read_archive, write_archive
+from flowpinn.solution.archive import SOLUTION, packed, read_archive, unpacked, write_archive
 from flowpinn.solution.fingerprint import difference, is_conclusive
 from flowpinn.solution.history import History
 from flowpinn.solution.judging import judge_model
@@ -43,20 +45,24 @@ class Contents(NamedTuple):
 
 def write_solution(
     path: str | PathLike[str],
+    problem: Problem,
     contents: Contents,
     fingerprint: Mapping[str, Any],
     probe: Mapping[str, Tensor],
 ) -> None:
     model, history, verdict, unknowns = contents
     account, rows = history.to_data()
+    tensors = {"history": rows}
     description = account | {
         "problem": fingerprint,
         "models": [_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])],
         "windows": model.edges if isinstance(model, Windowed) else None,
-        "verdict": asdict(verdict) | {"reason": verdict.reason.name},
+        "verdict": asdict(replace(verdict, variations=None)) | {"reason": verdict.reason.name},
         "unknowns": dict(unknowns),
+        "spans": {name: law.span for name, law in problem.laws.items()},
+        "variations": packed(verdict.variations and verdict.variations.to_data(), tensors),
     }
-    write_archive(path, SOLUTION, description, weight_tensors(model, probe) | {"history": rows})
+    write_archive(path, SOLUTION, description, tensors | weight_tensors(model, probe))
 
 
 def _settings(model: nn.Module) -> dict[str, Any] | None:
@@ -67,9 +73,13 @@ def _built(settings: Mapping[str, Any], problem: Problem) -> nn.Module:
     return Patches(problem) if settings == _PATCHES else build_model(settings, problem)
 
 
-def read_solution(path: Path, problem: Problem, source: ModelSource | None) -> Contents:
+def read_solution(
+    path: Path, problem: Problem, source: ModelSource | None
+) -> tuple[Problem, Contents]:
+    """The problem with the spans that were found for any unknown functions, and the contents."""
     version, description, tensors = read_archive(path, SOLUTION)
     description = migrated(version, description)
+    problem = _spanned(problem, description.get("spans", {}))
     if how := difference(description["problem"], problem):
         raise SolutionFileError(f"{path} was saved for another problem: {how}.")
     problem.check_unchanged()
@@ -79,10 +89,24 @@ def read_solution(path: Path, problem: Problem, source: ModelSource | None) -> C
     verdict = Verdict(
         **description["verdict"] | {"reason": Reason[description["verdict"]["reason"]]}
     )
+    if data := unpacked(description.get("variations"), tensors):
+        variations = (
+            PatchVariations.from_data(data, problem)
+            if "heads" in data
+            else FlowVariations.from_data(data, model, problem)
+        )
+        verdict = replace(verdict, variations=variations)
     contents = Contents(model, history, verdict, description["unknowns"])
     if verdict.converged and not is_conclusive(description["problem"], problem):
-        return contents._replace(verdict=_confirmed(path, problem, contents))
-    return contents
+        contents = contents._replace(verdict=_confirmed(path, problem, contents))
+    return problem, contents
+
+
+def _spanned(problem: Problem, spans: Mapping[str, Any]) -> Problem:
+    laws = {name: law for name, law in problem.laws.items() if spans.get(name)}
+    return problem.with_guesses(
+        {name: replace(law, span=tuple(map(tuple, spans[name]))) for name, law in laws.items()}
+    )
 
 
 def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:

@@ -9,7 +9,7 @@ from torch import Tensor
 from flowpinn.geometry import Sample, Sampler
 from flowpinn.objective import Batch, Objective, Samples
 from flowpinn.objective.objective import MOST_ROWS_AT_ONCE
-from flowpinn.problem import Constraint, Observations, Observed
+from flowpinn.problem import Constraint, Observations, Soft
 from flowpinn.training.stage import Stage
 from flowpinn.training.weighting import Memory, StepView
 from flowpinn.transfer import to_device
@@ -75,7 +75,7 @@ class BatchSampler:
             return {key: tensor.to(like.device) for key, tensor in tensors.items()}
 
         self._pool = {
-            c: (Observations if isinstance(c, Observed) else Sample)(**moved(state["pool"][name]))
+            c: (Observations if isinstance(c, Soft) else Sample)(**moved(state["pool"][name]))
             for name, c in named.items()
         }
         self._deals = [{named[n]: rows for n, rows in moved(d).items()} for d in state["deals"]]
@@ -87,6 +87,8 @@ class BatchSampler:
         stage, objective = self._stage, self._objective
         sampler = Sampler(self._rng, stage.sampler, shifted=step > 1)
         pool = dict(objective.draw(*stage.point_counts(objective), sampler).samples)
+        if stage.condenses and stage.redraw_every == 1:
+            pool = dict(objective.condensed(pool))
         if stage.resampling is not None:
             for equation in (c for c in pool if c.is_equation):
                 old = self._pool.get(equation, pool[equation])

@@ -45,7 +45,7 @@ class Checkpoint:
     ) -> None:
         self.path = checkpoint_path(path)
         self._problem, self._easier, self._writes = problem, easier, writes
-        unknowns = {name: [u.guess, *u.limits] for name, u in problem.unknowns.items()}
+        unknowns = {name: [u.guess, *u.limits] for name, u in problem.scalars.items()}
         self._settings = {**settings, "unknowns": unknowns}
         self._fingerprints: list[dict[str, Any]] = []
         self._runs: dict[int, dict[str, Any]] = {}

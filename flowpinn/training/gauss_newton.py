@@ -43,6 +43,7 @@ class GaussNewton(Stage):
 
     refresh_every: ClassVar[int] = 1
     data_weight: ClassVar[float] = 0.1
+    condenses: ClassVar[bool] = True
     judge_every: ClassVar[int] = 2
     default_patience: ClassVar[int] = 50
 

@@ -23,6 +23,7 @@ _ENOUGH = 1e-5  # without a tolerance, the estimated error under which a stall n
 _SOLVED = 1e-7  # the residual under which any doubt lies with the problem, not with training
 # Data lead while the equations hold mere guesses, and yield where those would follow their noise.
 _LEADING, _LEVEL, _YIELDING = 10.0, 1.0, 0.03
+_OF_COSTS = 0.1, 1e-2, 1e-3  # in turn; a cost bends the conditions by the square of its weight
 _WIDER = 1.3  # about 1.7 times the weights, which makes a step some four times as costly
 _HELPED = 0.7  # more width is tried again only if it took the residual under this share
 _OF_PRECISION = (
@@ -49,10 +50,6 @@ class _Result(NamedTuple):
         return (False, self.verdict.error or 0) if trusted else (True, self.verdict.residual)
 
     @property
-    def may_follow_noise(self) -> bool:
-        return self.readings.noise > max(self.readings.largest / 100, 10 * _ENOUGH)
-
-    @property
     def is_final(self) -> bool:
         """Whether it is accurate enough, or the doubt lies with the problem or its data."""
         verdict, reason, noisy = self.verdict, self.verdict.reason, self.readings.noisy
@@ -66,6 +63,10 @@ class _Result(NamedTuple):
             or reason is Reason.FORGOTTEN_START
             or (verdict.residual <= _SOLVED and not loose)
         )
+
+
+def _may_follow_noise(readings: Readings) -> bool:
+    return readings.noise > max(readings.largest / 100, 10 * _ENOUGH)
 
 
 class Remedies:
@@ -84,7 +85,11 @@ class Remedies:
     def solve(self, **first: Any) -> Solution:
         """Return the best result. `first` are options for the stage of the first run."""
         # The data's lead is brief, since it only has to bring the guesses near.
-        first |= {"steps": 30, "tolerance": 1e-4} if self._inverse else self._options
+        first |= (
+            {"steps": 30, "tolerance": 1e-4}
+            if self._inverse or self._problem.costs
+            else self._options
+        )
         self._best = self._run(self._problem, self._model, "", (), first)
         try:
             with salvaging(self._best_so_far):
@@ -94,10 +99,24 @@ class Remedies:
             self._histories[-1] = self._histories[-1].marked(reason=StopReason.INTERRUPTED)
         return despite_interrupts(self._solution)
 
+    def go_on(self) -> Solution:
+        """One run, for a model that only has to follow a small change of its prior."""
+        problem, seed = self._problem, self._trainer.seed
+        network = self._trainer.network(problem, self._model)
+        readings = ResidualMonitor(problem, network, Stream.HELD_OUT, seed).read()
+        self._data_weight = _YIELDING if _may_follow_noise(readings) else _LEVEL
+        damping = first_damping(readings.largest, cautious=True)
+        self._best = self._run(problem, self._model, "", (), {"damping": damping})
+        return despite_interrupts(self._solution)
+
     def _remedy(self) -> None:
-        if self._inverse and not self._best.may_follow_noise:
+        if self._problem.costs:
+            for weight in _OF_COSTS:
+                self._reweigh("less weight on the cost", weight)
+            return
+        if self._inverse and not _may_follow_noise(self._best.readings):
             self._reweigh("", _LEVEL)
-        if self._best.may_follow_noise:
+        if _may_follow_noise(self._best.readings):
             self._reweigh("less weight on noisy data", _YIELDING)
         if not self._best.is_final:
             model = self._model if self._given else copy.deepcopy(self._model)

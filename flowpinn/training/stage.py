@@ -111,6 +111,8 @@ class Stage(ABC):
     """The default steps between costly updates: of `RAD`'s points, and of balancing weights."""
     data_weight: ClassVar[float] = 1.0
     """The weight of data beside the equations. Under 1, those bend less to follow noise."""
+    condenses: ClassVar[bool] = False
+    """Whether a step is costly enough to be worth a pass over every row of a large table."""
     judge_every: ClassVar[int] = 50
     """Steps between looks at the held-out points."""
     default_patience: ClassVar[int] = 2000

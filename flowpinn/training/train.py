@@ -43,6 +43,7 @@ def train(
     *,
     tolerance: float | None,
     start: Solution | None,
+    is_near: bool,
     seed: int,
     started: float,
     deadline: float,
@@ -60,6 +61,7 @@ def train(
     The arguments are those of `solve`, but for these.
 
     Args:
+        is_near: whether the model and the guesses nearly solve the problem already.
         started: the `time.perf_counter()` from which the history counts its seconds.
         deadline: when to stop, by the communicator's clock.
         edges: the times that bound the windows, the first and last included.
@@ -80,7 +82,9 @@ def train(
     )
     try:
         with as_raised(), salvaging(partial(trainer.unfinished, problem)):
-            solution = _train(problem, model, stages, start, edges, through, trainer, deadline)
+            solution = _train(
+                problem, model, stages, start, is_near, edges, through, trainer, deadline
+            )
         if journal is not None and solution.history.stop_reason is not StopReason.INTERRUPTED:
             journal.end()
     except BaseException:
@@ -100,6 +104,7 @@ def _train(
     model: ModelSource | None,
     stages: Stage | Sequence[Stage] | None,
     start: Solution | None,
+    is_near: bool,
     edges: Sequence[float] | None,
     through: Sequence[Problem],
     trainer: Trainer,
@@ -137,7 +142,8 @@ def _train(
         if start is not None:
             monitor = ResidualMonitor(problem, network, Stream.HELD_OUT, trainer.seed)
             first["damping"] = first_damping(monitor.read().largest)
-        solution = Remedies(problem, module, not may_grow, trainer, deadline).solve(**first)
+        remedies = Remedies(problem, module, not may_grow, trainer, deadline)
+        solution = remedies.go_on() if is_near else remedies.solve(**first)
     else:
         history = trainer.run(problem, network, planner, deadline, aim=aim)
         verdict = despite_interrupts(

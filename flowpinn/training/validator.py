@@ -46,7 +46,7 @@ class Validator:
         """Record and return the held-out loss of the present weights."""
         weights = self._objective.weights
         try:
-            residuals = self._objective.residuals(self._batch.samples)
+            residuals = self._objective.residuals(self._objective.condensed(self._batch.samples))
             terms = {
                 term: (residuals[term].abs().pow(p).mean() ** (2 / p)).item()
                 for term, p in self._powers.items()

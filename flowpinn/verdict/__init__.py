@@ -6,6 +6,7 @@ from flowpinn.verdict.outcome import Reason, Verdict
 from flowpinn.verdict.readings import TOLERANCE, Reading, Readings, ResidualMonitor
 from flowpinn.verdict.subject import Subject
 from flowpinn.verdict.uncertainty import Uncertainty
+from flowpinn.verdict.variations import Variations
 
 __all__ = [
     "TOLERANCE",
@@ -15,6 +16,7 @@ __all__ = [
     "ResidualMonitor",
     "Subject",
     "Uncertainty",
+    "Variations",
     "Verdict",
     "conclude",
     "split_noise",

@@ -67,10 +67,15 @@ def conclude(
         error = max(map(math.hypot, found.steps, found.scatters))
         deviation = max(found.deviations)
     reason, doubt = next(doubts, (Reason.CONVERGED if small else Reason.LARGE_RESIDUAL, ""))
-    standard_errors = dict.fromkeys(problem.unknowns, math.inf)
-    if found:
-        for at, name in enumerate(problem.unknowns):
-            standard_errors[name] = found.unknown_slopes[at] * found.unknown_deviations[at]
+    standard_errors = {
+        name: found.unknown_slopes[at] * found.unknown_deviations[at] if found else math.inf
+        for at, name in _stated_unknowns(problem)
+    }
+    noises = {
+        term: reading.noise * reading.constraint.crowding**0.5
+        for term, reading in readings.terms.items()
+        if reading.noise and isinstance(reading.constraint, Observed)
+    }
     return Verdict(
         reason,
         {term: reading.relative for term, reading in readings.terms.items()},
@@ -79,11 +84,17 @@ def conclude(
         doubt,
         error,
         standard_errors,
-        {term: reading.noise for term, reading in readings.terms.items() if reading.noise},
+        noises,
         deviation,
         _constants(problem, readings),
         tolerance,
+        variations=found.variations if found else None,
     )
+
+
+def _stated_unknowns(problem: Problem) -> list[tuple[int, str]]:
+    """The places of the numbers, and of the levels of functions, whose other terms may be loose."""
+    return [(at, name) for at, name in enumerate(problem.scalars) if name in problem.unknowns]
 
 
 def _constants(problem: Problem, readings: Readings) -> list[str]:
@@ -97,7 +108,7 @@ def _doubt(reason: Reason, **details: Any) -> _Doubt:
 
 def _missing_conditions(problem: Problem, readings: Readings) -> Iterator[_Doubt]:
     equations = sum(reading.constraint.is_equation for reading in readings.terms.values())
-    if equations < len(problem.fields) and not problem.observed:
+    if equations < len(problem.fields) and not problem.soft:
         yield _doubt(Reason.TOO_FEW_EQUATIONS, equations=equations, fields=len(problem.fields))
     if piece := bare_boundary(problem):
         yield _doubt(Reason.BARE_BOUNDARY, name=piece)
@@ -144,7 +155,7 @@ def _loose_unknowns(
     problem: Problem, readings: Readings, found: Uncertainty, limit: float
 ) -> Iterator[_Doubt]:
     """All is in units of each unknown's weight, whose unit change is its guessed scale."""
-    for at, name in enumerate(problem.unknowns):
+    for at, name in _stated_unknowns(problem):
         scale = min(1, _RANGES * found.unknown_ranges[at])
         scatter = found.unknown_scatters[at] * readings.noisy
         loosest = max(_DEVIATION * scale, min(2 * scatter, _UNKNOWN_SCATTER * scale))

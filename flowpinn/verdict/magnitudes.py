@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from flowpinn.problem import Constraint, Observed, State, rms
+from flowpinn.problem import Constraint, Soft, State, rms
 from flowpinn.problem.constraints import Prescribed
 from flowpinn.problem.spread import dependences, far_gains
 
@@ -164,6 +164,6 @@ def _newton_step(terms: list[Term]) -> Tensor:
 
 
 def _is_approximate(constraint: Constraint) -> bool:
-    """Whether its values have errors of their own, as data and a window's start do."""
+    """Whether its values have errors of their own, as data, a cost and a window's start do."""
     inexact = isinstance(constraint, Prescribed) and not constraint.exact
-    return inexact or isinstance(constraint, Observed)
+    return inexact or isinstance(constraint, Soft)

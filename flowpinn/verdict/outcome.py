@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
+from flowpinn.verdict.variations import Variations
+
 
 class Reason(Enum):
     """Why a solution is or is not converged. Each value is its message, with blanks for details.
@@ -28,6 +30,7 @@ class Reason(Enum):
     TOO_FEW_ROWS = "noise cannot be recognised in under {rows} rows: if there is any, state noise="
     UNDETERMINED_UNKNOWN = "the conditions do not determine {name}, or it has run into a bound"
     UNSETTLED_UNKNOWN = "{name} has not settled"
+    OTHER_EXPERIMENT = "it shares {name} with experiment {number}, which is not converged"
     UNDETERMINED_FIELD = (
         "{name} could differ by {amount} with such residuals: "
         "a condition is missing, or they are amplified"
@@ -56,6 +59,7 @@ class Verdict:
         constants: the fields that count as constant, whose variation is not vouched for.
         tolerance: the relative error that was asked for, which `converged` then vouches for.
         viscosity: what was added to capture shocks, if any. The error is then in L1.
+        variations: what `Solution.std` and its like are found from, if there are data or unknowns.
     """
 
     reason: Reason
@@ -70,6 +74,7 @@ class Verdict:
     constants: Sequence[str] = field(default_factory=list)
     tolerance: float | None = None
     viscosity: float | None = None
+    variations: Variations | None = field(default=None, repr=False, compare=False)
 
     @property
     def converged(self) -> bool:

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import TIME, Sample, Sampler, Stream, random_stream
-from flowpinn.problem import Constraint, Observations, Observed, Problem, rms
+from flowpinn.problem import Constraint, Cost, Observations, Observed, Problem, Soft, rms
 from flowpinn.problem.given import least_sizes
 from flowpinn.problem.holding import fields_of, sourced
 from flowpinn.verdict.magnitudes import Term, guessed_magnitudes, magnitudes, terms_at
@@ -52,12 +53,23 @@ class Readings:
     """How well every term holds, with the `magnitudes` of the fields that this is relative to.
 
     A field whose magnitude is over its spread was found to be constant.
+
+    Attributes:
+        costs: the same for the terms of any cost, which need not be small.
+        condensed: the rows of all soft constraints, as they were read.
     """
 
     terms: Mapping[str, Reading]
     magnitudes: Tensor
     means: Tensor
     spreads: Tensor
+    costs: Mapping[str, Reading]
+    condensed: Mapping[Constraint, Observations]
+
+    @property
+    def sizes(self) -> Tensor:
+        """The magnitudes, or 1 for a field that is zero throughout."""
+        return self.magnitudes.where(self.magnitudes > 0, 1)
 
     @property
     def worst(self) -> str:
@@ -100,6 +112,7 @@ class ResidualMonitor:
                 c, count if c.is_equation else min(count, _BOUNDARY_POINTS), sampler, problem.breaks
             )
             for c in subject.constraints(problem)
+            if not isinstance(c, Soft)
         }
 
     @torch.no_grad()
@@ -112,12 +125,22 @@ class ResidualMonitor:
             values = fields_of(self._problem, state)[name]
             spreads[at] = values[values.isfinite()].std()
         spreads = spreads.maximum(self._least)
-        states = {c: subject.state(sample, c.derivative_set) for c, sample in self._samples.items()}
+        condensed: dict[Constraint, Observations] = {
+            c: c.condensed(partial(misfits_of, subject)) for c in self._problem.soft
+        }
+        samples = {c: rows.to(subject.like) for c, rows in condensed.items()} | self._samples
+        states = {
+            c: subject.state(samples[c], c.derivative_set)
+            for c in dict.fromkeys([*self._problem.constraints, *self._samples])
+            if c in samples
+        }
         terms = terms_at(states, means)
 
         def against(sizes: Tensor) -> Readings:
             readings = {name: self._reading(name, term, sizes) for name, term in terms.items()}
-            return Readings(readings, sizes, means, spreads)
+            costs = {n: r for n, r in readings.items() if isinstance(r.constraint, Cost)}
+            others = {name: each for name, each in readings.items() if name not in costs}
+            return Readings(others, sizes, means, spreads, costs, condensed)
 
         hopeful = against(guessed_magnitudes(means, spreads, self._sizes))
         if hopeful.magnitudes.equal(spreads):
@@ -131,7 +154,7 @@ class ResidualMonitor:
         scale, noise, size = _slow_gains(term) @ sizes, 0.0, rms(residual).item()
         if isinstance(constraint, Observed):
             noise, size = noise_in(constraint, name, term.state.sample, residual, scale.item())
-        elif self._subject.shows_own_errors:
+        elif self._subject.shows_own_errors and not isinstance(constraint, Cost):
             scale = scale.maximum(term.parts.sum())
         ratio = (size / scale).item() if size else 0.0
         peak = term.state.sample.points[residual.abs().argmax()]
@@ -139,14 +162,21 @@ class ResidualMonitor:
         return Reading(constraint, relative, scale.item(), peak, noise)
 
 
+def misfits_of(subject: Subject, constraint: Constraint, sample: Sample) -> dict[str, Tensor]:
+    return constraint.residuals(subject.state(sample.to(subject.like), constraint.derivative_set))
+
+
 def noise_in(
     observed: Observed, name: str, sample: Sample, misfits: Tensor, spread: float
 ) -> tuple[float, float]:
-    """The deviation of the noise in one term of some data, and that of the rest of its misfit."""
+    """The deviation of the noise in one term of condensed data, and that of the rest of its misfit."""
     assert isinstance(sample, Observations)
     filled = sample.factors[:, list(observed.series).index(name)] > 0
     places = sample.points[filled] / observed.domain.half_widths.to(misfits)
-    return split_noise(misfits[filled], places, observed.series[name].noise, spread)
+    if (stated := observed.series[name].noise) is not None:
+        return split_noise(misfits[filled], places, stated / observed.crowding**0.5, spread)
+    noise, rest = split_noise(misfits[filled], places, None, spread)
+    return noise / observed.freedom**0.5, rest
 
 
 def _slow_gains(term: Term) -> Tensor:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from flowpinn.verdict.variations import Variations
+
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -21,6 +23,7 @@ class Uncertainty:
         unknown_ranges: the change of each θ that would spoil some term entirely.
         unknown_values: the unknowns, in the user's units.
         unknown_slopes: d value / dθ.
+        variations: the whole covariance, if there are data or unknowns.
     """
 
     deviations: list[float]
@@ -32,3 +35,4 @@ class Uncertainty:
     unknown_ranges: list[float] = field(default_factory=list)
     unknown_values: list[float] = field(default_factory=list)
     unknown_slopes: list[float] = field(default_factory=list)
+    variations: Variations | None = None

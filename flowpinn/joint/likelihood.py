@@ -1,0 +1,59 @@
+"""What the data of one solved experiment say of its unknowns, whatever its prior was."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from flowpinn.joint.gaussian import Gaussian
+from flowpinn.objective import Network
+from flowpinn.solution import Solution
+from flowpinn.solution.evaluation import Evaluator
+from flowpinn.solution.propagation import effects
+from flowpinn.verdict.readings import noise_in
+
+_ROUNDING = 1e-13  # of a series' spread, which is the least noise that it is taken to have
+
+
+class Likelihood(NamedTuple):
+    """A Gaussian in some unknowns, and the `noises` of the data's terms on which it rests."""
+
+    gaussian: Gaussian
+    noises: dict[str, float]
+
+
+@torch.no_grad()
+def likelihood(solution: Solution, names: Sequence[str]) -> Likelihood | None:
+    """That of these scalars, with all else fitted to them. None if the solve got nowhere.
+
+    If the variations of the scalars are D and those of the misfits r are Z, a change δ of the
+    scalars gives the misfits r + Z D⁺ δ.
+    """
+    problem, scalars = solution.problem, solution.scalars
+    if (variations := solution.verdict.variations) is None:
+        return None
+    evaluator = Evaluator(problem, Network(solution.model), scalars)
+    count, noises, blocks = len(scalars), {}, []
+    for observed in problem.observed:
+        rows = observed.condensed(evaluator.misfits).to(evaluator.network.like)
+        moves = torch.cat([*effects(evaluator, variations, observed, rows)], dim=1)[..., :count]
+        for (term, misfit), own in zip(
+            evaluator.misfits(observed, rows).items(), moves, strict=True
+        ):
+            noise = math.hypot(*noise_in(observed, term, rows, misfit, math.inf))
+            noise = max(noise, _ROUNDING * observed.series[term].spread)
+            noises[term] = noise * observed.crowding**0.5
+            blocks.append(torch.cat([own, -misfit.cpu().double()[:, None]], dim=1) / noise)
+    moves, targets = torch.cat(blocks).tensor_split([-1], dim=1)
+    chosen = variations.unknowns[[*map([*problem.scalars].index, names)], :count]
+    sizes = chosen.norm(dim=1).clamp(min=1e-300)
+    basis, triangle = torch.linalg.qr((chosen / sizes[:, None]).T)
+    slopes = (
+        torch.linalg.solve_triangular(triangle.T, moves @ basis, upper=False, left=False) / sizes
+    )
+    values = slopes.new_tensor([scalars[name] for name in names])
+    gaussian = Gaussian(torch.cat([slopes, targets + slopes @ values[:, None]], dim=1))
+    if not gaussian.rows.isfinite().all():
+        return None
+    return Likelihood(gaussian.marginal(range(len(names))), noises)
