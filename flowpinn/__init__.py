@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 from flowpinn import catalog, methods, reference
+from flowpinn.distil import distil
 from flowpinn.eigenmodes import eigenmodes
 from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
 from flowpinn.geometry import Ball, Box, Mesh, Parameters, Polygon, Slit
@@ -139,6 +140,7 @@ __all__ = [
     "Unknown",
     "catalog",
     "diagnostics",
+    "distil",
     "eigenmodes",
     "load",
     "methods",

@@ -13,6 +13,10 @@ class SolutionFileError(ValueError):
     """A solution file that is damaged, too new, or saved for another problem or model."""
 
 
+class ExportError(ValueError):
+    """A solution that cannot be written as a program which runs without flowpinn."""
+
+
 class IntegrationError(ArithmeticError):
     """An adaptive solver could not integrate a model's flow."""
 

@@ -19,6 +19,7 @@ from flowpinn.geometry.shape import Shape
 from flowpinn.geometry.solids.compound import Difference, Union
 from flowpinn.geometry.solids.cover import Cover
 from flowpinn.geometry.solids.solid import Solid, resolution
+from flowpinn.geometry.solids.traceable import is_traced
 from flowpinn.geometry.surfaces import Surface
 
 REST = "the rest"
@@ -75,13 +76,29 @@ class Partition:
         """The part of each point `(N, axes)`. One on a joint may get either."""
         table, bounds = points.detach().cpu().double().numpy(), self.shape.bounds
         labels = np.full(len(table), -1)
-        margins = {axis: MARGIN * (high - low) for axis, (low, high) in bounds.items()}
-        for reach in (None, resolution(bounds), margins):
+        for reach in (None, *self._reaches):
             for label, solid in enumerate(self._solids):
                 if len(rows := np.flatnonzero(labels < 0)):
                     overlap = solid.overlap(dict(zip(bounds, table[rows].T, strict=True)), reach)
                     labels[rows[overlap >= 0]] = label
         return labels.clip(min=0)
+
+    def label_tensor(self, points: Tensor) -> Tensor:
+        """The same as a tensor beside the points, in a way that a program can hold."""
+        if not is_traced():
+            return torch.from_numpy(self.labels(points)).to(points.device)
+        columns = dict(zip(self.shape.bounds, points.double().T, strict=True))
+        labels = points.new_zeros(len(points), dtype=torch.int64)
+        for reach in reversed([{}, *self._reaches]):  # so that the first to hold a point keeps it
+            for label, solid in reversed([*enumerate(self._solids)]):
+                labels = labels.where(solid.traced_overlap(columns, reach) < 0, label)
+        return labels
+
+    @property
+    def _reaches(self) -> list[dict[str, float]]:
+        """How far a point that lies in no part may be from one: by rounding, or by the margin."""
+        bounds = self.shape.bounds
+        return [resolution(bounds), {a: MARGIN * (high - low) for a, (low, high) in bounds.items()}]
 
     def shape_of(self, label: int) -> Shape:
         return self._shapes[label]
@@ -137,8 +154,8 @@ class Parts:
 
     def holds(self, points: Tensor) -> Tensor:
         """Whether each point `(N, axes)` of the shape lies in them."""
-        is_own = np.isin(self.partition.labels(points), [*self.labels])
-        return torch.from_numpy(is_own).to(points.device)
+        labels = self.partition.label_tensor(points)
+        return (labels[:, None] == labels.new_tensor([*self.labels])).any(dim=1)
 
     def sample(self, region: Region, count: int, sampler: Sampler) -> Sample:
         """Up to about `count` points of the shape's interior or boundary that lie in them."""

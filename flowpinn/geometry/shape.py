@@ -36,8 +36,9 @@ from flowpinn.geometry.solids.compound import (
 from flowpinn.geometry.solids.cover import Cover
 from flowpinn.geometry.solids.drawing import FEWEST, draw
 from flowpinn.geometry.solids.probing import outward_normals, touches
-from flowpinn.geometry.solids.simple import Round, filling
+from flowpinn.geometry.solids.simple import Block, Round, filling
 from flowpinn.geometry.solids.solid import Patch, Solid, resolution
+from flowpinn.geometry.solids.traceable import is_traced
 from flowpinn.geometry.surfaces import Flat, Surface
 from flowpinn.geometry.survey import Survey
 from flowpinn.geometry.walls import extruded, trace_walls
@@ -272,6 +273,11 @@ class Shape(Domain):
         return with_coordinate(sample.points, self._axes.index(axis), self.bounds[axis][side])
 
     def contains(self, points: Tensor, tolerance: float = 0.0) -> Tensor:
+        if is_traced():
+            at = dict(zip(self._axes, points.double().T, strict=True))
+            whole = Block(self._spans) if self._spans else None
+            solids, margins = filter(None, [whole, self._solid]), self._reach(points, tolerance)
+            return torch.stack([each.traced_overlap(at, margins) >= 0 for each in solids]).all(0)
         columns, reach = self._columns(points), self._reach(points, tolerance)
         inside = np.ones(len(points), dtype=bool)
         for axis, (low, high) in self._spans.items():

@@ -15,7 +15,6 @@ from flowpinn.models.halos import Halo
 from flowpinn.problem import BoundaryLayer, Break, Corner, Problem
 from flowpinn.problem.breaks import strips
 from flowpinn.problem.interfaces import JointConstraint
-from flowpinn.transfer import to_device
 
 _POINTS = 256
 
@@ -89,7 +88,7 @@ class EnrichedEmbedding(Embedding):
         columns += [halo.feature(at) for halo in self.halos]
         columns += [(level.at(points) > 0).to(points) for level in self._cuts]
         if self._partition is not None:
-            labels = to_device(self._partition.labels(points), points)
+            labels = self._partition.label_tensor(points)
             columns += [(labels == label).to(points) for label in range(len(self._partition))]
         return torch.stack(columns, dim=1)
 

@@ -108,6 +108,11 @@ class ODEFlow(Flow):
             self._integrate((0, self.horizon), Jet.of_values(start), accepted=accepted)
         return [*accepted, self.horizon]
 
+    def tolerances(self, dtype: torch.dtype) -> tuple[float, float]:
+        """The rtol and the atol that an adaptive method keeps to in this precision."""
+        rtol = self.rtol or (1e-7 if dtype == torch.float64 else 1e-4)
+        return rtol, self.atol or rtol
+
     def _grid(self) -> list[float]:
         return [self.horizon * at / self.intervals for at in range(self.intervals + 1)]
 
@@ -159,10 +164,10 @@ class ODEFlow(Flow):
         return check
 
     def _error_control(self, grid: Tensor, replay: bool) -> dict[str, Any]:
-        default = 1e-7 if grid.dtype == torch.float64 else 1e-4
+        rtol, atol = self.tolerances(grid.dtype)
         return {
-            "rtol": self.rtol or default,
-            "atol": math.inf if replay else self.atol or self.rtol or default,
+            "rtol": rtol,
+            "atol": math.inf if replay else atol,
             "options": {
                 # A first step chosen from the data would leak gradients between points.
                 "first_step": 2 * self.horizon if replay else self.horizon / 8,

@@ -31,10 +31,14 @@ class Windowed(nn.Module):
     def forward(self, points: Tensor) -> Tensor:
         return self.piecewise(lambda part, own: part(own), points)
 
+    def owners(self, points: Tensor) -> Tensor:
+        """The window of each point, `(N,)`."""
+        times = points[:, self._time].detach().contiguous()
+        return torch.bucketize(times, times.new_tensor(self.edges[1:-1]), right=True)
+
     def piecewise(self, function: Callable[[nn.Module, Tensor], Tensor], points: Tensor) -> Tensor:
         """`function(part, its points)`, of shape `(…, n, fields)`, in the order of `points`."""
-        times = points[:, self._time].detach().contiguous()
-        owners = torch.bucketize(times, times.new_tensor(self.edges[1:-1]), right=True)
+        owners = self.owners(points)
         results = [
             function(self.parts[at], points[owners == at]) for at in owners.unique().tolist() or [0]
         ]

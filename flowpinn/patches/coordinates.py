@@ -1,6 +1,7 @@
 """Between a cell's own coordinates and the user's, for points and for derivatives."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 from torch import Tensor
@@ -14,14 +15,24 @@ from flowpinn.transfer import to_device
 
 def own_coordinates(cells: Cells, owners: Indices, points: Tensor) -> Tensor:
     """Those of points `(N, axes)` in their cells, where they run from -1 to 1."""
-    centres = to_device(cells.frames.centres[owners], points)
-    halves = to_device(cells.frames.halves[owners], points)
-    if cells.motion is None:
+    time = None if cells.motion is None else cells.motion.time
+    return in_frames(points, frames_of(cells, owners, points), time)
+
+
+def frames_of(cells: Cells, owners: Indices, like: Tensor) -> list[Tensor]:
+    """The centres and half widths `(N, axes)` of these cells, and any rates `(N,)` of motion."""
+    frames = [to_device(part[owners], like) for part in (cells.frames.centres, cells.frames.halves)]
+    return frames if cells.motion is None else [*frames, *_rates(cells, owners, like)]
+
+
+def in_frames(points: Tensor, frames: Sequence[Tensor], time: int | None) -> Tensor:
+    """The own coordinates of points in such frames, which move along the axis `time` if given."""
+    centres, halves, *rates = frames
+    if time is None:
         return (points - centres) / halves
-    time = cells.motion.time
     ages = (points - centres + halves)[:, time, None]
     ages = ages + (ages.clamp(0 * ages, 2 * halves[:, time, None]) - ages).detach()
-    drift, growth = (rate[:, None] * ages for rate in _rates(cells, owners, points))
+    drift, growth = (rate[:, None] * ages for rate in rates)
     in_space = to_device(np.arange(2) != time, points)
     return (points - centres - in_space * drift) / (halves + in_space * growth)
 

@@ -18,7 +18,7 @@ from flowpinn.transfer import to_device
 
 # Polynomials of a high degree explode outside their cell, and a point on a wall may be far outside
 # a tiny one. So past this many half widths from the centre, the fields stay as they are there.
-_REACH = 1.002
+REACH = 1.002
 
 
 class Probe(ABC):
@@ -66,7 +66,7 @@ class PointProbe(Probe):
         self, trunk: Trunk, cells: Cells, owners: Indices, points: Tensor, wanted: DerivativeSet
     ) -> None:
         local = own_coordinates(cells, owners, points)
-        local = local + (local.clamp(-_REACH, _REACH) - local).detach()
+        local = local + (local.clamp(-REACH, REACH) - local).detach()
         self._conversion = Conversion.at(cells, owners, local, wanted)
         self._tables = trunk.tables(local, self._conversion.indices)
         # Gauss points come in runs of one cell, whose head then need be fetched only once.

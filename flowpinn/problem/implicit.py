@@ -2,12 +2,13 @@
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from flowpinn.arguments import normalised
 from flowpinn.errors import ProblemError
@@ -30,6 +31,7 @@ from flowpinn.geometry.solids.charts import (
 from flowpinn.geometry.solids.compound import Intersection
 from flowpinn.geometry.solids.simple import Block, filling
 from flowpinn.geometry.solids.solid import Cut, Overlap, Patch, Primitive, Reach, overlap_of
+from flowpinn.geometry.solids.traceable import TensorColumns, traced_overlap_of
 from flowpinn.geometry.surfaces import Flat
 from flowpinn.problem.contours import rough_levels
 from flowpinn.problem.curves import follow
@@ -115,6 +117,14 @@ class _Sublevel(Primitive):
         return np.minimum(
             in_box, overlap_of((values <= change) | np.isinf(change), values < -change)
         )
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        table = torch.stack([points[axis] for axis in self.hull], dim=1)
+        values, change = self._level(table), table.new_zeros(())
+        for step in table.new_tensor([reach[axis] for axis in self.hull]).diag() if reach else ():
+            change = change + (self._level(table + step) - values).abs().nan_to_num()
+        in_box = Block(self._level.switches.domain.bounds).traced_overlap(points, reach)
+        return in_box.minimum(traced_overlap_of(values <= change, values <= -change))
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
         slopes = self._level.slopes(np.stack([points[axis] for axis in self.hull], axis=1))[1]

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import product
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,6 @@ from flowpinn.problem.context import Context
 from flowpinn.problem.expression import Expression, by_names
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coordinate, State
-from flowpinn.transfer import to_device
 
 _NEWTON_STEPS = 40
 _FEWEST_STARTS = 64
@@ -168,7 +166,7 @@ class JointConstraint(InterfaceConstraint):
 
 def part_sign(partition: Partition, label: int, points: Tensor) -> Tensor:
     """1 for each of `(N, axes)` points that lies in a part, and otherwise -1."""
-    return to_device(np.where(partition.labels(points) == label, 1.0, -1.0), points)
+    return 2 * (partition.label_tensor(points) == label).to(points) - 1
 
 
 class Sided(Expression):

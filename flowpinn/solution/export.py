@@ -50,7 +50,8 @@ def write_grid(
         case _:
             raise ProblemError(
                 f"Cannot tell a format from the name {path.name!r}. End it in .npz for NumPy, "
-                ".vtu or .vtk for ParaView, or .pvd for a series in time."
+                ".vtu or .vtk for ParaView, .pvd for a series in time, or .pt2 or .onnx for a "
+                "program."
             )
 
 

@@ -32,6 +32,7 @@ from flowpinn.solution.grid import Evaluate
 from flowpinn.solution.history import History
 from flowpinn.solution.integration import integrate
 from flowpinn.solution.judging import judge_model
+from flowpinn.solution.program import is_program, write_program
 from flowpinn.solution.storage import Contents, read_solution, write_solution
 from flowpinn.solution.weights import fits_probe, take_probe
 from flowpinn.verdict import Verdict
@@ -227,8 +228,13 @@ class Solution:
         """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time).
 
         With `mesh=`, a file or a `meshio.Mesh`, ParaView gets its cells in place of a grid's.
+
+        A name that ends in .pt2 or .onnx gets a program from `(N, axes)` to `(N, fields)` instead,
+        which runs without flowpinn.
         """
-        write_grid(path, self.problem.domain, *self._gridded(nodes))
+        if is_program(path):
+            return write_program(path, self._evaluator(), nodes)
+        return write_grid(path, self.problem.domain, *self._gridded(nodes))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `fp.load` reads back."""

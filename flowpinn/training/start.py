@@ -62,6 +62,18 @@ def _shapes(model: nn.Module) -> dict[str, torch.Size]:
     return {name: tensor.shape for name, tensor in model.state_dict().items()}
 
 
+def problem_of_values(source: nn.Module, problem: Problem, count: int) -> Problem | None:
+    """That of meeting a module's values at `count` points, or None if too many of them are NaN."""
+    points = problem.domain.fixed_points(count, Stream.PROBE).numpy()
+    table = dict(zip(problem.axes, points.T, strict=True))
+    table |= dict(zip(problem.fields, source(torch.from_numpy(points)).numpy().T, strict=True))
+    known = np.isfinite(list(table.values())).all(axis=0)
+    if known.sum() < _FEWEST_POINTS:
+        return None
+    values = Data({name: column[known] for name, column in table.items()})
+    return Problem(problem.domain, [*problem.fields], {"start": values})
+
+
 def fit_to_start(
     start: nn.Module, problem: Problem, module: nn.Module, trainer: Trainer, deadline: float
 ) -> bool:
@@ -72,14 +84,8 @@ def fit_to_start(
     """
     if trainer.checkpoint is not None and trainer.checkpoint.has_more_runs:
         return False  # the file's weights are about to replace the module's
-    points = problem.domain.fixed_points(scoring_points(problem), Stream.PROBE).numpy()
-    table = dict(zip(problem.axes, points.T, strict=True))
-    table |= dict(zip(problem.fields, start(torch.from_numpy(points)).numpy().T, strict=True))
-    known = np.isfinite(list(table.values())).all(axis=0)
-    if known.sum() < _FEWEST_POINTS:
+    if (fit := problem_of_values(start, problem, scoring_points(problem))) is None:
         return False
-    values = Data({name: column[known] for name, column in table.items()})
-    fit = Problem(problem.domain, [*problem.fields], {"start": values})
     now = trainer.communicator.now()
     plain = replace(trainer, checkpoint=None, weights=None)
     history = plain.run(fit, Network(module), _brief, now + _SHARE * (deadline - now))

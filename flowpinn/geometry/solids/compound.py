@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from torch import Tensor
 
 from flowpinn.geometry.solids.charts import Columns
 from flowpinn.geometry.solids.simple import filling
 from flowpinn.geometry.solids.solid import Cut, Overlap, Patch, Primitive, Reach, Solid, resolution
+from flowpinn.geometry.solids.traceable import TensorColumns
 
 _IN, _OUT = 1, -1
 _BEHIND, _AHEAD, _BOTH = (-1,), (1,), (-1, 1)
@@ -36,6 +38,10 @@ class Compound(Solid):
 
     def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
         return np.minimum(self.left.overlap(points, reach), self.right.overlap(points, reach))
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        left, right = (each.traced_overlap(points, reach) for each in (self.left, self.right))
+        return left.minimum(right)
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
         return self.left.normals(points, reach) + self.right.normals(points, reach)
@@ -131,6 +137,10 @@ class Union(Compound):
     def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
         return np.maximum(self.left.overlap(points, reach), self.right.overlap(points, reach))
 
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        left, right = (each.traced_overlap(points, reach) for each in (self.left, self.right))
+        return left.maximum(right)
+
     @cached_property
     def interior(self) -> Sequence[Patch]:
         return [*self.left.interior, *self._cut(self.right.interior, self.left, _OUT)]
@@ -174,6 +184,10 @@ class Difference(Compound):
 
     def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
         return np.minimum(self.left.overlap(points, reach), -self.right.overlap(points, reach))
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        left, right = (each.traced_overlap(points, reach) for each in (self.left, self.right))
+        return left.minimum(-right)
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
         turned = [{a: -n for a, n in each.items()} for each in self.right.normals(points, reach)]

@@ -2,11 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from flowpinn.geometry.solids.charts import (
     WHOLE,
@@ -21,6 +24,7 @@ from flowpinn.geometry.solids.charts import (
     locate,
 )
 from flowpinn.geometry.solids.solid import Overlap, Patch, Primitive, Reach, overlap_of, resolution
+from flowpinn.geometry.solids.traceable import TensorColumns, traced_overlap_of
 
 _PAIRS = 2**16  # of a point and an edge, held at once
 
@@ -56,6 +60,18 @@ class Outline(Primitive):
         chunks = self._chunks(points, reach)
         crossed = np.concatenate([self._crossings(*chunk).any(axis=1) for chunk in chunks])
         return overlap_of(inside | crossed, inside & ~crossed)
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        x, y = (points[axis][:, None] for axis in self._axes)
+        (x0, y0), (x1, y1) = (torch.from_numpy(each.T) for each in (self._starts, self._ends))
+        is_met = ((y0 <= y) ^ (y1 <= y)) & (x - x0 < (y - y0) / (y1 - y0) * (x1 - x0))
+        inside = is_met.sum(dim=1) % 2 == 1
+        if not reach:
+            return traced_overlap_of(inside, inside)
+        halves = (x1 - x0) / 2, (y1 - y0) / 2
+        reaches = (reach[axis] for axis in self._axes)
+        crossed = _touching(x - x0 - halves[0], y - y0 - halves[1], *halves, *reaches).any(dim=1)
+        return traced_overlap_of(inside | crossed, inside & ~crossed)
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
         """Those of the first and the last edge within reach, which differ at a vertex."""
@@ -110,11 +126,7 @@ class Outline(Primitive):
         """`(n, E)`: whether neither an axis nor the edge's normal separates it from a box."""
         half_x, half_y = (self._ends - self._starts).T / 2
         x, y = x - self._starts[:, 0] - half_x, y - self._starts[:, 1] - half_y
-        return (
-            (abs(x) <= abs(half_x) + reach_x)
-            & (abs(y) <= abs(half_y) + reach_y)
-            & (abs(x * half_y - y * half_x) <= reach_x * abs(half_y) + reach_y * abs(half_x))
-        )
+        return _touching(x, y, half_x, half_y, reach_x, reach_y)
 
     def __repr__(self) -> str:
         if len(self._edges) > 12:
@@ -122,6 +134,15 @@ class Outline(Primitive):
         columns = zip(self._axes, self._starts.T.tolist(), strict=True)
         edges = [f"edges={list(self._edges)}"] if any(self._edges) else []
         return self._call(*(f"{axis}={column}" for axis, column in columns), *edges)
+
+
+def _touching(x: Any, y: Any, half_x: Any, half_y: Any, reach_x: Any, reach_y: Any) -> Any:
+    """Whether a box at (x, y) from the middle of an edge meets it, for arrays or for tensors."""
+    return (
+        (abs(x) <= abs(half_x) + reach_x)
+        & (abs(y) <= abs(half_y) + reach_y)
+        & (abs(x * half_y - y * half_x) <= reach_x * abs(half_y) + reach_y * abs(half_x))
+    )
 
 
 class _Edges(Chart):

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from flowpinn.geometry.solids.charts import (
     Bounds,
@@ -14,6 +16,7 @@ from flowpinn.geometry.solids.charts import (
     Sphere,
 )
 from flowpinn.geometry.solids.solid import Overlap, Patch, Primitive, Reach, overlap_of
+from flowpinn.geometry.solids.traceable import TensorColumns, traced_overlap_of
 
 
 def filling(bounds: Bounds) -> Patch:
@@ -36,6 +39,13 @@ class Block(Primitive):
             margin = reach[axis] if reach else 0.0
             overlaps.append(overlap_of(depth >= -margin, depth > margin))
         return reduce(np.minimum, overlaps)
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        overlaps = []
+        for axis, (low, high) in self.hull.items():
+            depth, margin = (points[axis] - low).minimum(high - points[axis]), reach.get(axis, 0.0)
+            overlaps.append(traced_overlap_of(depth >= -margin, depth > margin))
+        return reduce(torch.minimum, overlaps)
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
         near = self.overlap(points, reach) == 0
@@ -79,6 +89,13 @@ class Round(Primitive):
             nearest = reduce(np.add, ((g - reach[a]).clip(min=0) ** 2 for a, g in gaps.items()))
             farthest = reduce(np.add, ((g + reach[a]) ** 2 for a, g in gaps.items()))
         return overlap_of(nearest <= self.radius**2, farthest < self.radius**2)
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        gaps = torch.stack([abs(points[axis] - at) for axis, at in self.centre.items()], dim=1)
+        margins = gaps.new_tensor([reach.get(axis, 0.0) for axis in self.centre])
+        nearest = (gaps - margins).clamp(min=0).square().sum(dim=1)
+        farthest = (gaps + margins).square().sum(dim=1)
+        return traced_overlap_of(nearest <= self.radius**2, farthest < self.radius**2)
 
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
         offsets = np.stack([points[axis] - at for axis, at in self.centre.items()])

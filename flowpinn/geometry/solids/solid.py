@@ -10,8 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from flowpinn.geometry.solids.charts import Array, Bounds, Chart, Columns, Level, Mask
+from flowpinn.geometry.solids.traceable import TensorColumns
 
 Reach: TypeAlias = Mapping[str, float | Array]
 """The half widths of a box around each point."""
@@ -43,6 +45,13 @@ class Solid(ABC):
     @abstractmethod
     def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
         """Classify the box around each point, or without a `reach` the point itself."""
+
+    def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
+        """The same in operations of torch that never branch. An empty `reach` is none."""
+        raise NotImplementedError(
+            f"a program cannot tell which points lie in {self}. Make that part of boxes, balls, "
+            "polygons or an Implicit"
+        )
 
     @abstractmethod
     def normals(self, points: Columns, reach: Reach) -> list[Columns]:
