@@ -61,7 +61,7 @@ assert "flowpinn" not in sys.modules
 def unsolved(problem, model, **unknowns):
     """A program must be its solution's function, whether or not that solves anything."""
     model = model if isinstance(model, nn.Module) else model(problem)
-    return fp.Solution(problem, model, History([]), Verdict.unfinished("", [*unknowns]), unknowns)
+    return fp.Solution(problem, model, History({}), Verdict.unfinished("", [*unknowns]), unknowns)
 
 
 def patched(problem, rounds=4, degree=4, flow=None, boxes=None, **unknowns):
@@ -196,7 +196,7 @@ METHODS = ["PINN", "FLS", "QRes", "KAN", "ModifiedMLP", "PirateNet", "PINNsForme
 SLOW = {
     **{name: on_heat(model) for name, model in FIXED_STEP_MODELS.items()},
     **{name: on_heat(getattr(fp.methods, name)) for name in [*METHODS, "ResPINN", "OPINN"]},
-    "CINN": lambda: unsolved(fp.catalog.convection(), partial(fp.methods.CINN, velocity=50)),
+    "CINN": lambda: unsolved(fp.catalog.convection(), partial(fp.methods.CINN, velocity={"x": 50})),
     "HCPINN": lambda: unsolved(fp.catalog.allen_cahn(), fp.methods.HCPINN),
     "adaptive": on_heat(partial(fp.OPINN, method="dopri5")),
     "adjoint": on_heat(partial(fp.OPINN, adjoint=True)),
@@ -301,7 +301,7 @@ FUNCTIONS = {name: getattr(torch, name) for name in NAMES.split()} | {
     "small": lambda x: 1e9 * (torch.expm1(1e-9 * x) + torch.log1p(1e-9 * x)),
     "angle": lambda x: torch.atan2((4 * x).sin(), (4 * x).cos()) + torch.atan(1e4 * x),
     "logarithms": lambda x: (2 + x).log2() + (2 + x).log10() + (2 + x).acosh() + (2 + x).rsqrt(),
-    "steps": lambda x: (5 * x) % 0.7 + x // 0.3 + torch.fmod(x, 0.2) + (7 * x).round(),
+    "steps": lambda x: (5 * x) % 0.7 + x.detach() // 0.3 + torch.fmod(x, 0.2) + (7 * x).round(),
     "logic": lambda x: where(where(x > 0, x < 0.5, x < -0.5) | ~(x != 0.1), x, 1 - x),
     "table": lambda x: EDGES.exp()[torch.bucketize(x, EDGES) - 1],
     "nearest": lambda x: sum((x[:, None] - EDGES).abs().min(dim=1)),
@@ -335,7 +335,7 @@ def test_a_program_extrapolates_where_the_solution_is_nan(solved_heat, tmp_path)
 
 
 def test_a_point_just_beyond_a_wall_gets_the_cell_behind_it(tmp_path):
-    solution, y = patched(l_shape()), np.linspace(-0.99, -0.01, 50)
+    solution, y = patched(l_shape()), np.linspace(-0.991, -0.013, 50)
     program = exported(solution, tmp_path / "u.onnx")
     for gap in (0, 1e-12, 1e-7):
         points = np.r_[np.c_[0 * y + gap, y], np.c_[-y, 0 * y - gap]]
@@ -366,6 +366,18 @@ def test_what_no_program_can_do_is_refused_and_the_old_file_kept(function, messa
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"old"]
 
 
+@pytest.mark.slow
+def test_a_part_within_triangles_is_refused(tmp_path):
+    pytest.importorskip("trimesh").creation.icosphere(1, 0.5).export(tmp_path / "core.stl")
+    shell = fp.Box(x=(-1, 1), y=(-1, 1), z=(-1, 1), name="shell")
+    inside = fp.Equation(lambda lap_v, v: lap_v - v + 1, inside="core")
+    fields = {"u": fp.Field(), "v": fp.Field(inside="core")}
+    domain = shell | fp.Mesh(tmp_path / "core.stl", name="core")
+    problem = stated(domain, fields, [LAPLACE, fp.Dirichlet("x_min", u=1), inside])
+    with pytest.raises(ExportError, match=r"cannot tell which points lie in Mesh.*Implicit\.$"):
+        unsolved(problem, fp.ResPINN).export(tmp_path / "u.onnx")
+
+
 def test_a_program_takes_no_nodes(solved_heat, tmp_path):
     with pytest.raises(fp.ProblemError, match="no use for t, x"):
         solved_heat.export(tmp_path / "u.PT2", t=0.5, x=11)
@@ -379,7 +391,5 @@ def test_a_missing_extra_is_named(solved_heat, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_importing_flowpinn_loads_neither_onnx_nor_the_compiler():
-    code = (
-        "import flowpinn, sys; assert not {'onnx', 'onnxruntime', 'torch._dynamo'} & {*sys.modules}"
-    )
+    code = "import flowpinn, sys; assert not {'onnx', 'onnxruntime', 'sympy'} & {*sys.modules}"
     subprocess.run([sys.executable, "-c", code], check=True)

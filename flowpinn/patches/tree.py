@@ -37,8 +37,8 @@ class Tree:
     def of(cells: Cells) -> "Tree":
         growth = _Growth(cells)
         growth.group(0, np.arange(len(cells)))
-        arrays = map(np.array, (growth.tests, growth.lower, growth.leaves))
-        return Tree(next(arrays), next(arrays), next(arrays), growth.bits, max(growth.depths))
+        tests, lower, leaves = map(np.array, (growth.tests, growth.lower, growth.leaves))
+        return Tree(tests, lower, leaves, growth.bits, max(growth.depths))
 
 
 class _Growth:
@@ -52,7 +52,9 @@ class _Growth:
         self._cells, self._axes = cells, cells.boxes.low.shape[1]
         differing = int(np.bitwise_or.reduce(cells.zones ^ cells.zones[0])) * cells.share_boxes
         self.bits = [bit for bit in range(differing.bit_length()) if differing >> bit & 1]
-        self._keys = {self._axes + at: cells.zones >> bit & 1 for at, bit in enumerate(self.bits)}
+        self._keys: dict[int, Array | Indices] = {
+            self._axes + at: cells.zones >> bit & 1 for at, bit in enumerate(self.bits)
+        }
         if cells.motion is not None:
             self._keys[cells.motion.time] = cells.frames.low[:, cells.motion.time]
         self.tests, self.lower = list[Array](), list[int]()

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from flowpinn.geometry.solids.charts import Array, Bounds, Chart, Columns, Level, Mask
-from flowpinn.geometry.solids.traceable import TensorColumns
+from flowpinn.geometry.solids.traceable import TensorColumns, UntraceableSolid
 
 Reach: TypeAlias = Mapping[str, float | Array]
 """The half widths of a box around each point."""
@@ -48,7 +48,7 @@ class Solid(ABC):
 
     def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
         """The same in operations of torch that never branch. An empty `reach` is none."""
-        raise NotImplementedError(
+        raise UntraceableSolid(
             f"a program cannot tell which points lie in {self}. Make that part of boxes, balls, "
             "polygons or an Implicit"
         )

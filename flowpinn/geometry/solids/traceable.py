@@ -10,6 +10,10 @@ TensorColumns: TypeAlias = Mapping[str, Tensor]
 """The coordinates `(N,)` of some points by axis, in float64."""
 
 
+class UntraceableSolid(Exception):
+    """A solid that can classify points only in NumPy."""
+
+
 def is_traced() -> bool:
     """Whether the operations of torch are being recorded, in which case NumPy's would be lost."""
     return is_in_torch_dispatch_mode()

@@ -11,8 +11,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 from scipy.special import erfcx
 from torch import Tensor
 
-# Shepherd and Laframboise (Math. Comp. 36, 1981): (1 + 2x) exp(x²) erfc x is nearly flat in
-# (x - k) / (x + k) for this k, and a polynomial of this degree follows it to rounding.
+# For this k, (1 + 2x) exp(x²) erfc x is nearly flat in (x - k) / (x + k), and a polynomial of this
+# degree follows it to rounding.
 _ERFC_SHIFT, _ERFC_DEGREE = 3.75, 24
 _ERFC_ZERO = 30.0  # from here on erfc underflows
 _ANGLE_STEPS = 3  # each cubes an error that starts under 0.34

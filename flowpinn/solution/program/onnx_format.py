@@ -47,7 +47,7 @@ def encoded(steps: Sequence[Step], point: Tensor, metadata: Mapping[str, str]) -
     from onnx import helper, numpy_helper
 
     nodes = _Nodes(steps)
-    ends = [
+    takes, gives = [
         [helper.make_tensor_value_info(name, _element(point.dtype), ["N", size])]
         for name, size in (("points", point.shape[1]), ("fields", steps[-1].shape[0]))
     ]
@@ -58,7 +58,8 @@ def encoded(steps: Sequence[Step], point: Tensor, metadata: Mapping[str, str]) -
             for kind, given, name, options in nodes.made
         ],
         "solution",
-        *ends,
+        takes,
+        gives,
         [
             numpy_helper.from_array(array, name)
             for name, array in nodes.constants.items()

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from flowpinn.atomic import atomic_file, file_path
-from flowpinn.errors import ExportError, ProblemError
+from flowpinn.errors import ExportError, IntegrationError, ProblemError
 from flowpinn.geometry import Stream
+from flowpinn.geometry.solids.traceable import UntraceableSolid
 from flowpinn.objective import Network
 from flowpinn.problem import Problem
 from flowpinn.solution.evaluation import Evaluator
@@ -49,10 +50,9 @@ def write_program(
             f"A program takes its points when it is run, so it has no use for {', '.join(nodes)}. "
             "Leave that out, or export a grid to .npz."
         )
-    form = torch_format
-    if path.suffix.lower() == ".onnx":
+    form = onnx_format if path.suffix.lower() == ".onnx" else torch_format
+    if form is onnx_format:
         onnx_format.check_installed()
-        form = onnx_format
     points = problem.domain.fixed_points(_POINTS, Stream.PROBE).to(evaluator.network.like)
     expected, points = _table(evaluator, points).cpu(), points.cpu()
     metadata = {"axes": json.dumps(problem.axes), "fields": json.dumps([*problem.fields])}
@@ -64,9 +64,7 @@ def write_program(
         program = form.loaded(content)
         found = torch.cat([program(points[-1:]), program(points[:-1])]).roll(-1, dims=0)
     except Exception as error:
-        raise ExportError(
-            f"Cannot write {path.name}, because {_cause(error)}, {_OTHERWISE}."
-        ) from error
+        raise ExportError(f"Cannot write {path.name}, because {_cause(error)}.") from error
     tolerance = max(_ROUNDING[points.dtype], _SLACK * model.tolerance)
     if miss := _disagreement(problem, points, found, expected, tolerance):
         raise ExportError(
@@ -93,10 +91,12 @@ def _cause(error: BaseException) -> str:
     """What went wrong and how to mend it, from under any errors that were raised on the way out."""
     while error.__cause__ is not None and not isinstance(error, Untraceable):
         error = error.__cause__
-    if isinstance(error, Untraceable | NotImplementedError):
+    if isinstance(error, UntraceableSolid):  # a flow would have to test the same solid
         return str(error)
-    summary = str(error).partition("\n")[0].rstrip(".")
-    return f"tracing it raised {type(error).__name__}: {summary}. Write the model in plain torch"
+    if isinstance(error, Untraceable | IntegrationError):
+        return f"{error}, {_OTHERWISE}"
+    raised = f"{type(error).__name__}: {error}".partition("\n")[0].rstrip(".")
+    return f"tracing it raised {raised}. Write the model in plain torch, {_OTHERWISE}"
 
 
 def _disagreement(
