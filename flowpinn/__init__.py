@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING
 from flowpinn import catalog, methods, reference
 from flowpinn.distil import distil
 from flowpinn.eigenmodes import eigenmodes
-from flowpinn.errors import ConvergenceWarning, IntegrationError, ProblemError, SolutionFileError
+from flowpinn.errors import (
+    ConvergenceWarning,
+    ExportError,
+    IntegrationError,
+    ProblemError,
+    SolutionFileError,
+)
 from flowpinn.geometry import Ball, Box, Mesh, Parameters, Polygon, Slit
 from flowpinn.models import (
     HCPINN,
@@ -101,6 +107,7 @@ __all__ = [
     "Dirichlet",
     "Equation",
     "EulerFlow",
+    "ExportError",
     "Field",
     "FourierEmbedding",
     "GaussNewton",

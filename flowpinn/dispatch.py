@@ -13,7 +13,6 @@ from flowpinn.adaptive import Options, adapt
 from flowpinn.models.windowed import ModelSource
 from flowpinn.patches import Patches, suit_patches
 from flowpinn.problem import Problem
-from flowpinn.problem.coverage import data_stand_in
 from flowpinn.problem.fields import Fields
 from flowpinn.problem.holding import guessed_model
 from flowpinn.problem.viscosity import shock_advice
@@ -45,20 +44,13 @@ class Dispatch:
         options, checkpoint = self.options, self.options.checkpoint
         for_flows = {"stages": self.stages, "windows": self.edges, "weights": self.weights}
         precision = {"dtype": None if self.dtype == torch.float64 else self.dtype}
-        # Noise in data that stand in for a condition calls for a smooth model, which a small flow is.
-        # Patches are tried first, unless a checkpoint needs to know which of the two it is to hold.
-        is_trial = model is None and data_stand_in(problem)
-        patches = _patches(problem, model, for_flows | precision)
-        if patches is None or (is_trial and checkpoint is not None):
+        if (patches := _patches(problem, model, for_flows | precision)) is None:
             return _advised(self._train(problem, model, start))
         patches.to(self.device, torch.float64)
         beginning = _beginning(problem, patches, start, checkpoint)
-        options = replace(options, needs_exact_data=is_trial)
         solution = adapt(problem, patches, *beginning, self.through, options)
         is_default = all(each is None for each in (model, start, checkpoint))
-        if is_trial and not (solution.converged or solution.history.cut_short):
-            solution = _better(solution, self._train(problem, model, start))
-        elif is_default and _is_lost_in_logarithms(solution):
+        if is_default and _is_lost_in_logarithms(solution):
             solution = _better(solution, _from_plain_fields(problem, options, self.device))
         return _advised(solution)
 
@@ -76,10 +68,7 @@ class Dispatch:
         is_near: bool = False,
     ) -> Solution:
         own = {name: each for name, each in vars(self).items() if name != "options"}
-        shared = {
-            name: each for name, each in vars(self.options).items() if name != "needs_exact_data"
-        }
-        return train(problem, model, start=start, is_near=is_near, **own, **shared)
+        return train(problem, model, start=start, is_near=is_near, **own, **vars(self.options))
 
 
 def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -> Patches | None:

@@ -20,7 +20,7 @@ from flowpinn.objective import Network, Objective
 from flowpinn.problem.observed import ROWS_PER_DRAW
 from flowpinn.solution import Errors, Solution
 from flowpinn.solution.judging import judge_model
-from flowpinn.solution.start import held_by, with_guesses_of
+from flowpinn.solution.start import held_by
 from flowpinn.solve import checked_tolerance
 from flowpinn.training import Stage
 from flowpinn.training.defaults import default_stages
@@ -87,7 +87,7 @@ def distil(
     budget = math.inf if seconds is None else positive_number("seconds", seconds)
     deadline, problem = communicator.now() + budget, solution.problem
     # The singular part of a source is that of the unknowns that were found.
-    values = held_by(solution, with_guesses_of(solution, problem))
+    values = held_by(solution, problem.with_guesses(solution.scalars))
     if (fit := problem_of_values(values, problem, _FITTED_POINTS)) is None:
         raise ValueError("The solution is next to nowhere finite, so it has no values to fit.")
     module = model if isinstance(model, nn.Module) else model(problem)
@@ -97,7 +97,7 @@ def distil(
     def stages(objective: Objective) -> list[Stage]:
         return [replace(stage, tolerance=_SPARE * aim) for stage in default_stages(objective)]
 
-    history, unknowns = trainer.run(fit, Network(module), stages, deadline), solution.unknowns
+    history, unknowns = trainer.run(fit, Network(module), stages, deadline), solution.scalars
     verdict = despite_interrupts(lambda: judge_model(problem, module, unknowns, None))
     small = Solution(problem, module, history, verdict, unknowns)
     errors = _errors(small, solution)

@@ -14,7 +14,6 @@ from flowpinn.patches.jacobian import Jacobian, Pattern
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
-from flowpinn.patches.samples import Samples
 from flowpinn.patches.trunk import Trunk
 
 LIKE = torch.empty(0, dtype=torch.float64)
@@ -136,7 +135,8 @@ def test_the_jacobian_of_a_nonlinear_system_with_unknowns_equals_finite_differen
     layout, rng = Layout(problem), np.random.default_rng(0)
     boxes = Seeder(layout, 1000).conforming(layout.whole.halved(np.ones((1, 2), dtype=bool)))
     mesh = Mesh.of(layout, boxes.halved(rng.random((len(boxes), 2)) < 0.5))
-    collocation = Collocation(mesh, Trunk(2, 4, LIKE), Unknowns(problem), Samples(problem, 0).data)
+    collocation = Collocation(mesh, Trunk(2, 4, LIKE), Unknowns(problem))
+    collocation.observe({each: each.observations for each in problem.observed})
     vector = 0.1 * normal(rng, np.prod(collocation.shape) + 3)
     linear = Linearisation(collocation, vector, Scaling(LIKE.new_ones(2), {"seen": 1.0}))
     assert relative(linear.residual_at(vector), linear.residual) < 1e-14

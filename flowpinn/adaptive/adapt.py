@@ -35,7 +35,6 @@ class Options:
     Attributes:
         started: the `time.perf_counter()` from which the history counts its seconds.
         deadline: when to stop, by the communicator's clock.
-        needs_exact_data: give up as soon as the data turn out to be noisy.
     """
 
     tolerance: float | None
@@ -45,7 +44,6 @@ class Options:
     checkpoint: str | PathLike[str] | None
     communicator: Communicator
     progress: bool
-    needs_exact_data: bool = False
 
 
 def adapt(
@@ -89,7 +87,7 @@ def _solved(
     with torch.no_grad(), as_raised():
         now, axes = communicator.now(), len(problem.axes)
         budget = Budget(communicator, now, options.deadline, must_finish=path is None, axes=axes)
-        setting = Setting.of(problem, model.trunk, seed, budget, options.needs_exact_data)
+        setting = Setting.of(problem, model.trunk, seed, budget)
         journal = None if path is None else Checkpoint(path, setting, model, seed)
         saved = None if journal is None else journal.read()
         # No process may write the file before all have read it.

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from flowpinn.adaptive.approximation import approximated
-from flowpinn.adaptive.inverse import Inversion
+from flowpinn.adaptive.inverse import UNSEEN, Inversion
 from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.optimisation import Optimisation
 from flowpinn.adaptive.refining import Refinement
@@ -64,7 +64,7 @@ def first_state(
     if layout.marches:
         return March(*common, slack=slack, origin=origin).begun(setting)
     if problem.observed:
-        state = Inversion(*common, slack=slack, origin=origin)
+        state = Inversion(*common, slack=slack, origin=origin, unseen=UNSEEN * (tolerance is None))
         return state.warmed(setting) if isinstance(start, Patches) else state
     return (Optimisation if problem.costs else Refinement)(*common, slack=slack, origin=origin)
 

@@ -53,7 +53,7 @@ def find_modes(
     now, aim = communicator.now(), tolerance or AIMS[trunk.axes]
     budget = Budget(communicator, now, now + seconds, must_finish=True, axes=trunk.axes)
     with as_raised():
-        setting = replace(Setting.of(problem, trunk, 0, budget, False), unknowns=None)
+        setting = replace(Setting.of(problem, trunk, 0, budget), unknowns=None)
         state = Spectrum(
             **vars(first_state(setting, None, {}, tolerance)), pencil=pencil, count=count
         )

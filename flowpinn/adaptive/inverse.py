@@ -22,7 +22,6 @@ from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.weights import data_weights, level_for, term_scales
 from flowpinn.problem import Observed
-from flowpinn.problem.coverage import data_stand_in
 from flowpinn.solution import StopReason
 from flowpinn.transfer import to_device
 from flowpinn.verdict.readings import noise_in
@@ -33,7 +32,11 @@ _YIELD = 0.1  # the most that the level falls in one round
 _FROZEN, _MOST_FROZEN = 3e-2, 32  # the tolerance while the unknowns wait, and the most boxes for it
 _SETTLED = 2.0  # a level within this factor of the one that is due may stay
 _SPREAD = 100.0  # by which the equations may amplify the kinks, in their residuals
-_OF_NOISE = 1e-6  # no cell need be finer than this share of the misfit
+# No cell need be finer than the first share of the misfit, for each standard error that may be left
+# undone, nor ever than the second.
+_OF_NOISE, _FINEST_OF_NOISE = 0.02, 1e-6
+UNSEEN = 0.05
+"""Of a standard error, what a solve leaves undone unless it is given a tolerance."""
 _EXACT = 1e-7  # a smaller misfit is no noise to speak of
 _LOST = 0.5  # a misfit of this share of the fields' sizes shows that the unknowns went astray
 _REWEIGHED = 1.1  # a weight that is off by less moves a fit by a small share of its deviation
@@ -49,6 +52,7 @@ class Inversion(Refinement):
         misfits: by term, the size of the last misfit, or of the stated noise if that is larger.
         largest: the largest relative misfit of each round.
         is_warm: whether it began from a solution, with the equations in the lead.
+        unseen: the share of a standard error that may be left undone.
     """
 
     level: float = _LEADING
@@ -56,6 +60,7 @@ class Inversion(Refinement):
     largest: tuple[float, ...] = ()
     is_restarted: bool = False
     is_warm: bool = False
+    unseen: float = 0.0
 
     _margin: ClassVar[float] = 1.0  # its tolerance is often the size of kinks, and no choice
 
@@ -71,23 +76,27 @@ class Inversion(Refinement):
         state = replace(self, sizes=sizes, misfits=found.deviations, largest=(found.largest,))
         return replace(state, level=level, is_warm=True)
 
+    def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self:
+        return replace(super().tightened(setting, factor, sizes), unseen=factor * self.unseen)
+
     def advanced(self, setting: Setting) -> Self:
         before, tolerance = setting.budget.left(), self.slackened(setting)
         weights = data_weights(setting.layout.problem, self.sizes, self.misfits, self.level)
-        (collocation, vector), scaling = self._collocated(setting), Scaling(self.sizes, weights)
+        (collocation, vector), scaling = (
+            self._collocated(setting),
+            Scaling(self.sizes, weights, self.level),
+        )
         if not self.largest and setting.unknowns is not None:
             fit = setting.fit(collocation, vector, scaling, tolerance, 1, frozen=True)
             if finer := self._while_frozen(setting, fit, before):
                 return finer
             vector = fit.vector
-        fit = setting.fit(collocation, vector, scaling, tolerance, _STEPS)
+        fit = setting.fit(collocation, vector, scaling, tolerance, _STEPS, False, self.unseen)
         if not fit.residual.isfinite().all():
             return replace(self, ended=StopReason.DIVERGED, detail=fit.fault)
         found = _Misfits.of(collocation, fit.vector, self.sizes)
         largest = (*self.largest, found.largest)
         state = replace(self._solved(setting, fit), misfits=found.deviations, largest=largest)
-        if state._misfit_stays and setting.needs_exact_data:
-            return replace(state, ended=StopReason.STALLED, detail="the data are not exact")
         if found.largest > _LOST and (fresh := state.restarted(setting)):
             return fresh
         state = state._planned(setting, fit, found, tolerance, before)
@@ -110,7 +119,8 @@ class Inversion(Refinement):
         state = self._solved(setting, fit)
         parts = state._parts(setting, fit, indicators)
         finer = state._split(setting, indicators, parts, _FROZEN, before)
-        return finer if finer and not finer.ended and len(finer.boxes) <= _MOST_FROZEN else None
+        most = min(_MOST_FROZEN, setting.most_cells / _MOST_FROZEN)
+        return finer if finer and not finer.ended and len(finer.boxes) <= most else None
 
     @property
     def _misfit_stays(self) -> bool:
@@ -127,10 +137,11 @@ class Inversion(Refinement):
         cell should follow those, so the level must fall before the cells are refined past them.
         """
         pull, mesh = self.level * found.largest, fit.linear.collocation.mesh
-        kinks, least = pull * min(self.level, 1), max(tolerance, _OF_NOISE * found.largest)
+        floor = max(_OF_NOISE * self.unseen, _FINEST_OF_NOISE) * found.largest
+        kinks, least = pull * min(self.level, 1), max(tolerance, floor)
         tolerance = max(least, kinks)
         # Where the equations leave the fields open, only the data can show that cells are coarse.
-        is_open = data_stand_in(setting.layout.problem) and not self._misfit_stays
+        is_open = setting.layout.is_open and not self._misfit_stays
         indicators = setting.indicators(
             fit,
             self.sizes,
@@ -145,6 +156,8 @@ class Inversion(Refinement):
         if finer is None and kinks > least:
             due = min(due, self.level / (2 * _SETTLED))
         is_settled = self.level < _SETTLED * due or found.largest <= self.tolerance
+        bent = fit.residual[~fit.linear.is_data].norm().item()
+        is_settled |= bent < self.unseen * fit.linear.noise_of(fit.residual)
         state = finer or self._met(parts, tolerance, is_settled)
         return replace(state, level=max(due, _YIELD * self.level))
 
@@ -154,7 +167,7 @@ class Inversion(Refinement):
         Data that lead find the frequency of a wave. But they can also draw a field into a shape
         that no unknown explains, where equations that hold throughout would have led downhill.
         """
-        if setting.unknowns is None or self.is_restarted or setting.needs_exact_data:
+        if setting.unknowns is None or self.is_restarted:
             return None
         boxes = setting.seeder.first(setting.trunk, setting.budget.left())
         fresh = replace(self, guess=self.origin, shifts=torch.zeros_like(self.shifts), boxes=boxes)

@@ -11,6 +11,7 @@ from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.probes import Piecewise
+from flowpinn.patches.sparing import spare_unknowns
 
 # The ridge's square follows the residual. Rounding in Jᵀr then moves a direction that nothing holds
 # by under 1e-3, and the ridge vanishes as the fit converges (Yamashita and Fukushima, 2001).
@@ -25,6 +26,7 @@ _SHORTEST = 1e-4  # of a step or of those sizes, below which the direction is gi
 _SETTLED = 0.1  # a step that is this share of the residuals is lost in the error of the cells
 _ROUNDING = 1e-9  # a step that is this small and fails to help is rounding
 _NEGLIGIBLE = 1e-11  # and one that is this small is not worth another factor
+_IDLE, _SHORT = 2, 0.1  # so many steps that are under this share of the sizes should shrink
 _FAINT = 1e-5  # an unknown with less effect than this goes no nearer to its bound
 
 
@@ -66,6 +68,7 @@ def gauss_newton(
     most_steps: int,
     must_stop: Callable[[], bool],
     frozen: bool = False,
+    of_noise: float = 0.0,
 ) -> Fit:
     """Iterate until the next step would change the fields by less than `goal` of their sizes.
 
@@ -73,14 +76,15 @@ def gauss_newton(
     (Deuflhard's natural monotonicity test), which no scaling of the rows can mislead. That next
     step is then taken too, and so on while they shrink fast, so a linear problem needs one factor.
 
-    If `frozen`, the unknowns stay as they are.
+    If `frozen`, the unknowns stay as they are. A step is also small enough if it is the share
+    `of_noise` of what the misfit of the data leaves uncertain.
     """
-    evaluations = 0
+    evaluations, lengths = 0, list[float]()
     for steps in range(1, most_steps + 1):
         linear = Linearisation(collocation, vector, scaling)
         if not linear.residual.isfinite().all():
             return Fit(vector, linear, linear.residual, False, steps - 1, evaluations)
-        stepper = _Stepper(linear, vector, goal, frozen)
+        stepper = _Stepper(linear, vector, goal, frozen, of_noise)
         now = first = stepper.at(vector, linear.residual)
         share = 1.0
         while not (new := stepper.tried(now, share)).improves(now, share):
@@ -101,9 +105,16 @@ def gauss_newton(
         # The next factor would be the same as this one, and no better at what rounding hides.
         is_stuck = new.length < _UNBENT and new.loss > max(_SAME * now.loss, _ALIKE * first.loss)
         converged |= is_stuck and last is new
-        if converged or must_stop():
+        lengths.append(first.length)
+        if converged or must_stop() or (linear.is_data.any() and _circles(lengths)):
             break
     return Fit(vector, linear, new.residual, converged, steps, evaluations, stepper.factor)
+
+
+def _circles(lengths: list[float]) -> bool:
+    """Whether short steps have ceased to shrink, as they may on cells too coarse for the data."""
+    earlier, latest = lengths[:-_IDLE], lengths[-_IDLE:]
+    return bool(earlier) and _LAST_REUSE * min(earlier) < min(latest) <= max(latest) < _SHORT
 
 
 def _reuse(trial: "_Trial") -> float:
@@ -127,14 +138,17 @@ class _Trial(NamedTuple):
 class _Stepper:
     """Takes steps from any vector with the factor of the linearisation at one."""
 
-    def __init__(self, linear: Linearisation, vector: Tensor, goal: float, frozen: bool) -> None:
+    def __init__(
+        self, linear: Linearisation, vector: Tensor, goal: float, frozen: bool, of_noise: float
+    ) -> None:
         self._linear, self._collocation, self._goal = linear, linear.collocation, goal
         ridge = (_RIDGE_SQUARED * linear.residual.norm().item()) ** 0.5
         ridge = max(ridge, _LEAST_RIDGE)
-        # The cells' own error depends on the unknowns, and would draw them to where it is least.
-        is_moving = linear.collocation.unknowns is not None and not frozen
-        self._spared = linear.irreducible(vector, ridge) if is_moving else 0.0
-        self.factor = linear.factorised(ridge)
+        self._spared = 0.0 if frozen else spare_unknowns(linear, ridge)
+        self.factor, self._unseen = linear.factorised(ridge), 0.0
+        if of_noise:  # while the data bend the equations, the next weights will move it anyway
+            bent = ((linear.residual - self._spared) * ~linear.is_data).norm().item()
+            self._unseen = (of_noise * max(linear.noise_of(linear.residual), bent)) ** 2
         shifts, unknowns = self._collocation.split(vector)[1], self._collocation.unknowns
         if unknowns is not None:
             reach = shifts.new_tensor(unknowns.reaches) * (not frozen)
@@ -158,6 +172,7 @@ class _Stepper:
         loss, gain, length, error = torch.stack(numbers).tolist()
         is_small = length <= max(self._goal, _SETTLED * error)
         is_small &= gain <= max(self._goal**2, _SETTLED * loss)
+        is_small |= 0 <= gain < self._unseen
         return _Trial(vector, residual, step, loss, length, is_small)
 
     def tried(self, start: _Trial, share: float) -> _Trial:

@@ -135,7 +135,10 @@ class Passes:
 
     def _following(self, judgement: Judgement) -> Strategy | None:
         """The state with which another pass begins, if one is needed and could help."""
-        (verdict, sizes, error), aim = judgement, self.tolerance or AIMS[len(self.model.axes)]
+        (verdict, sizes, error, hidden), aim = (
+            judgement,
+            self.tolerance or AIMS[len(self.model.axes)],
+        )
         if self.history.cut_short or (verdict.converged and error <= aim):
             return None
         following, is_free = None, verdict.deviation == math.inf
@@ -148,7 +151,9 @@ class Passes:
             if has_stalled or self.state.tolerance <= TIGHTEST:
                 self._note(StopReason.STALLED)
                 return None
-            following = self.state.tightened(self.setting, tightening(aim, error), sizes)
+            hidden *= self.tolerance is None
+            factor = tightening(aim + hidden, error + hidden)
+            following = self.state.tightened(self.setting, factor, sizes)
             if following is None:
                 self._note(self.setting.budget.nearest_limit())
         if following is not None and (reason := self.setting.budget.exhausted()):

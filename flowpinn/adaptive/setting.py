@@ -45,12 +45,9 @@ class Setting:
     seeder: Seeder
     most_cells: int
     budget: Budget
-    needs_exact_data: bool
 
     @staticmethod
-    def of(
-        problem: Problem, trunk: Trunk, seed: int, budget: Budget, needs_exact_data: bool
-    ) -> "Setting":
+    def of(problem: Problem, trunk: Trunk, seed: int, budget: Budget) -> "Setting":
         layout, columns = Layout(problem), len(problem.fields) * trunk.width
         unknowns = Unknowns(problem).to(trunk.like) if problem.unknowns else None
         most = int(np.clip(_SQUARED_COLUMNS[trunk.axes] / columns**2, 2, _MOST_CELLS))
@@ -58,7 +55,7 @@ class Setting:
             [most, *(_most_under(each, trunk) for each in problem.remotes if each.is_kernel)]
         )
         samples, seeder = Samples(problem, seed), Seeder(layout, most)
-        return Setting(layout, trunk, unknowns, samples, seeder, most, budget, needs_exact_data)
+        return Setting(layout, trunk, unknowns, samples, seeder, most, budget)
 
     def sizes_of(self, fit: Fit, least: Tensor) -> Tensor:
         """The size against which each field's error is measured, which is its spread."""
@@ -73,12 +70,13 @@ class Setting:
         tolerance: float,
         steps: int,
         frozen: bool = False,
+        of_noise: float = 0.0,
     ) -> Fit:
         """Gauss-Newton, for cells of this tolerance, at the budget's expense."""
         levels = collocation.split(vector)[0][..., 0].abs() / scaling.sizes
         goal = max(_GOAL * tolerance, _ROUNDING * levels.max().item())
         must_stop = self.budget.cuts_fit_short
-        fit = gauss_newton(collocation, vector, scaling, goal, steps, must_stop, frozen)
+        fit = gauss_newton(collocation, vector, scaling, goal, steps, must_stop, frozen, of_noise)
         if not (self.budget.work or fit.factorisations):
             raise ProblemError(
                 f"At the first guess, {fit.fault}. Look for a division by zero, or a log or root "

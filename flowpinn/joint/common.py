@@ -21,7 +21,7 @@ from flowpinn.solution import Solution
 # a deviation that only keeps the algebra defined.
 _NEAR, _VAGUE = 3.0, 1e6
 _STEEP, _FLAT = 10.0, 1e-6  # the deviation of a law's straight lines, and of terms that must wait
-_DRIFT = 0.1  # of its span, by which an end may be off before a law gets another
+_DRIFT = 0.15  # of its span, by which an end may be off before a law gets another
 _POINTS, _NODES = 1024, {1: 33, 2: 9}
 
 
@@ -83,11 +83,14 @@ class Common:
         ones = torch.ones_like(table[:, :1])
         return torch.cat([ones / size, table / (1 if self.law.positive else size)], dim=1)
 
-    def respanned(self, solutions: Sequence[Solution]) -> bool:
-        """Give a law the span that its arguments have in these, unless it nearly has. It is then flat."""
+    def respanned(self, experiments: Sequence[Problem | Solution]) -> bool:
+        """Give a law the span that these show, unless it nearly has that. It is then flat."""
         if (law := self.law) is None:
             return False
-        span = np.array([_span(name, [solutions[at] for at in self.owners]) for name in law.of])
+        found = [np.hstack([_seen(a, experiments[at]) for at in self.owners]) for a in law.of]
+        if not all(map(len, found)):
+            return False
+        span = np.array([*map(_span, found)])
         if law.span is not None and (abs(span - law.span) <= _DRIFT * np.diff(span)).all():
             return False
         self.values = torch.cat([self.values[:1], 0 * self.values[1:]])
@@ -111,7 +114,10 @@ def common_unknowns(problems: Sequence[Problem], shared: Sequence[str]) -> Itera
         scale = unknown_scales(problem, problem.scales)[[*problem.scalars].index(name)].item()
         columns = range(start, start := start + len(scalars))
         deviations = first_deviations(len(law.of)) if law and law.span else None
-        yield Common(name, owners, [*scalars], columns, values, scale, law, deviations)
+        common = Common(name, owners, [*scalars], columns, values, scale, law, deviations)
+        if deviations is None:
+            common.respanned(problems)
+        yield common
 
 
 def shared_names(problems: Sequence[Problem], shared: object) -> list[str]:
@@ -144,15 +150,20 @@ def _owners(name: str, problems: Sequence[Problem]) -> list[int]:
     return owners
 
 
-def _span(name: str, solutions: Sequence[Solution]) -> tuple[float, float]:
-    """The least and the greatest value of a quantity, where the conditions of these solutions hold."""
-    values, sampler = [], Sampler(random_stream(Stream.PROBE))
-    for solution in solutions:
-        problem = solution.problem
-        points = torch.cat([c.sample(_POINTS, sampler).points for c in problem.constraints]).numpy()
-        values += [solution.evaluate(name, **dict(zip(problem.axes, points.T, strict=True)))]
-        values += [problem.domain.bounds.get(name, ())]
-    found = np.concatenate(values)
-    low, high = np.sort([*found[np.isfinite(found)]] or [0.0])[[0, -1]].tolist()
+def _seen(name: str, experiment: Problem | Solution) -> np.ndarray:
+    """Values that a quantity takes: in a solution, or else as far as a problem states them."""
+    problem = experiment if isinstance(experiment, Problem) else experiment.problem
+    if name in problem.axes:
+        return np.array(problem.domain.bounds[name])
+    if isinstance(experiment, Problem):
+        return np.hstack([[], *(observed.rows_of(name)[1] for observed in problem.observed)])
+    sampler = Sampler(random_stream(Stream.PROBE))
+    points = torch.cat([c.sample(_POINTS, sampler).points for c in problem.constraints]).numpy()
+    values = experiment.evaluate(name, **dict(zip(problem.axes, points.T, strict=True)))
+    return values[np.isfinite(values)]
+
+
+def _span(values: np.ndarray) -> tuple[float, float]:
+    low, high = values.min(), values.max()
     margin = 0 if high - low > 1e-9 * abs(high) else abs(high) or 1  # a constant shows no span
     return low - margin, high + margin

@@ -24,8 +24,9 @@ from flowpinn.verdict import Reason
 
 _MOST_ROUNDS = 12  # where three to five are usual
 # A new prior calls for a new solve if it would move a result by the first share of its deviation,
-# or change that by the second. The last is a share of the result that nobody would notice.
-_MOVES, _WIDENS, _NEGLIGIBLE = 0.05, 0.02, 1e-7
+# or change that by the second. A law's band rests on a smoothness that is itself far less sure.
+_OF_NUMBERS, _OF_LAWS = (0.02, 0.003), (0.2, 0.1)
+_NEGLIGIBLE = 1e-7  # of a result, which nobody would notice
 _ROUGH = 1e-3  # the tolerance of a solve that only shows the span of a law
 _SUPPOSED_NOISE = 1e-2  # of a series' spread, until a fit has shown it
 # With these, an experiment may say little, but what it says is right.
@@ -74,7 +75,8 @@ class _Experiment:
         )
         before, after = ((readings @ root).norm(dim=1) for root in (old_root, new_root))
         moves, widens = (readings @ (new - old)).abs(), (after - before).abs()
-        changes = (moves - _MOVES * after).maximum(widens - _WIDENS * after)
+        move, widening = _OF_LAWS if any(each.law for each in self.commons) else _OF_NUMBERS
+        changes = (moves - move * after).maximum(widens - widening * after)
         return bool(changes.max() > _NEGLIGIBLE)
 
     def under(self, prior: Gaussian) -> Problem:

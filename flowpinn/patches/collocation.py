@@ -15,6 +15,7 @@ from flowpinn.patches.integration import Integrals
 from flowpinn.patches.jacobian import Pattern
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import PointProbe
+from flowpinn.patches.roughness import roughness_site
 from flowpinn.patches.sites import Site, Sites
 from flowpinn.patches.trunk import Trunk
 from flowpinn.patches.volume import Volume
@@ -73,6 +74,8 @@ class Collocation:
         """Add those of the data and of a prior. Costs have the cells' own Gauss points."""
         given = {c: sample for c, sample in rows.items() if not isinstance(c, Cost)}
         self.sites += Sites(self.mesh, self.trunk).scattered(given)
+        if self.mesh.layout.is_open:
+            self.sites.append(roughness_site(self.mesh, self.trunk, self.volume.shares))
 
     def misfits(self, vector: Tensor, constraint: Constraint, sample: Sample) -> dict[str, Tensor]:
         """The residuals of a constraint at any points."""

@@ -21,15 +21,18 @@ from flowpinn.geometry import Sample, Stream, random_stream
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.patches.collocation import Collocation, Slab
 from flowpinn.patches.factor import Factor
-from flowpinn.patches.freedom import free_fields, sound_factor
+from flowpinn.patches.freedom import RIDGE, free_fields, sound_factor
 from flowpinn.patches.layout import Layout
 from flowpinn.patches.linearisation import Linearisation, Scaling
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.peaks import Peak, hidden_sources, leaks, merged, peaks
 from flowpinn.patches.probes import Piecewise
+from flowpinn.patches.roughness import DOUBT, Roughness
+from flowpinn.patches.sparing import spare_unknowns
 from flowpinn.patches.trunk import Trunk
 from flowpinn.patches.variations import Scatter
 from flowpinn.problem import Constraint
+from flowpinn.problem.prior import PRIOR
 from flowpinn.transfer import to_device
 
 MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost four times the solve
@@ -65,7 +68,9 @@ class Evidence:
         collocation.observe(self.data)
         shifts = slab.heads.new_zeros(0) if unknowns is None else unknowns.shifts.detach()
         vector = collocation.vector(slab.widened(trunk).heads, shifts)
-        return Linearisation(collocation, vector, self.scaling)
+        linear = Linearisation(collocation, vector, self.scaling)
+        spare_unknowns(linear, RIDGE)
+        return linear
 
 
 class _Squares(NamedTuple):
@@ -178,9 +183,14 @@ class Estimate:
     def _levels(self, linear: Linearisation) -> tuple[Tensor, Tensor]:
         """The size of each row's residual: for the conditions, and for the data."""
         owners, noise = linear.jacobian.pattern.owners[0], torch.zeros_like(linear.residual)
-        for names, weights, span in zip(linear.terms, linear.weights, linear.spans, strict=True):
+        sites, scaling = linear.collocation.sites, self._evidence.scaling
+        for site, names, weights, span in zip(
+            sites, linear.terms, linear.weights, linear.spans, strict=True
+        ):
             deviations = to_device([self._evidence.noises.get(name, 0) for name in names], noise)
             noise[span] = (weights * deviations).flatten()
+            if isinstance(site.constraint, Roughness):
+                noise[span] = DOUBT * scaling.data[PRIOR]
         counts = torch.zeros_like(linear.weighing.cell_weights).index_add_(
             0, owners, (~linear.is_data).to(noise)
         )

@@ -130,20 +130,20 @@ class Factor:
     def _squared_leaves(self, batch: Batch) -> tuple[_Step, Tensor] | None:
         """The same times its transpose, of which only the head's own block needs a product."""
         width, links = self._jacobian.pattern.width, batch.signs.shape[1]
-        if self._jacobian.pattern.border:
-            matrix = self._leaves_of(batch)
-            gram = matrix.mT @ matrix
-            own, across, rest = (
-                gram[:, :width, :width],
-                gram[:, :width, width:],
-                gram[:, width:, width:],
-            )
-        else:
-            blocks = self._jacobian.blocks(batch)
-            halves = blocks[:, :links] * batch.signs[..., None]
-            own = (blocks.mT @ blocks).baddbmm_(halves.mT, halves)
-            own.diagonal(dim1=1, dim2=2).add_(self._ridge[batch.cells].square())
-            across, rest = 2 * halves.mT, (2 * batch.signs.abs()).diag_embed()
+        blocks, border = self._jacobian.blocks(batch), self._jacobian.pattern.border
+        if border:
+            shares = padded(self._jacobian.border)[batch.rows]
+            shares[:, :links] /= 1 + batch.signs.abs()[..., None]
+            blocks = torch.cat([blocks, shares], dim=2)
+        halves = blocks[:, :links] * batch.signs[..., None]
+        gram = (blocks.mT @ blocks).baddbmm_(halves.mT, halves)
+        own, across, rest = gram, 2 * halves.mT, (2 * batch.signs.abs()).diag_embed()
+        if border:
+            own, (across, lower) = gram[:, :width, :width], across.split([width, border], dim=1)
+            across = torch.cat([gram[:, :width, width:], across], dim=2)
+            top = torch.cat([gram[:, width:, width:], lower], dim=2)
+            rest = torch.cat([top, torch.cat([lower.mT, rest], dim=2)], dim=1)
+        own.diagonal(dim1=1, dim2=2).add_(self._ridge[batch.cells].square())
         return _cholesky(own, across, rest, own.diagonal(dim1=1, dim2=2))
 
 

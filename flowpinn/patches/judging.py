@@ -24,7 +24,7 @@ from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.samples import Samples
 from flowpinn.patches.volume import Volume
 from flowpinn.patches.weights import data_weights, level_for
-from flowpinn.problem import Break, Constraint, Observed, Problem, Soft, State, rms
+from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
 from flowpinn.problem.prior import PRIOR
 from flowpinn.problem.spread import Surroundings
 from flowpinn.verdict import (
@@ -39,7 +39,7 @@ from flowpinn.verdict import (
 
 _YIELDING = 3.0  # by which the data count for less in the estimate; more would bias the unknowns
 _LEVELS = 2  # more halvings after the first; three remove a third of the error of even r^0.1
-_OF_NOISE = 0.03  # a step of this share of what the noise leaves is not worth taking
+_OF_NOISE = 0.3  # a step of this share of what the noise leaves is not worth taking
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,15 @@ class PatchesSubject:
 
 
 class Judgement(NamedTuple):
-    """A verdict, the fields' `sizes` that it is relative to, and the `error` worth lessening."""
+    """A verdict, the fields' `sizes` that it is relative to, and the `error` worth lessening.
+
+    Beside that, an error as large as `hidden` is lost in the noise of the data.
+    """
 
     verdict: Verdict
     sizes: Tensor
     error: float
+    hidden: float = 0.0
 
 
 @torch.no_grad()
@@ -130,7 +134,8 @@ def judge_patches(
             variations=scatter.variations(estimate.loose),
         )
     verdict = conclude(problem, subject, readings, lambda: uncertainty, tolerance)
-    return Judgement(verdict, sizes, (steps - _OF_NOISE * scatters).clamp(min=0).max().item())
+    error, at = (steps - _OF_NOISE * scatters).clamp(min=0).max(dim=0)
+    return Judgement(verdict, sizes, error.item(), _OF_NOISE * scatters[at].item())
 
 
 def _unasked() -> Uncertainty:
@@ -186,7 +191,7 @@ def _with_cells(terms: Mapping[str, Reading], estimate: Estimate) -> dict[str, R
     """Each term's reading on the samples, or on the cells' Gauss points where that is worse."""
     worse = dict(terms)
     for term, peak in estimate.peaks.items():
-        if isinstance(peak.constraint, Soft):
+        if peak.constraint.is_soft:
             continue
         found = worse.setdefault(term, Reading(peak.constraint, 0, 1, peak.where, 0))
         relative = max(peak.square**0.5, estimate.hidden[term])

@@ -13,6 +13,7 @@ from flowpinn.geometry.solids.charts import Array, Mask
 from flowpinn.geometry.surfaces import Arc, Flat
 from flowpinn.patches.continuity import Continuities
 from flowpinn.problem import Problem
+from flowpinn.problem.coverage import data_stand_in
 from flowpinn.problem.pins import Pinned
 from flowpinn.problem.viscosity import inviscid_laws
 from flowpinn.problem.windows import obstacle_to_marching
@@ -38,6 +39,7 @@ class Layout:
         marches: whether its time can be solved one slab after another.
         is_inviscid: whether it marches a conservation law in which nothing smooths a front.
         may_move: whether the cells of a slab may follow its fronts.
+        is_open: whether data alone determine some function.
         finest: `(axes,)`, the least width of a box.
     """
 
@@ -61,6 +63,7 @@ class Layout:
         self.finest = np.maximum(finest, _ROUNDINGS * spacing)
         self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
         self.is_inviscid = len(low) == 2 and bool(inviscid_laws(problem))
+        self.is_open = data_stand_in(problem)
         is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
         self.may_move = self.marches and is_plain and not problem.remotes
 

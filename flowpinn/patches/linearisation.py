@@ -15,10 +15,12 @@ from flowpinn.patches.coupling import CoupledFactor, Coupling
 from flowpinn.patches.factor import Factor
 from flowpinn.patches.jacobian import Jacobian
 from flowpinn.patches.means import Means
+from flowpinn.patches.roughness import Roughness
 from flowpinn.patches.scaling import Terms, Weighing
 from flowpinn.patches.sites import Site
-from flowpinn.problem import Constraint, Cost, Problem, Soft
+from flowpinn.problem import Constraint, Cost, Observed, Problem
 from flowpinn.problem.neighbours import counterpart
+from flowpinn.problem.prior import PRIOR
 from flowpinn.problem.spread import Dependence
 from flowpinn.transfer import to_device
 
@@ -34,7 +36,7 @@ class Scaling:
     Attributes:
         sizes: `(fields,)`, the size against which an error in each field is measured.
         data: by term, the weight of each row of the data and of a prior, in the user's units.
-        level: the weight of the costs, over what errors of those sizes would add to them.
+        level: the weight of the data or the costs, over what errors of those sizes would add.
         origin, forgiven: a vector, and the share of its residuals that is forgiven. At a share of
             1 it is the solution, and lowering that leads from it to the solution of the problem.
     """
@@ -66,7 +68,8 @@ class Linearisation:
         weights: Sequence[Tensor] | None = None,
     ) -> None:
         """With the `weights` of another on the same collocation, their rows can be compared."""
-        self.collocation, self._vector, sites = collocation, vector, collocation.sites
+        self.collocation, self.vector, self.scaling = collocation, vector, scaling
+        sites = collocation.sites
         states = list(collocation.states(vector, sites))
         found = [
             Terms.of(site, state, scaling.sizes) for site, state in zip(sites, states, strict=True)
@@ -79,7 +82,7 @@ class Linearisation:
         self.cost_scale = _cost_scale(pairs)
         self.weights: Sequence[Tensor] = weights or [
             _of_soft(site, terms, scaling, self.cost_scale)
-            if isinstance(site.constraint, Soft)
+            if site.constraint.is_soft
             else self.weighing(site, terms)
             for site, terms in pairs
         ]
@@ -126,27 +129,12 @@ class Linearisation:
     def residual_under(self, other: Problem) -> Tensor:
         """At its own vector, under the conditions of a neighbouring problem."""
         sites = self.collocation.sites
-        return self._residual(self._vector, [counterpart(s.constraint, other) for s in sites])
+        return self._residual(self.vector, [counterpart(s.constraint, other) for s in sites])
 
     def _residual(self, vector: Tensor, constraints: Sequence[Constraint]) -> Tensor:
         states = self.collocation.states(vector, self.collocation.sites)
         pairs = zip(constraints, states, strict=True)
         return self._weighted([torch.stack([*c.residuals(at).values()], dim=1) for c, at in pairs])
-
-    def irreducible(self, vector: Tensor, ridge: float) -> Tensor | float:
-        """The part of the residuals that no heads could remove, even without the data.
-
-        It is 0 unless there are data and a singular cell, for it may then be what determines an
-        unknown, as it does an eigenvalue.
-        """
-        collocation = self.collocation
-        heads = collocation.split(vector / self.units)[0]
-        is_singular = collocation.trunk.is_rough(heads) & ~collocation.mesh.cut
-        if not (is_singular.any() and self.is_data.any()):
-            return 0.0
-        jacobian, residual = self.jacobian.of_heads(~self.is_data), self.residual * ~self.is_data
-        step = self._factor(jacobian, ridge).step(residual[:, None])
-        return residual + jacobian.times(step)[:, 0]
 
     def inherited(self, changes: Tensor) -> Tensor:
         """What changes `(cells, fields, width, K)` of the slab before add to the residuals."""
@@ -161,11 +149,11 @@ class Linearisation:
             ).flatten(0, 1)
         return added
 
-    def factorised(self, ridge: float, orthogonal: bool = False) -> Factor:
-        """With this ridge on a unit change of every head and unknown."""
-        return self._factor(self.jacobian, ridge, orthogonal)
-
-    def _factor(self, jacobian: Jacobian, ridge: float, orthogonal: bool = False) -> Factor:
+    def factorised(
+        self, ridge: float, orthogonal: bool = False, of: Jacobian | None = None
+    ) -> Factor:
+        """Its Jacobian or a part `of` it, with this ridge on a unit change of every column."""
+        jacobian = self.jacobian if of is None else of
         if not jacobian.couplings:
             return Factor(jacobian, self._ridges(ridge), orthogonal)
         masses = 1 / self.units
@@ -190,7 +178,7 @@ class Linearisation:
         """Whether each row is soft: an observation, a cost or a prior."""
         flags = torch.zeros_like(self.residual, dtype=torch.bool)
         for site, span in zip(self.collocation.sites, self.spans, strict=True):
-            flags[span] = isinstance(site.constraint, Soft)
+            flags[span] = site.constraint.is_soft
         return flags
 
     @cached_property
@@ -198,6 +186,12 @@ class Linearisation:
         """Whether each row is free of derivatives."""
         pairs = zip(self._of_values, self.weights, strict=True)
         return torch.cat([flags.repeat(len(weights)) for flags, weights in pairs])
+
+    def noise_of(self, residual: Tensor) -> float:
+        """The size of one row of the data. A step that gains its square is one standard error."""
+        pairs = zip(self.collocation.sites, self.spans, strict=True)
+        own = [residual[span] for site, span in pairs if isinstance(site.constraint, Observed)]
+        return torch.cat(own).square().mean().sqrt().item()
 
     def by_cell(self, residual: Tensor) -> Tensor:
         """The norm of each cell's rows, without the data. Two cells share a link."""
@@ -237,6 +231,8 @@ def _cost_scale(pairs: Sequence[tuple[Site, Terms]]) -> float:
 def _of_soft(site: Site, terms: Terms, scaling: Scaling, cost_scale: float) -> Tensor:
     """A bound is held less firmly than an equation, lest one point at it hold a whole cell."""
     cost, rows = site.constraint, site.weights[:, None]
+    if isinstance(cost, Roughness):
+        return rows * scaling.data[PRIOR] * cost.precisions(terms.residuals, scaling.sizes)
     if not isinstance(cost, Cost):
         return rows * to_device([scaling.data[name] for name in terms.names], rows)
     weight = scaling.level / cost_scale

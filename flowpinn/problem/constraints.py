@@ -69,11 +69,12 @@ class Constraint(ABC):
         parts: those of the domain to which it keeps, if it does.
         joint: the walls inside the domain on which it holds, if its region has `JOINT`.
         is_implied: whether it follows from what a field is, and no condition states it.
+        is_soft: whether it need not hold, but is met as well as the others allow.
     """
 
     parts: Parts | None = None
     joint: Joint | None = None
-    is_implied = False
+    is_implied = is_soft = False
 
     def __init__(
         self, name: str, domain: Domain, region: Region, symbols: Iterable[Symbol]
@@ -181,7 +182,8 @@ class Constraint(ABC):
         assert state.unknowns is not None
         unknowns = state.unknowns.detach().requires_grad_()
         residuals = self.residuals(replace(state, stack=state.stack.detach(), unknowns=unknowns))
-        return {term: jacobian_columns(each, unknowns) for term, each in residuals.items()}
+        slopes = jacobian_columns(torch.cat([*residuals.values()]), unknowns)
+        return dict(zip(residuals, slopes.chunk(len(residuals)), strict=True))
 
 
 def jacobian_columns(values: Tensor, inputs: Tensor) -> Tensor:

@@ -90,6 +90,12 @@ class Observed(Soft):
         values = model[leaders] - sums / totals.where(totals > 0, 1)
         return Observations(chosen.points, chosen.normals, values, (totals / self.crowding).sqrt())
 
+    def rows_of(self, label: str) -> tuple[np.ndarray, np.ndarray]:
+        """The points `(N, axes)` and the values of the observations of one name, if any."""
+        rows, at = self.observations, self._labels.index(label) if label in self._labels else 0
+        is_filled = (rows.factors[:, at] > 0) & (label in self._labels)
+        return rows.points[is_filled].numpy(), rows.values[is_filled, at].numpy()
+
     @cached_property
     def _groups(self) -> Groups:
         points, partition = self.observations.points, self._partition

@@ -33,6 +33,8 @@ Misfits: TypeAlias = Callable[[Constraint, Sample], Mapping[str, Tensor]]
 class Soft(Constraint):
     """Data, a cost, or what is believed of the unknowns. Its samples are `Observations`."""
 
+    is_soft = True
+
     @abstractmethod
     def condensed(self, misfits: Misfits) -> Observations:
         """A sample of bounded size that stands for all its rows, near a model with these misfits.
