@@ -29,7 +29,7 @@ def private_cache(tmp_path_factory):
 def each_default(request, monkeypatch):
     """A plain `solve` as it is on one or two axes, and as it is on more."""
     if request.param == "flow":
-        monkeypatch.setattr(sys.modules["flowpinn.solve"], "suit_patches", lambda _: False)
+        monkeypatch.setattr(sys.modules["flowpinn.dispatch"], "suit_patches", lambda _: False)
     return request.param
 
 

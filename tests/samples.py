@@ -211,7 +211,7 @@ PATCH_CHECKPOINTS = {
 @contextmanager
 def flows_by_default():
     """Make `solve` choose a flow, as it does on many axes and did on any before 0.7.0."""
-    with patch.object(sys.modules["flowpinn.solve"], "suit_patches", lambda _: False):
+    with patch.object(sys.modules["flowpinn.dispatch"], "suit_patches", lambda _: False):
         yield
 
 

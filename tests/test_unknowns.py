@@ -233,7 +233,7 @@ def restated(**changes):
         (lambda: fp.Unknown(0, positive=True), "strictly between 0 and inf"),
         (lambda: fp.Unknown(5, bounds=(0, 1)), "strictly between 0 and 1"),
         (lambda: fp.Unknown(1, bounds=3), "two numbers"),
-        (lambda: fp.Unknown(lambda x: x), "add a field"),
+        (lambda: fp.Unknown(lambda x: x), "use fp.UnknownFunction"),
         (restated(unknowns={"k": 1.0}), r"fp\.Unknown\(1.0\)"),
         (restated(unknowns={"k": fp.Unknown(1), "c": fp.Unknown(1)}), "uses the unknown 'c'"),
         (restated(unknowns={"k": fp.Unknown(1), "u": fp.Unknown(1)}), "'u' names two"),

@@ -105,7 +105,8 @@ class Inversion(Refinement):
 
     def _is_outdated(self, setting: Setting, found: "_Misfits") -> bool:
         """Whether the misfits by which a fit was weighed have changed enough to move it."""
-        ratios = [found.deviations[t] / old for t, old in self.misfits.items() if old]
+        before = self.misfits or term_scales(setting.layout.problem, self.sizes)
+        ratios = [found.deviations[term] / old for term, old in before.items() if old]
         ratios += [1.0] * (setting.layout.problem.prior is not None)
         is_uneven = max(ratios, default=0) > _REWEIGHED * min(ratios, default=0)
         return is_uneven and found.largest > self.tolerance
@@ -157,7 +158,8 @@ class Inversion(Refinement):
             due = min(due, self.level / (2 * _SETTLED))
         is_settled = self.level < _SETTLED * due or found.largest <= self.tolerance
         bent = fit.residual[~fit.linear.is_data].norm().item()
-        is_settled |= bent < self.unseen * fit.linear.noise_of(fit.residual)
+        is_unseen = bent < self.unseen * fit.linear.noise_of(fit.residual)
+        is_settled |= is_unseen and self.level <= _FOLLOWING
         state = finer or self._met(parts, tolerance, is_settled)
         return replace(state, level=max(due, _YIELD * self.level))
 
