@@ -37,7 +37,7 @@ _MOST_AXES, _MOST_FIELDS = 128, 256  # past these, setting up takes more than a 
 def solve(problem: Problem, *arguments: Any, **options: Any) -> Solution: ...
 @overload
 def solve(problem: Sequence[Problem], *arguments: Any, **options: Any) -> list[Solution]: ...
-@torch.inference_mode(False)  # type: ignore[misc]
+@torch.inference_mode(False)
 def solve(
     problem: Problem | Sequence[Problem],
     model: ModelSource | Sequence[ModelSource] | None = None,
@@ -94,8 +94,8 @@ def solve(
     now = communicator.now()
     is_list = isinstance(problem, list | tuple) and bool(problem)
     problems = list(problem) if isinstance(problem, Sequence) and is_list else [problem]
-    models = _each("model", model, len(problems)) if is_list else [model]
-    starts = _each("start", start, len(problems)) if is_list else [start]
+    models: list[Any] = _each("model", model, len(problems)) if is_list else [model]
+    starts: list[Any] = _each("start", start, len(problems)) if is_list else [start]
     checked = [_checked(*each, dtype) for each in zip(problems, models, starts, strict=True)]
     if shared is not None and not is_list:
         raise ValueError("shared needs several experiments, as in fp.solve([first, second], …).")

@@ -62,11 +62,18 @@ def first_state(
     )
     common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
     if layout.marches:
-        return March(*common, slack=slack, origin=origin).begun(setting)
+        follows = isinstance(start, Patches) and _is_in_slabs(origin, layout.time)
+        return March(*common, slack=slack, origin=origin, follows=follows).begun(setting)
     if problem.observed:
         state = Inversion(*common, slack=slack, origin=origin, unseen=UNSEEN * (tolerance is None))
         return state.warmed(setting) if isinstance(start, Patches) else state
     return (Optimisation if problem.costs else Refinement)(*common, slack=slack, origin=origin)
+
+
+def _is_in_slabs(fields: Piecewise, time: int | None) -> bool:
+    """Whether they lie in several slabs that are one cell thick, as those of a march do."""
+    slabs = [cells.boxes.low[:, time] for _, cells in fields.cells.slabs(time)]
+    return len(slabs) > 1 and not any(map(np.ptp, slabs))
 
 
 def _first_guess(setting: Setting) -> Piecewise:

@@ -42,6 +42,7 @@ _OVER_FLOOR = 1.5  # a shorter slab is not worth it for an error this near what 
 _OVER_LONGEST = 1.25  # a slab that was planned at the limit of growth is not solved again for it
 # So few slabs before a stop share the time, and are a little stretched if need be.
 _EVENED, _STRETCH = 4, 0.05
+_GUIDE = 1e-3  # a start with rougher cells, as those are that once moved, is a poor guess
 # A change of this share of a field within that share of the width is far too slow to follow.
 _JUMP, _NARROW = 1e-3, 1e-4
 
@@ -55,6 +56,7 @@ class March(Strategy):
         slabs: those that are accepted.
         rejections: how many times the present one has been too long.
         tiny_fits: how many fits in a row have been on next to no time.
+        follows: whether it takes the slabs of `origin`, for as long as those fit.
         floor: the least tolerance that the room for cells allows, or 0 if it has always sufficed.
     """
 
@@ -63,14 +65,24 @@ class March(Strategy):
     rejections: int = 0
     tiny_fits: int = 0
     floor: float = 0.0
+    follows: bool = False
 
     def begun(self, setting: Setting) -> Self:
         """The same at the start of time."""
         whole, time = setting.layout.whole, _time(setting)
         boxes = _slab(setting, whole, whole.low[0, time], _FIRST * setting.layout.widths[time])
-        return replace(
-            self, guess=self.origin, boxes=boxes, slabs=(), squares={}, floor=0.0, ended=None
-        )
+        state = replace(self, guess=self.origin, boxes=boxes, slabs=(), squares={})
+        return replace(state, floor=0.0, ended=None)._followed(setting)
+
+    def _followed(self, setting: Setting) -> Self:
+        """With the slab of `origin` that starts where the next one does, if it has one."""
+        time, cells = _time(setting), self.origin.cells
+        starts = cells.boxes.low[:, time] == self.boxes.low[0, time]
+        if not (self.follows and starts.any()):
+            return self
+        state, heads = replace(self, boxes=cells.boxes[starts]), self.origin.heads
+        is_resolved = setting.trunk.tail(heads[starts[cells.box].tolist()], self.sizes) < _GUIDE
+        return replace(state, guess=self.origin) if is_resolved.all() else state
 
     def tightened(self, setting: Setting, factor: float, sizes: Tensor) -> Self | None:
         if self.floor or (setting.budget.must_finish and setting.budget.pressure() > 0.5):
@@ -78,7 +90,8 @@ class March(Strategy):
         guessed = setting.layout.problem.scales.sizes.to(sizes)
         least = OF_SIZE * sizes.minimum(self.sizes).minimum(guessed)
         tolerance = factor * self.slackened(setting)
-        return replace(self, tolerance=tolerance, least_sizes=least, slack=1.0).begun(setting)
+        state = replace(self, tolerance=tolerance, least_sizes=least, slack=1.0, follows=False)
+        return state.begun(setting)
 
     def advanced(self, setting: Setting) -> Self:
         layout, time, tolerance = setting.layout, _time(setting), self._tolerance(setting)
@@ -177,7 +190,7 @@ class March(Strategy):
             setting, at_rest(slab), sizes, tolerance, excess < _MERGED, marks & ~is_time
         )
         length = min(max(factor, 0.5) * (end - start), longest)
-        return replace(state, boxes=_slab(setting, boxes, end, length))
+        return replace(state, boxes=_slab(setting, boxes, end, length))._followed(setting)
 
     def _tolerance(self, setting: Setting) -> float:
         own = self.slackened(setting)

@@ -94,7 +94,7 @@ def _marches(
     unit = layout.widths[1 - layout.time] ** 2 / layout.widths[layout.time]
     while True:
         viscous, before = with_viscosity(layout.problem, float(share * unit)), budget.left()
-        own = Setting.of(viscous, setting.trunk, 0, budget, needs_exact_data=False)
+        own = Setting.of(viscous, setting.trunk, 0, budget)
         first = vars(first_state(own, None, {}, None))
         march = _SteadfastMarch(**first | {"tolerance": _TOLERANCE * share**0.5})
         state, summary = _marched(march, own, progress)

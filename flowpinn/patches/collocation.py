@@ -57,8 +57,8 @@ class Collocation:
         self.mesh, self.trunk, self.unknowns = mesh, trunk, unknowns
         self.shape = len(mesh.cells), len(mesh.layout.problem.fields), trunk.width
         self.volume, sites = Volume(mesh, trunk), Sites(mesh, trunk)
-        costs = mesh.layout.problem.costs
-        nodes = {cost: cost.on(self.integrals.cubature, len(trunk.rule[0])) for cost in costs}
+        costs, rule = mesh.layout.problem.costs, (self.integrals.cubature, len(trunk.rule[0]))
+        nodes: dict[Constraint, Sample] = {cost: cost.on(*rule) for cost in costs}
         self.sites = [*sites.of_conditions(), *sites.scattered(nodes)]
         self._start: Tensor | None = None
         for site in sites.after(earlier.mesh) if earlier else ():

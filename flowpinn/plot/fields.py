@@ -11,6 +11,7 @@ from flowpinn.arguments import one_of
 from flowpinn.geometry import TIME
 from flowpinn.plot.canvas import PLAIN, colour_bar, label, legend, new_axes
 from flowpinn.plot.sections import Section, section
+from flowpinn.plot.uncertainty import band, deviations, dots
 from flowpinn.solution import Solution
 from flowpinn.solution.evaluation import Named
 
@@ -30,11 +31,13 @@ def field(
     Without a reference there is one column. `name` chooses one field, or any other name or
     function of the names. `at` fixes coordinates; past two free ones, parameters are held at their
     middle, then time at its end, then later axes at their middle. Outside the shape, it is blank.
+    A prediction shows any data, and along a line its 95% band.
     """
     cut = section(solution, at or {}, 2, quantities := _quantities(solution, name))
     names = _names(solution, name, cut)
     shape = (len(names), 3 if cut.reference and not quantities else 1)
     axes = _panels(axes, shape, cut)
+    bands = deviations(solution, cut, quantities) if len(cut.free) == 1 else {}
     for row, shown in zip(np.reshape(axes, shape), names, strict=True):
         predicted, exact = cut.predicted[shown], cut.reference.get(shown)
         panels = {"prediction": predicted}
@@ -48,8 +51,38 @@ def field(
                 colour_bar(ax)
             caption = cut.caption and f" at {cut.caption}"
             ax.set_title(f"{shown}: {title}{caption}", fontsize="medium", **PLAIN)
+        if shown in bands:
+            (nodes,) = cut.free.values()
+            band(row[0], nodes, predicted, bands[shown], row[0].lines[-1].get_color())
+        dots(row[0], solution, cut, shown)
         for ax in row[len(panels) :]:
             ax.set_axis_off()
+    return axes
+
+
+def std(
+    solution: Solution,
+    name: Named | None = None,
+    *,
+    at: Mapping[str, float] | None = None,
+    axes: Any = None,
+) -> Any:
+    """Draw the standard deviation of each field, with the places of the data on a plane.
+
+    The arguments are as for `field`.
+    """
+    cut = section(solution, at or {}, 2, quantities := _quantities(solution, name))
+    names, found = _names(solution, name, cut), deviations(solution, cut, quantities)
+    if not found:
+        raise ValueError("Only a fit to data has a standard deviation. Use fp.plot.field.")
+    axes = _panels(axes, (len(names), 1), cut)
+    for ax, shown in zip(np.ravel(axes), names, strict=True):
+        _draw(ax, cut, found[shown], {"cmap": "magma"})
+        if len(cut.free) == 2:
+            colour_bar(ax)
+            dots(ax, solution, cut, shown, "white")
+        caption = cut.caption and f" at {cut.caption}"
+        ax.set_title(f"{shown}: standard deviation{caption}", fontsize="medium", **PLAIN)
     return axes
 
 
@@ -91,7 +124,10 @@ def slices(
     at: Mapping[str, float] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one field along its first free axis in space at some times, the reference dashed."""
+    """Draw one field along its first free axis in space at some times, the reference dashed.
+
+    A fit has its 95% bands, and the data at those times.
+    """
     problem = solution.problem
     if TIME not in problem.axes or len(problem.axes) < 2:
         raise ValueError("Time slices need both time and space. Use fp.plot.field instead.")
@@ -105,6 +141,9 @@ def slices(
         ((axis, nodes),) = cut.free.items()
         (line,) = ax.plot(nodes, cut.predicted[name], linewidth=2)
         entries.append((line, cut.caption))
+        if name in (bands := deviations(solution, cut, quantities)):
+            band(ax, nodes, cut.predicted[name], bands[name], line.get_color())
+        dots(ax, solution, cut, name, line.get_color())
         if name in cut.reference:
             references += ax.plot(nodes, cut.reference[name], **_REFERENCE_STYLE)
         label(ax, axis, name)

@@ -19,13 +19,14 @@ _MOST_ELONGATED = 8
 
 @dataclass(frozen=True)
 class Section:
-    """Quantities on a grid over the `free` axes, with the other coordinates held fixed.
+    """Quantities on a grid over the `free` axes, with the other coordinates held `fixed`.
 
     They are NaN outside the shape. `aspect` is height over width for a plane that should be drawn
     to scale: one in space that is not too elongated to read.
     """
 
     free: dict[str, np.ndarray]
+    fixed: dict[str, float]
     caption: str
     aspect: float | None
     predicted: dict[str, np.ndarray]
@@ -65,7 +66,7 @@ def section(
     if problem.reference is not None:
         points = torch.from_numpy(np.stack(list(columns.values()), axis=1))
         reference = {n: spread(v.numpy()) for n, v in problem.reference_values(points).items()}
-    return Section(free, caption, aspect_of(domain, list(free)), predicted, reference)
+    return Section(free, fixed, caption, aspect_of(domain, list(free)), predicted, reference)
 
 
 def _held(domain: Domain, at: Mapping[str, float], most_free: int) -> dict[str, float]:

@@ -64,9 +64,11 @@ class Data(Condition):
             quantity, symbol = Expression.of(label, vocabulary), vocabulary.symbol(label)
             _require_observable(label, quantity, context, points[precisions[:, at] > 0])
             held = symbol if isinstance(symbol, Derivative) else None
-            noise = (mean**-0.5, 1.0) if f"noise of {label}" in columns else (None, mean)
+            noise, weight = (mean**-0.5, 1.0) if f"noise of {label}" in columns else (None, mean)
             own = values[precisions[:, at] > 0, at]
-            series[label] = Series(quantity, held, *noise, float(own.std() or abs(own).max() or 1))
+            series[label] = Series(
+                quantity, held, noise, weight, float(own.std() or abs(own).max() or 1)
+            )
         parts = (points, np.zeros_like(points), np.nan_to_num(values), np.sqrt(precisions / means))
         observations = Observations(*(torch.from_numpy(part[rows]) for part in parts))
         return Observed(name, context, series, observations, int((~present).sum()))

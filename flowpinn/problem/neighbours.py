@@ -1,6 +1,6 @@
 """A problem with one of its coefficients a little lower, and a little higher."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
@@ -53,7 +53,8 @@ class Neighbours(NamedTuple):
 
 def coefficients_of(problem: Problem) -> dict[str, float]:
     """The derived quantities that are plain numbers."""
-    return {name: float(each) for name, each in problem.derived.items() if isinstance(each, Real)}
+    stated: Mapping[str, object] = problem.derived
+    return {name: float(each) for name, each in stated.items() if isinstance(each, Real)}
 
 
 def counterpart(constraint: Constraint, other: Problem) -> Constraint:

@@ -144,9 +144,8 @@ class Solution:
             if isinstance(stated, UnknownFunction):
                 names, variations = [*stated.scalars(name)], self.verdict.variations
                 law = stated.law.with_coefficients([self._unknowns[each] for each in names])
-                found[name] = replace(
-                    law, variations=variations and self._rows_of(names, variations)
-                )
+                rows = None if variations is None else self._rows_of(names, variations)
+                found[name] = replace(law, variations=rows)
         return found
 
     @property
