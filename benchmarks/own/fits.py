@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import torch
+from scipy.fft import dstn, idstn
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
 from torch import exp, sin
@@ -66,7 +67,9 @@ def sir_by_scipy(tables):
 
     def misfits(logarithms):
         rates, pairs = np.exp(logarithms), zip(SIR_STARTS, tables, strict=True)
-        gaps = [_living(*rates, first, table["t"], 1e-10) - table["total"] for first, table in pairs]
+        gaps = [
+            _living(*rates, first, table["t"], 1e-10) - table["total"] for first, table in pairs
+        ]
         return np.concatenate(gaps) / SIR_NOISE
 
     fit = least_squares(misfits, np.log([1.0, 0.3]), diff_step=1e-6)
@@ -190,7 +193,9 @@ def nonlinear_heat(seed, noise, rows=400):
         "seen": fp.Data({"t": t, "x": x, "u": noisy(exact(t, x).numpy(), noise, seed)}),
     }
     unknowns = {"k": fp.UnknownFunction(1.0, of="u", positive=True)}
-    return fp.Problem(fp.Box(t=(0, 1), x=(0, 1)), ["u"], conditions, unknowns=unknowns, reference=exact)
+    return fp.Problem(
+        fp.Box(t=(0, 1), x=(0, 1)), ["u"], conditions, unknowns=unknowns, reference=exact
+    )
 
 
 def growth_rate(u):
@@ -210,24 +215,42 @@ def growth(seed, noise=0.01):
     return fp.Problem(fp.Box(t=(0, 6)), ["u"], conditions, unknowns=unknowns)
 
 
-def poisson_control(cost=1e-4, **control):
-    """The least ∫ (u - target)² + cost · f² with -Δu = f, for a target of three modes."""
-    modes = {(1, 1): 1.0, (2, 1): 0.5, (3, 2): -0.3}
+def _modes(x, y, gain):
+    """Three modes of the unit square, each times a function of its eigenvalue."""
+    return sum(
+        size * gain(PI**2 * (i**2 + j**2)) * sin(i * PI * x) * sin(j * PI * y)
+        for i, j, size in [(1, 1, 1.0), (2, 1, 0.5), (3, 2, -0.3)]
+    )
 
-    def series(x, y, gain):
-        return sum(
-            size * gain(PI**2 * (i**2 + j**2)) * sin(i * PI * x) * sin(j * PI * y)
-            for (i, j), size in modes.items()
-        )
+
+def poisson_control(cost=1e-4, **control):
+    """The least ∫ (u - target)² + cost · f² with -Δu = f."""
 
     def exact(x, y):
-        u = series(x, y, lambda rate: 1 / (1 + cost * rate**2))
-        return u, series(x, y, lambda rate: rate / (1 + cost * rate**2))
+        u = _modes(x, y, lambda rate: 1 / (1 + cost * rate**2))
+        return u, _modes(x, y, lambda rate: rate / (1 + cost * rate**2))
 
     conditions = {
         "state": fp.Equation(lambda f, lap_u: lap_u + f),
         "walls": fp.Dirichlet("boundary", u=0),
-        "cost": fp.Minimize(lambda x, y, u, f: (u - series(x, y, lambda _: 1), cost**0.5 * f)),
+        "cost": fp.Minimize(lambda x, y, u, f: (u - _modes(x, y, lambda _: 1), cost**0.5 * f)),
     }
     fields = {"u": fp.Field(), "f": fp.Field(**control)}
     return fp.Problem(fp.Box(x=(0, 1), y=(0, 1)), fields, conditions, reference=exact)
+
+
+def bounded_control_by_differences(highest, cost=1e-4, count=255):
+    """The same with f ≤ `highest`, by sine transforms and projected gradients: nodes, u and f."""
+    nodes = np.arange(1, count + 1) / (count + 1)
+    x, y = np.meshgrid(nodes, nodes, indexing="ij")
+    target = _modes(torch.from_numpy(x), torch.from_numpy(y), lambda _: 1).numpy()
+    rates = (PI * (count + 1)) ** 2 * (x**2 + y**2)
+
+    def state(load):
+        return idstn(dstn(load, type=1) / rates, type=1)
+
+    control, curvature = np.zeros_like(x), cost + rates.min() ** -2
+    for _ in range(int(25 * curvature / cost)):
+        slope = state(state(control) - target) + cost * control
+        control = np.minimum(control - slope / curvature, highest)
+    return {"x": x, "y": y}, {"u": state(control), "f": control}

@@ -31,7 +31,7 @@ class _Aim(NamedTuple):
 
 # In time the errors of all slabs add up, and the equations may amplify them.
 _STEADY, _MARCHING = _Aim(1e-9, 10, 0.3), _Aim(1e-10, 5, 0.05)
-_LOOSER = 1e3  # on three axes, where the cost of a digit grows far faster
+_LOOSER = 1e3  # where the cost of a digit grows far faster
 _TILT, _BEND = 0.3, 0.05  # of a field's size, so that its slope is nowhere zero
 _PROBES = 32
 _LOOSEST = 1e-5  # with larger errors, the highest derivatives are too rough to pass the verdict
@@ -55,10 +55,11 @@ def first_state(
     sizes = to_device(problem.scales.sizes, trunk.like)
     shifts = to_device(setting.unknowns.shifts_for(guesses) if setting.unknowns else [], sizes)
     aim = _MARCHING if layout.marches else _STEADY
+    loosest = _LOOSEST * (10 if trunk.axes > 2 or problem.costs else 1)
     local, slack = (
-        (aim.tolerance * (_LOOSER if trunk.axes > 2 else 1), aim.slack)
+        (aim.tolerance * (_LOOSER if layout.is_costly else 1), aim.slack)
         if tolerance is None
-        else (min(aim.share * tolerance, _LOOSEST * (10 if trunk.axes > 2 else 1)), 1)
+        else (min(aim.share * tolerance, loosest), 1)
     )
     common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
     if layout.marches:

@@ -117,6 +117,13 @@ class Indicators(NamedTuple):
         )
         return Indicators(np.sqrt(totals), spectrum, powers, totals < 0, 0 * totals, none, none)
 
+    @staticmethod
+    def of_spectra(mesh: Mesh, errors: Array, squares: Array, powers: Array) -> "Indicators":
+        """Of errors by cell that are known, with their `squares` in polynomials of these powers."""
+        worst, none = _worst_cells(mesh, errors), np.zeros_like(mesh.cells.boxes.low)
+        spectrum = squares[worst] / np.maximum(squares[worst].sum(axis=1, keepdims=True), 1e-300)
+        return Indicators(errors[worst], spectrum, powers, mesh.cut[worst], none[:, 0], none, none)
+
     def within(
         self, marks: Mask, priorities: Array, room: float, levels: Indices | int = 0
     ) -> Mask:

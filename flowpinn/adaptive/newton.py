@@ -106,7 +106,7 @@ def gauss_newton(
         is_stuck = new.length < _UNBENT and new.loss > max(_SAME * now.loss, _ALIKE * first.loss)
         converged |= is_stuck and last is new
         lengths.append(first.length)
-        if converged or must_stop() or (linear.is_data.any() and _circles(lengths)):
+        if converged or must_stop() or (scaling.data and _circles(lengths)):
             break
     return Fit(vector, linear, new.residual, converged, steps, evaluations, stepper.factor)
 

@@ -21,7 +21,7 @@ from flowpinn.solution.failures import CAUSE
 from flowpinn.verdict import Reason, Verdict
 
 _NAME = "Patches"
-AIMS = {1: 1e-7, 2: 1e-7, 3: 1e-5}  # by the number of axes, the error that is good enough unasked
+AIMS = {False: 1e-7, True: 1e-5}  # by whether digits are costly, the error that will do unasked
 # Another pass costs more than a tighter one does, so it aims this many times under what is needed.
 # Its tolerance falls between these factors, since the error follows it only roughly.
 _MARGIN, _MOST_TIGHTENING, _LEAST_TIGHTENING = 5.0, 1e-4, 0.1
@@ -137,7 +137,7 @@ class Passes:
         """The state with which another pass begins, if one is needed and could help."""
         (verdict, sizes, error, hidden), aim = (
             judgement,
-            self.tolerance or AIMS[len(self.model.axes)],
+            self.tolerance or AIMS[self.setting.layout.is_costly],
         )
         if self.history.cut_short or (verdict.converged and error <= aim):
             return None
@@ -180,8 +180,9 @@ class Passes:
     def _judged(self, fields: Piecewise, shifts: Tensor, stage: int) -> _Result:
         layout, unknowns, samples = self.setting.layout, self.setting.unknowns, self.setting.samples
         self._adopt(fields, shifts)
+        known = self.state.points, getattr(self.state, "fitted_level", None)
         judgement = judge_patches(
-            layout, self.model, unknowns, samples, self.seed, self.tolerance, self.state.points
+            layout, self.model, unknowns, samples, self.seed, self.tolerance, *known
         )
         return _Result(fields, shifts, stage, judgement)
 

@@ -100,8 +100,12 @@ def judge_patches(
     seed: int = 0,
     tolerance: float | None = None,
     points: Points = (),
+    level: float | None = None,
 ) -> Judgement:
-    """The verdict, with what refinement needs to know of it. `points` may be singular."""
+    """The verdict, with what refinement needs to know of it.
+
+    `points` may be singular, and `level` is the weight that a cost had in the fit, if it is known.
+    """
     problem, subject = (
         layout.problem,
         PatchesSubject(model, Mesh(layout, model.cells), unknowns, samples),
@@ -111,7 +115,7 @@ def judge_patches(
     if not (readings.largest <= TOLERANCE or problem.unknowns):
         return Judgement(conclude(problem, subject, readings, _unasked, tolerance), sizes, math.inf)
 
-    evidence = _evidence(subject, unknowns, readings)
+    evidence = _evidence(subject, unknowns, readings, level)
     fields = graded(layout, evidence.fields, points)
     estimate = Estimate(replace(evidence, fields=fields), seed)
     readings = replace(readings, terms=_with_cells(readings.terms, estimate))
@@ -152,7 +156,12 @@ def evidence_about(problem: Problem, model: Patches) -> Evidence:
     return _evidence(subject, unknowns, readings)
 
 
-def _evidence(subject: PatchesSubject, unknowns: Unknowns | None, readings: Readings) -> Evidence:
+def _evidence(
+    subject: PatchesSubject,
+    unknowns: Unknowns | None,
+    readings: Readings,
+    level: float | None = None,
+) -> Evidence:
     """The fields, with the weights under which one step tells their error."""
     model, mesh, sizes = subject.module, subject.mesh, readings.sizes
     data = {term: r for term, r in readings.terms.items() if isinstance(r.constraint, Observed)}
@@ -163,7 +172,7 @@ def _evidence(subject: PatchesSubject, unknowns: Unknowns | None, readings: Read
         shares = (misfits[term] / (r.scale or 1) for term, r in data.items())
         tails = model.trunk.tail(model.heads, sizes) * ~mesh.cut
         # Less than in the fit, so that the step shows how far they have bent the equations.
-        level = level_for(mesh, tails, max(shares, default=1)) / _YIELDING
+        level = (level or level_for(mesh, tails, max(shares, default=1))) / _YIELDING
         weights = data_weights(problem, sizes, misfits, level) if data else {}
         scaling = Scaling(sizes, weights, level)
     scales = {term: r.scale for term, r in readings.terms.items()}

@@ -40,6 +40,8 @@ class Layout:
         is_inviscid: whether it marches a conservation law in which nothing smooths a front.
         may_move: whether the cells of a slab may follow its fronts.
         is_open: whether data alone determine some function.
+        is_costly: whether each digit costs far more than the last, as it does on three axes, and
+            at the kink where a control meets its bound.
         finest: `(axes,)`, the least width of a box.
     """
 
@@ -64,6 +66,7 @@ class Layout:
         self.continuities, self.marches = Continuities(problem), not obstacle_to_marching(problem)
         self.is_inviscid = len(low) == 2 and bool(inviscid_laws(problem))
         self.is_open = data_stand_in(problem)
+        self.is_costly = len(low) > 2 or any(cost.is_bound for cost in problem.costs)
         is_plain = isinstance(domain, Box) and len(low) == 2 and not self.arcs
         self.may_move = self.marches and is_plain and not problem.remotes
 

@@ -27,6 +27,9 @@ from flowpinn.transfer import to_device
 # Some polynomials of high degree are nearly zero on the part of its box that a cut cell fills.
 # This ridge on the highest, falling geometrically with the degree, keeps their heads in bounds.
 _CUT_RIDGE = 1e-6
+# Times the fourth root of the level, the weight of a bound. It then lets a control pass by about as
+# much as the cells miss the kink there. A firmer one takes more steps, and gains nothing.
+_FIRMNESS = 0.02
 
 
 @dataclass(frozen=True)
@@ -229,7 +232,6 @@ def _cost_scale(pairs: Sequence[tuple[Site, Terms]]) -> float:
 
 
 def _of_soft(site: Site, terms: Terms, scaling: Scaling, cost_scale: float) -> Tensor:
-    """A bound is held less firmly than an equation, lest one point at it hold a whole cell."""
     cost, rows = site.constraint, site.weights[:, None]
     if isinstance(cost, Roughness):
         return rows * scaling.data[PRIOR] * cost.precisions(terms.residuals, scaling.sizes)
@@ -237,7 +239,6 @@ def _of_soft(site: Site, terms: Terms, scaling: Scaling, cost_scale: float) -> T
         return rows * to_device([scaling.data[name] for name in terms.names], rows)
     weight = scaling.level / cost_scale
     if cost.is_bound:
-        weight = scaling.level**0.5 / (
-            cost.measure**0.5 * scaling.sizes[cost.symbols[0].field].item()
-        )
+        size = cost.measure**0.5 * scaling.sizes[cost.symbols[0].field].item()
+        weight = _FIRMNESS * scaling.level**0.25 / size
     return rows.expand(-1, len(terms.names)) * weight / len(rows) ** 0.5

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry.quadrature import gauss_rule
+from flowpinn.geometry.solids.charts import Array
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.probes import PointProbe
 from flowpinn.patches.trunk import Trunk
@@ -50,6 +51,14 @@ class Volume:
         if self._probe is None:
             return whole
         return whole + self._weights @ self._probe.stack(heads)[0].square()
+
+    def by_cut_cell(self, heads: Tensor) -> Array:
+        """The mean square of all fields in each cell that is cut, and 0 in the others."""
+        if self._probe is None:
+            return np.zeros(len(heads))
+        squares = (self._weights * self._probe.stack(heads)[0].square().sum(dim=1)).cpu().numpy()
+        totals = np.bincount(self._probe.cells, squares, len(heads))
+        return totals / self.shares.clamp(min=1e-300).cpu().numpy()
 
     def spread(self, heads: Tensor) -> Tensor:
         """The standard deviation of each field."""

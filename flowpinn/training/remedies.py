@@ -77,7 +77,7 @@ class Remedies:
     ) -> None:
         self._problem, self._model, self._given = problem, model, given
         self._trainer, self._deadline = trainer, deadline
-        self._options: dict[str, Any] = dict(PATIENT) if given else {}
+        self._options: dict[str, Any] = dict(PATIENT) if given and not problem.costs else {}
         self._inverse = bool(problem.unknowns and problem.observed)
         self._data_weight = _LEADING if self._inverse else _LEVEL
         self._histories: list[History] = []
