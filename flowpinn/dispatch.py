@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -37,18 +38,23 @@ class Dispatch:
     dtype: torch.dtype | None
 
     def solve(
-        self, problem: Problem, model: ModelSource | None, start: Solution | None
+        self,
+        problem: Problem,
+        model: ModelSource | None,
+        start: Solution | None,
+        guesses: Mapping[str, float] = MappingProxyType({}),
     ) -> Solution:
+        """With these first `guesses` of some scalars, in place of the problem's."""
         if self.edges is None and callable(model) and not isinstance(model, nn.Module):
             model = model(problem)
         options, checkpoint = self.options, self.options.checkpoint
         for_flows = {"stages": self.stages, "windows": self.edges, "weights": self.weights}
         precision = {"dtype": None if self.dtype == torch.float64 else self.dtype}
         if (patches := _patches(problem, model, for_flows | precision)) is None:
-            return _advised(self._train(problem, model, start))
+            return _advised(self._train(problem.with_guesses(guesses), model, start))
         patches.to(self.device, torch.float64)
-        beginning = _beginning(problem, patches, start, checkpoint)
-        solution = adapt(problem, patches, *beginning, self.through, options)
+        fields, stated = _beginning(problem, patches, start, checkpoint)
+        solution = adapt(problem, patches, fields, {**stated, **guesses}, self.through, options)
         is_default = all(each is None for each in (model, start, checkpoint))
         if is_default and _is_lost_in_logarithms(solution):
             solution = _better(solution, _from_plain_fields(problem, options, self.device))

@@ -100,7 +100,7 @@ def test_a_checkpoint_keeps_a_finished_pass_while_the_next_is_under_way(monkeypa
         return advanced(state, setting)
 
     with monkeypatch.context() as patch:
-        patch.setitem(passes.AIMS, 1, 1e-16)
+        patch.setitem(passes.AIMS, False, 1e-16)
         patch.setattr(March, "advanced", until_the_second_pass)
         assert fp.solve(swing(), checkpoint=tmp_path).converged
     resumed = fp.solve(swing(), checkpoint=tmp_path, seconds=1e-6)

@@ -50,7 +50,7 @@ def find_modes(
 ) -> list[Solution]:
     """Refine until the modes look fine enough, judge them, and tighten if need be."""
     communicator, started, trunk = Communicator(), time.perf_counter(), Patches(problem).trunk
-    now, aim = communicator.now(), tolerance or AIMS[setting.layout.is_costly]
+    now, aim = communicator.now(), tolerance or AIMS[trunk.axes > 2]
     budget = Budget(communicator, now, now + seconds, must_finish=True, axes=trunk.axes)
     with as_raised():
         setting = replace(Setting.of(problem, trunk, 0, budget), unknowns=None)

@@ -22,6 +22,7 @@ from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.linearisation import Scaling
 from flowpinn.patches.weights import data_weights, level_for, term_scales
 from flowpinn.problem import Observed
+from flowpinn.problem.prior import LEAST_NOISE
 from flowpinn.solution import StopReason
 from flowpinn.transfer import to_device
 from flowpinn.verdict.readings import noise_in
@@ -109,7 +110,7 @@ class Inversion(Refinement):
         ratios = [found.deviations[term] / old for term, old in before.items() if old]
         ratios += [1.0] * (setting.layout.problem.prior is not None)
         is_uneven = max(ratios, default=0) > _REWEIGHED * min(ratios, default=0)
-        return is_uneven and found.largest > self.tolerance
+        return is_uneven and found.largest > min(self.tolerance, LEAST_NOISE)
 
     def _while_frozen(self, setting: Setting, fit: Fit, before: Left) -> Self | None:
         """Finer cells, if the unknowns should wait for them.
@@ -143,10 +144,11 @@ class Inversion(Refinement):
         tolerance = max(least, kinks)
         # Where the equations leave the fields open, only the data can show that cells are coarse.
         is_open = setting.layout.is_open and not self._misfit_stays
+        # The samples need have no say while the level must fall anyway.
         indicators = setting.indicators(
             fit,
             self.sizes,
-            tolerance / self._shares(setting),
+            -1 if kinks > least else tolerance / self._shares(setting),
             found.findings if is_open else None,
             pull * min(1, _SPREAD * self.level),
             self.points,

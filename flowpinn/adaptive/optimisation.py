@@ -37,10 +37,9 @@ _LOOSER = 10.0  # than the tolerance for tails, since a step shows the error its
 
 @dataclass(frozen=True, kw_only=True)
 class Optimisation(Refinement):
-    """The state of a solve with a cost, whose weight is `level`, and was `fitted_level` last."""
+    """The state of a solve with a cost, whose weight in the next fit is `level`."""
 
     level: float = _LEVEL
-    fitted_level: float | None = None
 
     _margin: ClassVar[float] = 1.0
 

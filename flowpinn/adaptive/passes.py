@@ -180,7 +180,7 @@ class Passes:
     def _judged(self, fields: Piecewise, shifts: Tensor, stage: int) -> _Result:
         layout, unknowns, samples = self.setting.layout, self.setting.unknowns, self.setting.samples
         self._adopt(fields, shifts)
-        known = self.state.points, getattr(self.state, "fitted_level", None)
+        known = self.state.points, self.state.fitted_level
         judgement = judge_patches(
             layout, self.model, unknowns, samples, self.seed, self.tolerance, *known
         )

@@ -31,6 +31,7 @@ class Strategy(ABC):
         slack: how many times looser it may become, where its last digits were only a bonus.
         squares: by term, the mean square of the scaled residuals so far.
         points: the singular ones that it has graded towards. In small cells they show less well.
+        fitted_level: the weight that a cost had in the last fit.
         ended: why it has no more steps to take, if so, and `detail` says where.
     """
 
@@ -44,6 +45,7 @@ class Strategy(ABC):
     slack: float = 1.0
     squares: Mapping[str, float] = field(default_factory=dict)
     points: Points = ()
+    fitted_level: float | None = None
     ended: StopReason | None = None
     detail: str = ""
 

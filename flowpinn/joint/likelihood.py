@@ -8,12 +8,11 @@ import torch
 
 from flowpinn.joint.gaussian import Gaussian
 from flowpinn.objective import Network
+from flowpinn.problem.prior import LEAST_NOISE
 from flowpinn.solution import Solution
 from flowpinn.solution.evaluation import Evaluator
 from flowpinn.solution.propagation import effects
 from flowpinn.verdict.readings import noise_in
-
-_ROUNDING = 1e-13  # of a series' spread, which is the least noise that it is taken to have
 
 
 class Likelihood(NamedTuple):
@@ -42,7 +41,7 @@ def likelihood(solution: Solution, names: Sequence[str]) -> Likelihood | None:
             evaluator.misfits(observed, rows).items(), moves, strict=True
         ):
             noise = math.hypot(*noise_in(observed, term, rows, misfit, math.inf))
-            noise = max(noise, _ROUNDING * observed.series[term].spread)
+            noise = max(noise, LEAST_NOISE * observed.series[term].spread)
             noises[term] = noise * observed.crowding**0.5
             blocks.append(torch.cat([own, -misfit.cpu().double()[:, None]], dim=1) / noise)
     moves, targets = torch.cat(blocks).tensor_split([-1], dim=1)

@@ -63,11 +63,11 @@ class _Experiment:
     def restate(self) -> None:
         """With the laws in their present form and span."""
         laws = {each.name: each.law for each in self.commons if each.law is not None}
-        self.problem, self.likelihood = self.problem.with_guesses(laws), None
+        self.problem, self.likelihood, self.prior = self.problem.with_guesses(laws), None, None
 
     def would_change(self, prior: Gaussian) -> bool:
         if self.likelihood is None or self.prior is None:
-            return True
+            return self.prior is None  # a solve that got nowhere would get no further
         readings = torch.block_diag(*(common.readings() for common in self.commons))
         (old, old_root), (new, new_root) = (
             Gaussian.product([each, self.likelihood.gaussian]).moments(range(len(self.names)))
@@ -128,9 +128,7 @@ class _Rounds:
             guesses |= zip(common.names, common.values.tolist(), strict=True)
         if last is not None:
             return dispatch.go_on(problem, last.model, last.scalars | guesses)
-        if guesses.items() - problem.vocabulary.guesses.items():
-            problem = problem.with_guesses(guesses)
-        return dispatch.solve(problem, experiment.model, experiment.start)
+        return dispatch.solve(problem, experiment.model, experiment.start, guesses)
 
     def _data(self, but: _Experiment | None = None) -> list[Gaussian]:
         return [

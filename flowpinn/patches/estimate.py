@@ -37,7 +37,9 @@ from flowpinn.transfer import to_device
 
 MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost four times the solve
 _MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
-_MOST_LEFT_BY_COSTS = 0.5  # their pull leaves residuals too; this much suits the kink at a bound
+# Under the second level, a cost or noise pulls at the equations, and no degree lessens the residuals
+# of that. The first suits the kink at a bound.
+_MOST_LEFT_IF_PULLED, _PULLING = 0.5, 0.01
 _OPEN = 10.0  # times its size, that a field is taken to be uncertain in a mode that nothing holds
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
 # Rounding leaves residuals of up to the first size, and an error of that share of their deviation.
@@ -134,7 +136,7 @@ class Estimate:
             volume += share
         whole = _Squares(*(torch.stack(totals).sum(dim=0) / volume).sqrt())
         # At a singular point, two more degrees leave much of the residuals, and so of the error.
-        most = _MOST_LEFT_BY_COSTS if layout.problem.costs else _MOST_LEFT
+        most = _MOST_LEFT_IF_PULLED if evidence.scaling.level < _PULLING else _MOST_LEFT
         left = (whole.leftovers / whole.residuals).nan_to_num(0).clamp(max=most)
         self.steps = (whole.steps / (1 - left)).maximum(whole.leftovers)
         self.steps = self.steps.maximum(leaked.abs().max() * evidence.scaling.sizes)

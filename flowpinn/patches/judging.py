@@ -39,7 +39,7 @@ from flowpinn.verdict import (
 
 _YIELDING = 3.0  # by which the data count for less in the estimate; more would bias the unknowns
 _LEVELS = 2  # more halvings after the first; three remove a third of the error of even r^0.1
-_OF_NOISE = 0.3  # a step of this share of what the noise leaves is not worth taking
+_OF_NOISE = 0.5  # a step of this share of what the noise leaves is not worth taking
 
 
 @dataclass(frozen=True)

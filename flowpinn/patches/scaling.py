@@ -38,7 +38,7 @@ class Terms(NamedTuple):
         orders: `(streams, axes)`, the derivative that each stream is.
         owners: `(sides, rows)`, the cells.
         far: how they depend on the fields at other points, and `far_gains` `(terms, rows)` is the
-            square of what errors there would cause.
+            square of what errors there would cause, or those of the unknowns if they read no field.
     """
 
     names: list[str]
@@ -60,6 +60,8 @@ class Terms(NamedTuple):
         owners = to_device(site.probe.cells, sizes, torch.long).view(-1, rows)
         far = dependences(site.constraint, state)
         distant = (far_gains(far, rows) @ sizes).square() if far else 0.0
+        if site.constraint.has_unknowns and not site.constraint.symbols:
+            distant = torch.stack([*site.constraint.unknown_gains(state).values()]).square()
         return Terms(list(linearised), residuals, partials, gains, orders, owners, far, distant)
 
     def scales(self, reaches: Tensor, boosts: Tensor | None = None) -> Tensor:

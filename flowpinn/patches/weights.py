@@ -16,7 +16,7 @@ from flowpinn.geometry.solids.charts import Array
 from flowpinn.patches.mesh import Mesh
 from flowpinn.patches.scaling import smallness
 from flowpinn.problem import Problem
-from flowpinn.problem.prior import PRIOR
+from flowpinn.problem.prior import LEAST_NOISE, PRIOR
 
 _MARGIN = 0.3  # keeps the bending under the cells' error, so that refinement does not chase it
 _OVER_ERROR, _MOST_LEVEL = 3.0, 0.3  # while the cells are rough, so that the unknowns can move
@@ -54,7 +54,7 @@ def data_weights(
         term: (weight / heaviest) ** 0.5 * min(level * trusts[term], max(level, 1)) / scales[term]
         for term, weight in stated.items()
     }
-    weights[PRIOR] = level * (largest or _SUPPOSED_MISFIT)
+    weights[PRIOR] = level * max(largest or _SUPPOSED_MISFIT, LEAST_NOISE)
     return {term: weight / rows**0.5 for term, weight in weights.items()}
 
 

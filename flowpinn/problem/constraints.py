@@ -185,6 +185,13 @@ class Constraint(ABC):
         slopes = jacobian_columns(torch.cat([*residuals.values()]), unknowns)
         return dict(zip(residuals, slopes.chunk(len(residuals)), strict=True))
 
+    def unknown_gains(self, state: State) -> dict[str, Tensor]:
+        """What errors of 100% in the unknowns would add to each term, which may read no field."""
+        assert state.unknowns is not None
+        sizes = state.unknowns.detach().abs()
+        sizes = sizes if sizes.any() else torch.ones_like(sizes)
+        return {term: each.abs() @ sizes for term, each in self.unknown_slopes(state).items()}
+
 
 def jacobian_columns(values: Tensor, inputs: Tensor) -> Tensor:
     """∂values/∂inputs for few inputs: vᵀJ is linear in v, and its gradients are J's columns."""

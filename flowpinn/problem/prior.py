@@ -11,6 +11,8 @@ from flowpinn.problem.symbols import Coefficient, State
 
 PRIOR = "prior of the unknowns"
 """The name of its one term."""
+LEAST_NOISE = 1e-10
+"""Of their spread, the noise that exact data are taken to have, lest rounding outweigh a prior."""
 
 
 class Prior(Soft):

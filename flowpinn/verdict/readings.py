@@ -152,6 +152,8 @@ class ResidualMonitor:
     def _reading(self, name: str, term: Term, sizes: Tensor) -> Reading:
         constraint, residual = term.constraint, term.residual
         scale, noise, size = _slow_gains(term) @ sizes, 0.0, rms(residual).item()
+        if constraint.has_unknowns and not constraint.symbols:
+            scale = rms(constraint.unknown_gains(term.state)[name])
         if isinstance(constraint, Observed):
             noise, size = noise_in(constraint, name, term.state.sample, residual, scale.item())
         elif self._subject.shows_own_errors and not isinstance(constraint, Cost):
