@@ -73,6 +73,11 @@ def mittag_leffler(z, order):
 # What each page's text says of its code, as a test of the code's names and output.
 CLAIMS = {
     "choosing": lambda solution, **_: abs(solution(t=7)["u"] / np.exp(7) - 1) < 1e-3,
+    "control": lambda solution, effort, force, **_: (
+        solution.converged
+        and effort == pytest.approx((5 * np.pi**2 / (1 + 1e-4 * 25 * np.pi**4)) ** 2 / 4)
+        and force == pytest.approx([-0.5, -0.5, 0], abs=1e-5)
+    ),
     "convergence": lambda printed, **_: re.search("NOT converged.*condition is missing", printed),
     "diagnostics": lambda printed, rounds, found, solution, **_: (
         found.l2["u"] == pytest.approx(error_of(solution), rel=0.005)
@@ -84,6 +89,11 @@ CLAIMS = {
         [mode.unknowns["lam"] for mode in tones + hydrogen]
         == pytest.approx([9.6397238, 15.197252, 2 * np.pi**2, -1 / 2, -1 / 8, -1 / 18], rel=1e-5)
     ),
+    "export": lambda by_torch, by_onnx, error, **_: (
+        by_torch[:, 0].tolist() == pytest.approx(np.cosh([0.75, 0]) / np.cosh(1.5))
+        and by_onnx == pytest.approx(by_torch.numpy(), rel=1e-12)
+        and error < 1e-4
+    ),
     "fields": lambda cool, hot, channel, **_: (
         [each(x=0.5)["u"] for each in (cool, hot)] == pytest.approx([0.14053921, 4.09146725])
         and fp.solve(channel)(x=1, y=1.5)["T"] == pytest.approx(1 + 0.1 + 0.5 / 4)
@@ -91,10 +101,13 @@ CLAIMS = {
     "hard-constraints": lambda model, same_on_an_ode_flow, **_: (
         on_the_start_and_walls(model) and on_the_start_and_walls(same_on_an_ode_flow)
     ),
-    "inverse": lambda solution, profile, **_: (
+    "inverse": lambda solution, chaos, fits, material, k, **_: (
         solution.converged
         and abs(solution.unknowns["rate"] - 0.03) < 3 * solution.standard_errors["rate"] < 2e-3
-        and meets_its_conditions(profile, lambda x: (x.log1p(), 1 + x))
+        and all(each.converged for each in (chaos, *fits, material))
+        and [*chaos.unknowns.values()] == pytest.approx([10, 28, 8 / 3], rel=0.01)
+        and [*fits[0].unknowns.values()] == pytest.approx([0.4, 0.1], rel=0.02)
+        and abs(k(0.2) - 0.09) < 3 * k.std(0.2) < 0.01
     ),
     "methods": lambda solution, **_: solution.history.stages[0].steps == 20 and fell(solution, 1),
     "models": lambda states, solution, **_: (
@@ -126,6 +139,16 @@ CLAIMS = {
     ),
     "stiff": lambda marched, weighted, flow, **_: (
         len(marched.model.parts) == 2 and error_of(weighted) < 0.01 and fell(flow, 1)
+    ),
+    "sweeps": lambda peaks, slope, of_total, **_: (
+        peaks[0] == pytest.approx(0.14053921)
+        and 1 < slope / ((peaks[3] - peaks[2]) / 0.1) < 1.1
+        and 0.6 < of_total["heat"] / slope < 2 / 3
+    ),
+    "uncertainty": lambda solution, bands, draws, **_: (
+        abs(solution.unknowns["k"] - 0.3) < 3 * solution.standard_errors["k"] < 3e-3
+        and draws["content"].std() == pytest.approx(bands["content"][0], rel=0.1)
+        and bands["content"][1] == pytest.approx(2 / np.pi * bands["u"][1], rel=1e-4)
     ),
     "training": lambda solution, loss, **_: (
         error_of(solution) < 1e-4 and loss.solution().history.stages[0].steps == 20
@@ -187,6 +210,9 @@ RESULTS = {
     "inverse_diffusion": lambda solution, **_: (
         solution.converged and solution.unknowns["k"] == pytest.approx(0.1, rel=0.02)
     ),
+    "kovasznay": lambda solution, **_: (
+        solution.converged and abs(solution.unknowns["nu"] - 0.025) < 4e-4
+    ),
     "obstacle": lambda solution, y, **_: abs(solution(x=3, y=y)["u"].sum() / 100 - 4 / 3) < 0.01,
     "own_loop": lambda solution, **_: error_of(solution) < 1e-4,
     "parametric": lambda efficiency, m, **_: efficiency == pytest.approx(np.tanh(m) / m, rel=1e-3),
@@ -206,7 +232,16 @@ def test_each_example_gets_its_answer(script):
 
 @pytest.mark.parametrize(
     "script",
-    ["accuracy", "error_maps", "tasks", "time_to_accuracy", "large_network", "warps", "jobs"],
+    [
+        "accuracy",
+        "error_maps",
+        "tasks",
+        "time_to_accuracy",
+        "large_network",
+        "warps",
+        "jobs",
+        "fits",
+    ],
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):
     table = runpy.run_path(str(ROOT / "benchmarks" / f"{script}.py"))["table"]()

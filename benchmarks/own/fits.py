@@ -144,7 +144,7 @@ def kovasznay_flow(x, y):
 
 
 def kovasznay(seed, has_walls=False, noise=0.01):
-    """Pressure and viscosity from 500 velocities, and by default with nothing known on the walls."""
+    """Pressure and viscosity from 500 velocities, by default with nothing known on the walls."""
 
     def flow(nu, u, v, u_x, u_y, v_x, v_y, p_x, p_y, lap_u, lap_v):
         return u * u_x + v * u_y + p_x - nu * lap_u, u * v_x + v * v_y + p_y - nu * lap_v, u_x + v_y
@@ -254,3 +254,33 @@ def bounded_control_by_differences(highest, cost=1e-4, count=255):
         slope = state(state(control) - target) + cost * control
         control = np.minimum(control - slope / curvature, highest)
     return {"x": x, "y": y}, {"u": state(control), "f": control}
+
+
+def _swept(domain, equation, value, **conditions):
+    """A maker of the problem with its coefficient k at a multiple of that value."""
+    stated = {
+        "equation": fp.Equation(equation),
+        "walls": fp.Dirichlet("boundary", u=0),
+    } | conditions
+    return lambda factor: fp.Problem(domain, ["u"], stated, derived={"k": factor * value})
+
+
+_SQUARE = fp.Box(x=(0, 1), y=(0, 1))
+SWEPT = {
+    "Bratu": _swept(_SQUARE, lambda k, u, lap_u: lap_u + k * exp(u), 5),
+    "a layer": _swept(_SQUARE, lambda k, u_x, u_y, lap_u: u_x + u_y / 2 - k * lap_u - 1, 0.03),
+    "an L": _swept(
+        fp.Box(x=(-1, 1), y=(-1, 1)) - _SQUARE, lambda k, u, lap_u: lap_u + 1 - k * u**3, 50
+    ),
+    "a front": _swept(
+        _SQUARE,
+        lambda k, x, y, lap_u: lap_u + k**2 * torch.tanh(z := k * (x + y - 1)) / z.cosh() ** 2,
+        30,
+    ),
+    "Burgers": _swept(
+        fp.Box(t=(0, 1), x=(-1, 1)),
+        lambda k, u, u_t, u_x, u_xx: u_t + u * u_x - k * u_xx,
+        0.01 / PI,
+        start=fp.Initial(u=lambda x: -sin(PI * x)),
+    ),
+}

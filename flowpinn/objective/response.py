@@ -38,7 +38,7 @@ def response(problem: Problem, network: Network, changes: Sequence[Neighbours]) 
     sampler, size = Sampler(random_stream(Stream.SENSITIVITY)), tangents.size
     objective, batch = standardised(problem, tangents, readings, sampler)
     actual = replace(objective, network=network)
-    # In units of the residuals' own level, so that the reach of the weights means what it does there.
+    # As large as the residuals, for which the reach of the weights is meant.
     units = torch.tensor([each.size for each in changes]).double() * max(readings.largest, 1e-8)
     tall = Tall(torch.eye(size, size + len(changes), dtype=torch.float64) / REACH)
     for _, _, chunk in objective.chunks(batch, CHUNK_ENTRIES):

@@ -125,7 +125,7 @@ class Sensitivity:
 def _leading(unknowns: Tensor, fields: Tensor, rng: np.random.Generator) -> Tensor:
     """The few directions that keep the covariance of the unknowns and of the fields.
 
-    It has their slopes `(unknowns, weights)` and `(fields, N, weights)` by weights of unit variance.
+    It takes their slopes `(unknowns, K)` and `(fields, N, K)` by K weights of unit variance.
     """
     first = orthonormal(unknowns.T)
     fields = (fields / fields.norm(dim=2, keepdim=True).clamp(min=1e-300)).flatten(0, 1)

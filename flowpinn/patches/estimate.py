@@ -37,8 +37,8 @@ from flowpinn.transfer import to_device
 
 MORE_DEGREES = {1: 2, 2: 2, 3: 1}  # by the number of axes; on three, two cost four times the solve
 _MOST_LEFT = 0.85  # of the residuals; more than a singular point leaves is rounding, or noise
-# Under the second level, a cost or noise pulls at the equations, and no degree lessens the residuals
-# of that. The first suits the kink at a bound.
+# Under the second level, a cost or noise pulls at the equations, and leaves residuals that no
+# degree lessens. The first suits the kink at a bound.
 _MOST_LEFT_IF_PULLED, _PULLING = 0.5, 0.01
 _OPEN = 10.0  # times its size, that a field is taken to be uncertain in a mode that nothing holds
 _ROUNDING = 1e-16  # the least residual that a row is taken to have
@@ -114,7 +114,7 @@ class Estimate:
         for chosen, own in cells.slabs(layout.time if layout.marches else None):
             slab = Slab(Mesh(layout, own), trunk, heads[chosen.tolist()])
             linear = evidence.linearised(slab, earlier, rich)
-            factor, gains = sound_factor(linear, self._rng)
+            factor, (gains, mode) = sound_factor(linear, self._rng)
             changes, squares, rest = self._examined(linear, factor, changes)
             if layout.marches:
                 is_rough = trunk.is_rough(slab.heads / evidence.scaling.sizes[:, None])
@@ -125,12 +125,8 @@ class Estimate:
                 gains, partial(evidence.linearised, slab, earlier, trunk), self._rng
             )
             squares = squares._replace(deviations=squares.deviations.where(~is_free, torch.inf))
-            self.loose = changes[..., 1:] / _DRAWS**0.5
-            if is_free.any():
-                gains = evidence.scaling.sizes / self.loose.norm(dim=(2, 3)).amax(dim=0)
-                self.loose = self.loose * (_OPEN * gains[is_free].min()).nan_to_num(1, 1).clamp(
-                    min=1
-                )
+            free = _OPEN * is_free.any() * mode[..., None]
+            self.loose = torch.cat([changes[..., 1:] / _DRAWS**0.5, free], dim=3)
             earlier = slab
             totals.append(share * torch.stack(squares))
             volume += share

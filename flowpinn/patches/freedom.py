@@ -5,6 +5,7 @@ little. That tells it from a mode that is only weakly held: more degrees loosen 
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -25,15 +26,25 @@ _LOOSENING = 2.5  # by two more degrees, which leave a mode that is truly held a
 _ITERATIONS = 3  # of inverse iteration, for the loosest mode
 
 
-def sound_factor(linear: Linearisation, rng: np.random.Generator) -> tuple[Factor, Tensor]:
-    """A factor that holds even the loosest mode, and how far a unit residual moves each field."""
+class Loosest(NamedTuple):
+    """The loosest mode: how far a unit residual moves each field in it, and its `heads`.
+
+    Those are scaled so that the field which moves most does so by its size.
+    """
+
+    gains: Tensor
+    heads: Tensor
+
+
+def sound_factor(linear: Linearisation, rng: np.random.Generator) -> tuple[Factor, Loosest]:
+    """A factor that holds even the loosest mode, and that mode."""
     factor = linear.factorised(RIDGE)
-    gains = _gains(linear, factor, rng)
-    if not gains.max() < _DOUBTFUL_GAIN and not factor.is_orthogonal:
+    loosest = _loosest(linear, factor, rng)
+    if not loosest.gains.max() < _DOUBTFUL_GAIN and not factor.is_orthogonal:
         del factor  # two at once would not fit in the memory
         factor = linear.factorised(RIDGE, orthogonal=True)
-        gains = _gains(linear, factor, rng)
-    return factor, gains
+        loosest = _loosest(linear, factor, rng)
+    return factor, loosest
 
 
 def free_fields(
@@ -43,12 +54,11 @@ def free_fields(
     gain = gains.max().item()
     is_free = gain >= _FREE_GAIN
     if _SUSPECT_GAIN < gain < _FREE_GAIN:
-        is_free = gain > _LOOSENING * sound_factor(plain(), rng)[1].max().item()
+        is_free = gain > _LOOSENING * sound_factor(plain(), rng)[1].gains.max().item()
     return (gains > gain / _SUSPECT_GAIN) & is_free
 
 
-def _gains(linear: Linearisation, factor: Factor, rng: np.random.Generator) -> Tensor:
-    """Each field's part in the loosest mode, over its size and over that mode's residual."""
+def _loosest(linear: Linearisation, factor: Factor, rng: np.random.Generator) -> Loosest:
     collocation, units = linear.collocation, linear.units[:, None]
     sizes, shifts = collocation.split(linear.units)
     # A cut cell's polynomials are not orthonormal on it, so only its level counts.
@@ -62,4 +72,4 @@ def _gains(linear: Linearisation, factor: Factor, rng: np.random.Generator) -> T
         gains = moves / linear.jacobian.times(mode).norm().clamp(min=1e-300)
         if gains.max() < _SUSPECT_GAIN / 10:  # a looser mode would already have taken over
             break
-    return gains
+    return Loosest(gains, collocation.split(mode[:, 0])[0] / moves.max())

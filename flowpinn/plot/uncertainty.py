@@ -45,7 +45,7 @@ def band(ax: Axes, nodes: np.ndarray, values: np.ndarray, std: np.ndarray, colou
 
 
 def deviations(solution: Solution, cut: Section, quantities: Mapping[str, Named]) -> dict[str, Any]:
-    """The standard deviation of each quantity that a section shows, if there are data to leave one."""
+    """The standard deviation of each quantity that a section shows, if there are data."""
     if not solution.problem.observed or solution.verdict.variations is None:
         return {}
     places = dict(zip(cut.free, np.meshgrid(*cut.free.values()), strict=True)) | cut.fixed
@@ -57,7 +57,7 @@ def deviations(solution: Solution, cut: Section, quantities: Mapping[str, Named]
 
 
 def dots(ax: Axes, solution: Solution, cut: Section, name: str, colour: Any = "black") -> None:
-    """The observations of a name on a section: their values on a line, or their places on a plane."""
+    """The observations of a name: their values on a line, or their places on a plane."""
     domain = solution.problem.domain
     for observed in solution.problem.observed:
         points, values = observed.rows_of(name)

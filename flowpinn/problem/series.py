@@ -32,7 +32,7 @@ def frequencies(count: int) -> Tensor:
 
 
 def terms(places: Tensor, index: MultiIndex) -> Tensor:
-    """That derivative of each term at `(N, arguments)`. The lines come first, and all have mean 0."""
+    """That derivative of each term at `(N, arguments)`. Lines come first, and all have mean 0."""
     rates, waves = frequencies(len(index)).to(places), places.new_ones(())
     for column, rate, order in zip(places.T, rates.T, index, strict=True):
         waves = waves * rate**order * (rate * (column[:, None] + REACH) + order * math.pi / 2).cos()

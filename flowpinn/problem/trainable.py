@@ -36,9 +36,9 @@ def check_trainable(problem: Problem, trained: Iterable[Tensor]) -> bool:
             raise ProblemError(
                 f"Condition {constraint.name!r} uses trainable tensors that solve does not own, "
                 f"and would never train: {listed}. State a number to be found as an fp.Unknown and "
-                "a function as an fp.UnknownFunction. Or make them part of the model, and pass only "
-                "stages that follow the gradient, such as fp.LBFGS(), with no windows. If they are "
-                "already trained, freeze them with requires_grad_(False)."
+                "a function as an fp.UnknownFunction. Or make them part of the model, and pass "
+                "only stages that follow the gradient, such as fp.LBFGS(), with no windows. If "
+                "they are already trained, freeze them with requires_grad_(False)."
             )
     return uses_some
 

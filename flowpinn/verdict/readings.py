@@ -171,7 +171,7 @@ def misfits_of(subject: Subject, constraint: Constraint, sample: Sample) -> dict
 def noise_in(
     observed: Observed, name: str, sample: Sample, misfits: Tensor, spread: float
 ) -> tuple[float, float]:
-    """The deviation of the noise in one term of condensed data, and that of the rest of its misfit."""
+    """The deviation of the noise in a term of condensed data, and of the rest of its misfit."""
     assert isinstance(sample, Observations)
     filled = sample.factors[:, list(observed.series).index(name)] > 0
     places = sample.points[filled] / observed.domain.half_widths.to(misfits)

@@ -40,7 +40,7 @@ class Variations(ABC):
 
 
 def principal(changes: Tensor) -> Tensor:
-    """A mixing `(K, fewer)` that keeps the outer products of `(rows, K)` changes, but for the faint.
+    """A mixing `(K, fewer)` that keeps all but the faint of `(rows, K)` changes.
 
     The rows come in blocks, each scaled so that all changes together have a norm of 1 in it.
     """
