@@ -109,7 +109,7 @@ def _solved(
     try:
         passes.save()
     except OSError as error:  # the solution is worth more than its checkpoint
-        warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=5)
+        warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=6)
     if not (
         setting.layout.is_inviscid
         and passes.state.ended is StopReason.STALLED

@@ -199,10 +199,9 @@ def jacobian_columns(values: Tensor, inputs: Tensor) -> Tensor:
         return values.new_zeros(len(values), len(inputs))
     v = torch.zeros_like(values, requires_grad=True)
     (row,) = torch.autograd.grad(values, inputs, v, create_graph=True, materialize_grads=True)
-    if not row.requires_grad:
-        return values.new_zeros(len(values), len(inputs))
-    picks = torch.ones_like(row).diag()
-    return torch.autograd.grad(row, v, picks, retain_graph=True, is_grads_batched=True)[0].T
+    options = {"retain_graph": True, "is_grads_batched": True, "allow_unused": True}
+    (columns,) = torch.autograd.grad(row, v, torch.ones_like(row).diag(), **options)
+    return values.new_zeros(len(values), len(inputs)) if columns is None else columns.T
 
 
 class Residual(Constraint):

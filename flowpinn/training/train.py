@@ -94,7 +94,7 @@ def train(
     try:
         _write_last(journal)
     except OSError as error:  # the solution is worth more than its checkpoint
-        warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=4)
+        warnings.warn(f"The checkpoint could not be brought up to date: {error}", stacklevel=6)
     return solution
 
 
