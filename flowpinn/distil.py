@@ -17,6 +17,7 @@ from flowpinn.interrupts import despite_interrupts
 from flowpinn.models import ResPINN
 from flowpinn.models.windowed import ModelSource
 from flowpinn.objective import Network, Objective
+from flowpinn.patches.variations import PatchVariations
 from flowpinn.problem.observed import ROWS_PER_DRAW
 from flowpinn.solution import Errors, Solution
 from flowpinn.solution.judging import judge_model
@@ -99,6 +100,12 @@ def distil(
 
     history, unknowns = trainer.run(fit, Network(module), stages, deadline), solution.scalars
     verdict = despite_interrupts(lambda: judge_model(problem, module, unknowns, None))
+    # The noise has left what it left, whichever model stands for the fit. Only the variations of
+    # patches have a meaning apart from their model.
+    known = solution.verdict
+    verdict = replace(verdict, standard_errors=known.standard_errors)
+    if isinstance(known.variations, PatchVariations):
+        verdict = replace(verdict, variations=known.variations)
     small = Solution(problem, module, history, verdict, unknowns)
     errors = _errors(small, solution)
     worst = max(each.l2 for each in errors.values())

@@ -19,6 +19,7 @@ import torch
 import flowpinn as fp
 from flowpinn.adaptive.inverse import Inversion
 from flowpinn.adaptive.marching import March
+from flowpinn.adaptive.optimisation import Optimisation
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.problem.corners import find_corners
 from flowpinn.training.checkpoint import Checkpoint
@@ -174,6 +175,28 @@ PATCH_SOLUTIONS = {
 }
 
 
+def with_law():
+    t = np.linspace(0, 2, 40)
+    table = {"t": t, "u": np.tanh(t) + 0.01 * np.sin(1e3 * t**2)}
+    conditions = {"rate": fp.Equation(lambda f, u_t: u_t - f), "seen": fp.Data(table, noise=0.01)}
+    unknowns = {"f": fp.UnknownFunction(1.0, of="u")}
+    return fp.Problem(fp.Box(t=(0, 2)), ["u"], conditions, unknowns=unknowns)
+
+
+def regulator():
+    conditions = {"motion": fp.Equation(lambda x_t, f: x_t - f), "start": fp.Initial(x=1)}
+    return fp.Problem(
+        fp.Box(t=(0, 2)), ["x", "f"], conditions | {"cost": fp.Minimize(lambda x, f: (x, f))}
+    )
+
+
+# Since 0.8.0, fits keep their variations. A continuous flow's are partly those of a stand-in.
+FITS = {
+    "patches-law": (with_law, {}),
+    "opinn-fit": (cooling, {"model": partial(fp.OPINN, width=4), "stages": BRIEF}),
+}
+
+
 def decaying(optimizer):
     return torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: 1 / math.sqrt(step + 1))
 
@@ -203,7 +226,7 @@ CHECKPOINTS = {
 
 PATCH_CHECKPOINTS = {
     "patches-marched": (fp.catalog.wave, {}, 3),
-    "patches-steady": (narrow_source, {}, 2),
+    "patches-steady": (narrow_source, {}, 1),
     "patches-inverse": (cooling, {}, 2),
 }
 
@@ -234,6 +257,7 @@ def interrupted(problem, options, steps, path):
         counting(March, "advanced"),
         counting(Refinement, "advanced"),
         counting(Inversion, "advanced"),
+        counting(Optimisation, "advanced"),
         patch.object(Checkpoint, "is_due", True),
     ):
         return fp.solve(problem, **options, checkpoint=path)
@@ -284,13 +308,35 @@ def write_checkpoints(folder, samples):
         yield name, {"stopped": account(stopped), "unbroken": account(unbroken)}
 
 
+def bands(solution):
+    """What a user can read of a fit's uncertainty, as plain data."""
+    ((axis, ends),) = solution.problem.domain.bounds.items()
+    places = {axis: np.linspace(*ends, 5)}
+    found = {"values": solution(**places), "bands": solution.std(**places)}
+    return {
+        key: {name: each.tolist() for name, each in part.items()} for key, part in found.items()
+    }
+
+
+def write_fits(folder):
+    (path := folder / "patches-control-checkpoint.safetensors").unlink(missing_ok=True)
+    interrupted(regulator(), {}, 2, path)
+    for name, (build, options) in FITS.items():
+        fp.solve(build(), **options).save(path := folder / f"{name}.safetensors")
+        yield name, bands(fp.load(path, build()))
+
+
 def write(folder):
     solutions = dict(write_solutions(folder, PATCH_SOLUTIONS))
     checkpoints = dict(write_checkpoints(folder, PATCH_CHECKPOINTS))
     with flows_by_default():
         solutions.update(write_solutions(folder, SOLUTIONS))
         checkpoints.update(write_checkpoints(folder, CHECKPOINTS))
-    expected = {"solutions": solutions, "checkpoints": checkpoints}
+    expected = {
+        "solutions": solutions,
+        "checkpoints": checkpoints,
+        "fits": dict(write_fits(folder)),
+    }
     (folder / "expected.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")
 
 

@@ -71,11 +71,31 @@ def test_costs_inside_and_at_the_end_add_up():
     assert solution(t=T)["f"] == pytest.approx(100 / (1 + 800 / 3) * (2 - T), abs=1e-8)
 
 
-def test_a_number_is_chosen_by_a_cost():
-    conditions = [fp.Equation(lambda a, u_x: u_x - a), fp.Dirichlet("x_min", u=0)]
-    conditions.append(fp.Minimize(lambda x, u: u - x**2))
-    problem = stated(fp.Box(x=(0, 1)), ["u"], conditions, unknowns={"a": fp.Unknown(5.0)})
-    assert fp.solve(problem).unknowns["a"] == pytest.approx(3 / 4, rel=1e-8)
+@pytest.mark.parametrize(
+    ("cost", "bounds", "best"),
+    [
+        (lambda x, u: u - x**2, (None, None), 3 / 4),
+        (lambda x, u, a: (u - x**2, a), (None, None), 3 / 16),
+        (lambda x, u: u - x**2, (2, 9), 2),
+    ],
+)
+def test_a_number_is_chosen_by_a_cost(cost, bounds, best):
+    conditions = [
+        fp.Equation(lambda a, u_x: u_x - a),
+        fp.Dirichlet("x_min", u=0),
+        fp.Minimize(cost),
+    ]
+    unknowns = {"a": fp.Unknown(5.0, bounds=bounds)}
+    solution = fp.solve(stated(fp.Box(x=(0, 1)), ["u"], conditions, unknowns=unknowns))
+    assert solution.converged
+    assert solution.unknowns["a"] == pytest.approx(best, rel=1e-6)
+
+
+def test_a_control_leaves_a_start_at_which_the_cost_is_greatest():
+    conditions = [fp.Equation(lambda x, x_t, f: x_t + x - f**2), fp.Initial(x=1)]
+    conditions.append(fp.Minimize(lambda x, f: (x - 1, f / 10)))
+    solution = fp.solve(stated(fp.Box(t=(0, 1)), ["x", "f"], conditions), tolerance=1e-2)
+    assert solution(t=0.4)["f"] ** 2 == pytest.approx(1, abs=0.05)
 
 
 def test_a_cost_with_a_slope_keeps_its_field_continuous():

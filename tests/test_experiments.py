@@ -5,6 +5,8 @@ from functools import partial
 
 import numpy as np
 import pytest
+import torch
+from scipy.optimize import least_squares
 from support import stated
 
 import flowpinn as fp
@@ -54,6 +56,39 @@ def test_experiments_determine_together_what_none_does_alone(options, within, tm
     again = fp.load(tmp_path / "second", problems[1])
     assert again.converged
     assert again.covariance == pytest.approx(found[1].covariance)
+
+
+def test_samples_of_two_experiments_share_what_is_shared_and_no_more():
+    t = np.linspace(0, 1, 25)
+    found = fp.solve([ramp(1, 0), ramp(2, 1)], shared=["b", "a"])
+    first, second = (each.samples(4000, t=0) for each in found)
+    assert first["a"] == pytest.approx(second["a"], abs=0.02 * found[0].standard_errors["a"])
+    # Each has a slope of its own, so their intercepts are as independent as two regressions'.
+    error = 0.01 * np.linalg.inv(np.vander(t, 2).T @ np.vander(t, 2))[1, 1] ** 0.5
+    assert (first["c"] - second["c"]).std() == pytest.approx(2**0.5 * error, rel=0.05)
+
+
+def test_arrhenius_rates_are_shared_along_their_curved_valley():
+    t, temperatures = np.linspace(0, 100, 25), np.array([300, 330, 360.0])
+
+    def decay(factor, energy):
+        return np.exp(-np.outer(factor * np.exp(-energy / temperatures), t))
+
+    def heated(temperature, readings):
+        rate = fp.Equation(lambda c, c_t, A, E: c_t + A * torch.exp(-E / temperature) * c)
+        conditions = [rate, fp.Initial(c=1), fp.Data({"t": t, "c": readings}, noise=0.01)]
+        unknowns = {"A": fp.Unknown(1e6, positive=True), "E": fp.Unknown(6e3, positive=True)}
+        return stated(fp.Box(t=(0, 100)), ["c"], conditions, unknowns=unknowns)
+
+    seen = fits.noisy(decay(1e6, 6e3), 0.01, 0)
+    found = fp.solve([*map(heated, temperatures, seen)], shared=["A", "E"])[0]
+    fit = least_squares(
+        lambda z: (decay(*z * [1e6, 6e3]) - seen).ravel() / 0.01, [1, 1], xtol=1e-14
+    )
+    errors = np.linalg.inv(fit.jac.T @ fit.jac).diagonal() ** 0.5 * [1e6, 6e3]
+    assert found.converged
+    assert (abs([*found.unknowns.values()] - fit.x * [1e6, 6e3]) < 0.02 * errors).all()
+    assert [*found.standard_errors.values()] == pytest.approx(errors, rel=0.01)
 
 
 def test_what_none_of_them_determines_is_not_converged():

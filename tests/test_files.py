@@ -111,7 +111,7 @@ def test_a_file_saved_for_another_problem_says_what_differs(solved_heat, path, o
         (lambda data: b"t,x,u\n0,0,1\n", "not a safetensors file"),
         (lambda data: data[:-2000] + bytes([data[-2000] ^ 1]) + data[-1999:], "checksum"),
         (lambda data: data.replace(b'\\"sine\\"', b'\\"tanh\\"'), "checksum"),
-        (lambda data: data.replace(b'_format":"4"', b'_format":"9"'), "version 9.*Upgrade"),
+        (lambda data: data.replace(b'_format":"5"', b'_format":"9"'), "version 9.*Upgrade"),
         (lambda data: safetensors.torch.save({"a": torch.ones(1)}), "not a flowpinn solution"),
     ],
 )
@@ -137,5 +137,5 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(solved_heat, path, 
     monkeypatch.setattr(os, "fsync", disk_full)
     with pytest.raises(OSError, match="no space"):
         solved_heat.save(path)
-    assert archive.read_archive(path, archive.SOLUTION) == (4, {"old": True}, {})
+    assert archive.read_archive(path, archive.SOLUTION) == (5, {"old": True}, {})
     assert list(path.parent.iterdir()) == [path]

@@ -61,6 +61,11 @@ def test_what_has_no_gradient_is_refused(solved_heat):
         solution.gradient("u", "a", t=1)
     with pytest.raises(fp.ProblemError, match="'b' is not a number among"):
         solution.gradient("u", "b", t=1)
+    for size, words in [(0, "'q' is 0"), (1e-14, "too coarse")]:
+        forced = fp.Equation(lambda t, q, u, u_t: u_t + u - q * sin(100 * t))
+        problem = stated(fp.Box(t=(0, 7)), ["u"], [forced, fp.Initial(u=1)], derived={"q": size})
+        with pytest.raises(fp.ProblemError, match=words):
+            fp.solve(problem).gradient("u", t=7)
     with pytest.raises(fp.ProblemError, match="no coefficient"):
         solved_heat.gradient("u", t=0, x=0)
     with pytest.raises(fp.ProblemError, match="A fit to data"):

@@ -122,6 +122,15 @@ def test_the_smoothness_follows_the_data():
     assert abs(forced(lambda t: np.sin(30 * t) / 30, 0.003)(t) - np.cos(30 * t)).max() < 0.15
 
 
+def test_a_pulse_that_the_series_cannot_follow_is_not_converged():
+    t = np.linspace(0, 1, 300)
+    seen = fp.Data({"t": t, "u": fits.noisy(np.tanh((t - 0.4) / 0.02), 0.03, 0)})
+    conditions = [fp.Equation(lambda f, u_t: u_t - f), fp.Initial(u=-1), seen]
+    unknowns = {"f": fp.UnknownFunction(0.0, of="t")}
+    solution = fp.solve(stated(fp.Box(t=(0, 1)), ["u"], conditions, unknowns=unknowns))
+    assert solution.verdict.reason is fp.Reason.SHARP_LAW
+
+
 def test_a_flow_finds_a_law_too():
     options = {"model": partial(fp.ResPINN, width=8), "stages": fp.GaussNewton(25, points=128)}
     law, t = forced(lambda t: np.sin(3 * t), 0.003, **options), np.linspace(0, 1, 20)

@@ -9,14 +9,17 @@ import numpy as np
 import pytest
 from samples import (
     CHECKPOINTS,
+    FITS,
     PATCH_CHECKPOINTS,
     PATCH_SOLUTIONS,
     SOLUTIONS,
     account,
+    bands,
     cooling,
     flows_by_default,
     growth,
     interrupted,
+    regulator,
     thin_layer,
 )
 
@@ -78,6 +81,20 @@ def test_patches_open_whole_and_survive_another_save(release, name, tmp_path):
     opened = assert_opens_whole(release, name, PATCH_SOLUTIONS[name][0](), tmp_path)
     assert isinstance(opened.model, fp.Patches)
     assert opened.converged
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_fit_opens_with_its_bands(name):
+    found = bands(fp.load(DATA / "0.8.0" / f"{name}.safetensors", FITS[name][0]()))
+    for key, expected in recorded(DATA / "0.8.0", "fits", name).items():
+        assert found[key] == {n: pytest.approx(each, rel=1e-6) for n, each in expected.items()}
+
+
+def test_the_checkpoint_of_a_control_goes_on(tmp_path):
+    solution = fp.solve(regulator(), checkpoint=copied(DATA / "0.8.0", "patches-control", tmp_path))
+    assert solution.converged
+    assert solution.history.stages[0].reason is fp.StopReason.INTERRUPTED
+    assert solution(t=0)["f"] == pytest.approx(-np.tanh(2))
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_an_older_file_finds_its_bands_again(fitted, tmp_path):
     solution.save(path)
     _, description, tensors = read_archive(path, SOLUTION)
     del description["variations"], description["spans"]
-    write_archive(path, SOLUTION, description, tensors)
+    write_archive(path, SOLUTION._replace(version=4), description, tensors)
     again = fp.load(path, solution.problem)
     assert again.std("u", t=T) == pytest.approx(solution.std("u", t=T), rel=0.01)
 
@@ -111,8 +111,9 @@ def test_a_band_is_shaped_like_a_value(fitted):
     assert found["a"].isnan().tolist() == [[False, True]]
 
 
-def test_noise_that_is_not_stated_loses_a_degree_of_freedom_to_each_unknown():
-    problem, _, covariance = falling(is_stated=False)
+@pytest.mark.parametrize("rows", [8, 30])
+def test_noise_that_is_not_stated_loses_a_degree_of_freedom_to_each_unknown(rows):
+    problem, _, covariance = falling(rows, is_stated=False)
     start = {"start": fp.Initial(u=lambda a: a, u_t=lambda b: b)}
     unknowns = dict.fromkeys("gab", fp.Unknown(1.0))
     found = fp.solve(replace(problem, conditions=problem.conditions | start, unknowns=unknowns))
@@ -160,6 +161,21 @@ def test_a_corner_that_is_smooth_for_one_diffusivity_does_not_decide_it():
     assert fp.solve(problem).standard_errors["k"] == pytest.approx(
         0.02 / slopes.norm().item(), rel=0.05
     )
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+@pytest.mark.parametrize("rate", [2, 20])
+def test_an_amplitude_that_turns_out_to_be_zero_keeps_its_standard_error(rate, noise):
+    """The solution then needs none of the cells that its response to that amplitude does."""
+    t = np.linspace(0, 10, 500)
+    wave = (0.1 * np.sin(rate * t) - rate * np.cos(rate * t) + rate * np.exp(-t / 10)) / (
+        rate**2 + 0.01
+    )
+    forced = fp.Equation(lambda t, q, u, u_t: u_t + u / 10 - q * sin(rate * t))
+    seen = fp.Data({"t": t, "u": fits.noisy(np.exp(-t / 10), noise, 0)}, noise=0.01)
+    conditions = [forced, fp.Initial(u=1), seen]
+    solution = fp.solve(stated(fp.Box(t=(0, 10)), ["u"], conditions, unknowns={"q": fp.Unknown(0)}))
+    assert solution.standard_errors["q"] == pytest.approx(0.01 / np.linalg.norm(wave), rel=0.02)
 
 
 def test_the_band_is_wide_where_data_leave_a_field_open():

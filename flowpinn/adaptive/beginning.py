@@ -16,7 +16,7 @@ from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import OF_SIZE, Strategy
 from flowpinn.patches import Patches
 from flowpinn.patches.probes import Piecewise
-from flowpinn.problem.constraints import equations_in
+from flowpinn.problem.constraints import Constraint, equations_in
 from flowpinn.problem.given import flat_state
 from flowpinn.transfer import to_device
 
@@ -33,6 +33,7 @@ class _Aim(NamedTuple):
 _STEADY, _MARCHING = _Aim(1e-9, 10, 0.3), _Aim(1e-10, 5, 0.05)
 _LOOSER = 1e3  # where the cost of a digit grows far faster
 _TILT, _BEND = 0.3, 0.05  # of a field's size, so that its slope is nowhere zero
+_NUDGE = 0.05  # of its size, by which a field starts off its level under a cost
 _PROBES = 32
 _LOOSEST = 1e-5  # with larger errors, the highest derivatives are too rough to pass the verdict
 
@@ -80,19 +81,22 @@ def _is_in_slabs(fields: Piecewise, time: int | None) -> bool:
 def _first_guess(setting: Setting) -> Piecewise:
     """Constant fields, or gently curved ones if an equation says nothing of a constant.
 
-    A p-Laplacian has no slope by any derivative there, and a division by u_x is not finite.
+    A p-Laplacian has no slope by any derivative there, and a division by u_x is not finite. A cost
+    may be stationary there by symmetry, at a maximum from which no step would lead away.
     """
     problem, trunk = setting.layout.problem, setting.trunk
     guess = Piecewise.constant(trunk, setting.layout.whole, problem.scales.offsets)
-    for equation in equations_in(problem.constraints):
-        sample = setting.samples.by_constraint[equation][:_PROBES]
-        state = flat_state(sample, equation.derivative_set, problem.scales.offsets)
-        terms = equation.linearise(state).values()
-        if not all(residual.isfinite().all() and partials.any() for residual, partials in terms):
-            powers = trunk.powers[: trunk.width]
-            shape = _TILT * (powers.sum(axis=1) == 1) + _BEND * (
-                powers == 2 * np.eye(trunk.axes)[:, None]
-            ).all(axis=2).any(axis=0)
-            added = problem.scales.sizes[:, None] * torch.from_numpy(shape)
-            return guess._replace(heads=guess.heads + to_device(added, guess.heads))
-    return guess
+    powers = trunk.powers[: trunk.width]
+    squares = (powers == 2 * np.eye(trunk.axes)[:, None]).all(axis=2).any(axis=0)
+    shape = _TILT * (powers.sum(axis=1) == 1) + _BEND * squares
+    if not any(_is_degenerate(setting, each) for each in equations_in(problem.constraints)):
+        shape = _NUDGE * (powers.sum(axis=1) == 0) * bool(problem.costs)
+    added = problem.scales.sizes[:, None] * torch.from_numpy(shape)
+    return guess._replace(heads=guess.heads + to_device(added, guess.heads))
+
+
+def _is_degenerate(setting: Setting, equation: Constraint) -> bool:
+    sample, problem = setting.samples.by_constraint[equation][:_PROBES], setting.layout.problem
+    state = flat_state(sample, equation.derivative_set, problem.scales.offsets)
+    terms = equation.linearise(state).values()
+    return not all(residual.isfinite().all() and partials.any() for residual, partials in terms)

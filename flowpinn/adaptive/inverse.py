@@ -38,6 +38,7 @@ _SPREAD = 100.0  # by which the equations may amplify the kinks, in their residu
 _OF_NOISE, _FINEST_OF_NOISE = 0.02, 1e-6
 UNSEEN = 0.05
 """Of a standard error, what a solve leaves undone unless it is given a tolerance."""
+_RESPONSE = 1e-2  # the error of a response to an unknown, and so of its standard error
 _EXACT = 1e-7  # a smaller misfit is no noise to speak of
 _LOST = 0.5  # a misfit of this share of the fields' sizes shows that the unknowns went astray
 _REWEIGHED = 1.1  # a weight that is off by less moves a fit by a small share of its deviation
@@ -162,8 +163,23 @@ class Inversion(Refinement):
         bent = fit.residual[~fit.linear.is_data].norm().item()
         is_unseen = bent < self.unseen * fit.linear.noise_of(fit.residual)
         is_settled |= is_unseen and self.level <= _FOLLOWING
+        # While the data lead, an unknown may be far off, and so may its responses.
+        if finer is None and (is_settled or self.level <= _FOLLOWING):
+            finer = self._for_responses(setting, fit, before)
         state = finer or self._met(parts, tolerance, is_settled)
         return replace(state, level=max(due, _YIELD * self.level))
+
+    def _for_responses(self, setting: Setting, fit: Fit, before: Left) -> Self | None:
+        """Finer cells, if these cannot show how the fields follow the unknowns.
+
+        Cells that suit a solution in which an unknown does nothing would hold it there, and make
+        it look certain.
+        """
+        if setting.unknowns is None:
+            return None
+        rough = _of_responses(fit)
+        finer = self._split(setting, rough, rough.errors * self._shares(setting), _RESPONSE, before)
+        return finer if finer and not finer.ended else None
 
     def restarted(self, setting: Setting) -> Self | None:
         """From the first guesses again, with the other of the equations and the data in the lead.
@@ -179,6 +195,32 @@ class Inversion(Refinement):
             fresh, level=_LEADING if self.is_warm else _FOLLOWING, misfits={}, largest=()
         )
         return replace(fresh, errors=(), ended=None, detail="", is_restarted=True)
+
+
+def _of_responses(fit: Fit) -> Indicators:
+    """The relative errors of how the fields follow each unknown.
+
+    For a tail t and a share r of an unknown's push that the fields leave unmet, it is √(r t), or t
+    if that is more.
+    """
+    assert fit.factor is not None
+    linear, collocation = fit.linear, fit.linear.collocation
+    problem, trunk, mesh = collocation.mesh.layout.problem, collocation.trunk, collocation.mesh
+    stated = [at for at, name in enumerate(problem.scalars) if name in problem.unknowns]
+    responses = fit.factor.responses()
+    responses = (responses / responses[-responses.shape[1] :].diagonal())[:, stated]
+    is_hard = ~linear.is_data[:, None]
+    pushes = (linear.jacobian.border[:, stated] * is_hard).norm(dim=0)
+    shares = (linear.jacobian.times(responses) * is_hard / pushes).nan_to_num(0, 0, 0)
+    unmet = linear.by_cell(shares.norm(dim=1)).cpu().numpy()
+
+    responses = responses / linear.units[:, None] * linear.jacobian.split(linear.units)[1][stated]
+    responses = responses / collocation.mean_squares(responses).sum(dim=0).sqrt().clamp(min=_EXACT)
+    heads = linear.jacobian.split(responses)[0].unflatten(1, collocation.shape[1:])
+    squares = trunk.tails(heads.mT.flatten(1, 2).nan_to_num(0)) * ~mesh.cut[:, None]
+    tails = squares.sum(axis=1) ** 0.5
+    errors = (tails * unmet.clip(min=tails)) ** 0.5
+    return Indicators.of_spectra(mesh, errors, squares, trunk.powers[trunk.is_high])
 
 
 class _Misfits(NamedTuple):

@@ -80,6 +80,7 @@ def gauss_newton(
     `of_noise` of what the misfit of the data leaves uncertain.
     """
     evaluations, lengths = 0, list[float]()
+    may_circle = bool(scaling.data) and collocation.trunk.axes > 1
     for steps in range(1, most_steps + 1):
         linear = Linearisation(collocation, vector, scaling)
         if not linear.residual.isfinite().all():
@@ -106,7 +107,7 @@ def gauss_newton(
         is_stuck = new.length < _UNBENT and new.loss > max(_SAME * now.loss, _ALIKE * first.loss)
         converged |= is_stuck and last is new
         lengths.append(first.length)
-        if converged or must_stop() or (scaling.data and _circles(lengths)):
+        if converged or must_stop() or (may_circle and _circles(lengths)):
             break
     return Fit(vector, linear, new.residual, converged, steps, evaluations, stepper.factor)
 

@@ -1,11 +1,13 @@
 """The unknowns that the rounds settle, each with its columns among all their scalars."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
@@ -14,15 +16,16 @@ from flowpinn.joint.gaussian import Gaussian
 from flowpinn.joint.smoothness import first_deviations, likely_deviations
 from flowpinn.problem import Law, Problem, Unknown
 from flowpinn.problem.scales import unknown_scales
-from flowpinn.problem.series import terms
+from flowpinn.problem.series import frequencies, terms
 from flowpinn.solution import Solution
 
 # In scales of an unknown: how far it may be from its guess while some data are yet to be heard, and
 # a deviation that only keeps the algebra defined.
-_NEAR, _VAGUE = 3.0, 1e6
+_NEAR, _VAGUE = 5.0, 1e6
 _STEEP, _FLAT = 10.0, 1e-6  # the deviation of a law's straight lines, and of terms that must wait
 _DRIFT = 0.15  # of its span, by which an end may be off before a law gets another
-_POINTS, _NODES = 1024, {1: 33, 2: 9}
+_SHORT, _UNFELT = 0.8, 1e-4  # of the highest frequency, and of a law's size
+_POINTS, _NODES = 1024, {1: 65, 2: 17}
 
 
 @dataclass
@@ -31,6 +34,7 @@ class Common:
 
     Attributes:
         owners: the numbers of those experiments.
+        stated: the number, or the function's level, with its bounds.
         scale: the change that would matter to the conditions.
         law: a function's form and span, and `deviations` are those of its cosines over `amplitude`.
     """
@@ -40,6 +44,7 @@ class Common:
     names: list[str]
     columns: range
     values: Tensor
+    stated: Unknown
     scale: float
     law: Law | None
     deviations: Tensor | None = None
@@ -49,10 +54,16 @@ class Common:
         """The scale of a law's series, which for a positive one is that of a logarithm."""
         return 1.0 if self.law and self.law.positive else self.scale
 
+    @property
+    def _size(self) -> float:
+        """The change of its `freed` value that counts as 100%."""
+        is_bounded = any(map(math.isfinite, self.stated.limits))
+        return 1.0 if is_bounded else max(self.scale, self.values[0].abs().item())
+
     def belief(self, size: int, is_first: bool) -> Gaussian:
         """What is supposed of it, apart from any data."""
-        level, scale = self.values[:1], max(self.scale, self.values[0].abs().item())
-        deviations = torch.full_like(self.values, (_NEAR if is_first else _VAGUE) * scale)
+        level = self.stated.freed(self.values[:1])
+        deviations = torch.full_like(self.values, (_NEAR if is_first else _VAGUE) * self._size)
         if self.law is not None and self.deviations is None:
             deviations[1:] = _FLAT * self.amplitude
         elif self.law is not None and self.deviations is not None:
@@ -71,17 +82,29 @@ class Common:
 
     def readings(self) -> Tensor:
         """From its scalars to what users read, over its size: itself, or a law at some places."""
-        size = self.values[0].abs().item()
         if self.law is None:
-            return self.values.new_ones(1, 1) / (size or self.scale)
+            return self.values.new_ones(1, 1) / self._size
+        table = self._terms()
+        size = self._size + (table @ self.values[1:]).abs().max().item() * (not self.law.positive)
+        return torch.cat([torch.ones_like(table[:, :1]), table], dim=1) / size
+
+    def is_saturated(self, root: Tensor) -> bool:
+        """Whether a law needs its shortest waves, given a root of its scalars' covariance.
+
+        It would then need shorter ones too, and its band knows nothing of those.
+        """
+        assert self.law is not None
+        rates = frequencies(len(self.law.of)).norm(dim=1)
+        is_short = pad(rates > _SHORT * rates.max(), (1 + len(self.law.of), 0))
+        readings = self.readings()
+        needed = (readings @ (self.values * is_short)).abs().max()
+        return bool(needed > max((readings @ root).norm(dim=1).median(), _UNFELT))
+
+    def _terms(self) -> Tensor:
+        assert self.law is not None
         count = len(self.law.of)
         nodes = torch.linspace(-1, 1, _NODES[count], dtype=torch.float64)
-        table = terms(torch.cartesian_prod(*[nodes] * count).view(-1, count), (0,) * count)
-        size = max(
-            size + (table @ self.values[1:]).abs().max().item() * (not self.law.positive), 1e-300
-        )
-        ones = torch.ones_like(table[:, :1])
-        return torch.cat([ones / size, table / (1 if self.law.positive else size)], dim=1)
+        return terms(torch.cartesian_prod(*[nodes] * count).view(-1, count), (0,) * count)
 
     def respanned(self, experiments: Sequence[Problem | Solution]) -> bool:
         """Give a law the span that these show, unless it nearly has that. It is then flat."""
@@ -114,7 +137,9 @@ def common_unknowns(problems: Sequence[Problem], shared: Sequence[str]) -> Itera
         scale = unknown_scales(problem, problem.scales)[[*problem.scalars].index(name)].item()
         columns = range(start, start := start + len(scalars))
         deviations = first_deviations(len(law.of)) if law and law.span else None
-        common = Common(name, owners, [*scalars], columns, values, scale, law, deviations)
+        common = Common(
+            name, owners, [*scalars], columns, values, scalars[name], scale, law, deviations
+        )
         if deviations is None:
             common.respanned(problems)
         yield common
@@ -158,7 +183,8 @@ def _seen(name: str, experiment: Problem | Solution) -> np.ndarray:
     if isinstance(experiment, Problem):
         return np.hstack([[], *(observed.rows_of(name)[1] for observed in problem.observed)])
     sampler = Sampler(random_stream(Stream.PROBE))
-    points = torch.cat([c.sample(_POINTS, sampler).points for c in problem.constraints]).numpy()
+    readers = (each for each in problem.constraints if each.has_unknowns)
+    points = torch.cat([each.sample(_POINTS, sampler).points for each in readers]).numpy()
     values = experiment.evaluate(name, **dict(zip(problem.axes, points.T, strict=True)))
     return values[np.isfinite(values)]
 

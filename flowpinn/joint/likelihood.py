@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from flowpinn.joint.gaussian import Gaussian
 from flowpinn.objective import Network
 from flowpinn.problem.prior import LEAST_NOISE
+from flowpinn.problem.unknown import freed
 from flowpinn.solution import Solution
 from flowpinn.solution.evaluation import Evaluator
 from flowpinn.solution.propagation import effects
@@ -16,9 +18,10 @@ from flowpinn.verdict.readings import noise_in
 
 
 class Likelihood(NamedTuple):
-    """A Gaussian in some unknowns, and the `noises` of the data's terms on which it rests."""
+    """A Gaussian in some `freed` unknowns, with the `place` and the `noises` that it rests on."""
 
     gaussian: Gaussian
+    place: Tensor
     noises: dict[str, float]
 
 
@@ -46,13 +49,18 @@ def likelihood(solution: Solution, names: Sequence[str]) -> Likelihood | None:
             blocks.append(torch.cat([own, -misfit.cpu().double()[:, None]], dim=1) / noise)
     moves, targets = torch.cat(blocks).tensor_split([-1], dim=1)
     chosen = variations.unknowns[[*map([*problem.scalars].index, names)], :count]
+    unknowns = [problem.scalars[name] for name in names]
+    found = chosen.new_tensor([scalars[name] for name in names])
+    values, stretches = torch.autograd.functional.vjp(
+        lambda each: freed(unknowns, each), found, torch.ones_like(found)
+    )
+    chosen = chosen * stretches[:, None]
     sizes = chosen.norm(dim=1).clamp(min=1e-300)
     basis, triangle = torch.linalg.qr((chosen / sizes[:, None]).T)
     slopes = (
         torch.linalg.solve_triangular(triangle.T, moves @ basis, upper=False, left=False) / sizes
     )
-    values = slopes.new_tensor([scalars[name] for name in names])
     gaussian = Gaussian(torch.cat([slopes, targets + slopes @ values[:, None]], dim=1))
     if not gaussian.rows.isfinite().all():
         return None
-    return Likelihood(gaussian.marginal(range(len(names))), noises)
+    return Likelihood(gaussian.marginal(range(len(names))), values, noises)

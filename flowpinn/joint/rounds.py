@@ -27,8 +27,10 @@ _MOST_ROUNDS = 12  # where three to five are usual
 # or change that by the second. A law's band rests on a smoothness that is itself far less sure.
 _OF_NUMBERS, _OF_LAWS = (0.02, 0.003), (0.2, 0.1)
 _NEGLIGIBLE = 1e-7  # of a result, which nobody would notice
+_LAG, _UNSEEN = 0.5, 1e-3  # of a deviation, and of a result: what a converged solve may leave
 _ROUGH = 1e-3  # the tolerance of a solve that only shows the span of a law
 _SUPPOSED_NOISE = 1e-2  # of a series' spread, until a fit has shown it
+_EXPLAINED_BY_LAWS = Reason.CONVERGED, Reason.MISFIT_OVER_NOISE, Reason.MISFIT_UNLIKE_NOISE
 # With these, an experiment may say little, but what it says is right.
 _SOUND = (
     Reason.CONVERGED,
@@ -75,8 +77,12 @@ class _Experiment:
         )
         before, after = ((readings @ root).norm(dim=1) for root in (old_root, new_root))
         moves, widens = (readings @ (new - old)).abs(), (after - before).abs()
-        move, widening = _OF_LAWS if any(each.law for each in self.commons) else _OF_NUMBERS
+        has_laws = any(each.law for each in self.commons)
+        move, widening = _OF_LAWS if has_laws else _OF_NUMBERS
         changes = (moves - move * after).maximum(widens - widening * after)
+        # A likelihood holds only near where it was found, which a solve may have stopped short of.
+        lags = (readings @ (new - self.likelihood.place)).abs() - _LAG * after
+        changes = changes if has_laws else changes.maximum(lags - _UNSEEN)
         return bool(changes.max() > _NEGLIGIBLE)
 
     def under(self, prior: Gaussian) -> Problem:
@@ -85,7 +91,9 @@ class _Experiment:
         series = {term: each for data in problem.observed for term, each in data.series.items()}
         noises = {term: _SUPPOSED_NOISE * each.spread for term, each in series.items()}
         noises |= self.likelihood.noises if self.likelihood else {}
-        return problem.with_prior(Prior(problem.domain, rows[:, :-1], rows[:, -1], noises))
+        return problem.with_prior(
+            Prior(problem.domain, problem.scalars.values(), rows[:, :-1], rows[:, -1], noises)
+        )
 
 
 class _Rounds:
@@ -169,22 +177,33 @@ class _Rounds:
         """Each with the same values of what is shared, and with a verdict on the whole."""
         solutions, found = self._solutions, []
         unsound = [at for at, each in enumerate(solutions) if each.verdict.reason not in _SOUND]
-        for experiment, solution in zip(self._experiments, solutions, strict=True):
+        for at, (experiment, solution) in enumerate(zip(self._experiments, solutions, strict=True)):
             verdict, scalars = solution.verdict, solution.scalars
-            if verdict.converged and (unsound or not is_settled):
+            reason, name = verdict.reason, experiment.commons[0].name
+            if reason in _EXPLAINED_BY_LAWS and (sharp := self._saturated(experiment)):
+                reason, name = Reason.SHARP_LAW, sharp
+            elif verdict.converged and (unsound or not is_settled):
                 reason = Reason.OTHER_EXPERIMENT if unsound else Reason.UNSETTLED_UNKNOWN
-                doubt = reason.value.format(
-                    name=experiment.commons[0].name, number=min(unsound, default=0)
-                )
+            if reason is not verdict.reason:
+                doubt = reason.value.format(name=name, number=min(unsound, default=0))
                 verdict = replace(verdict, reason=reason, doubt=doubt)
+            if verdict.variations is not None:
+                commons = sorted(experiment.commons, key=lambda each: -len(each.owners))
+                shared = [name for each in commons if each.owners[1:] for name in each.names]
+                variations = replace(verdict.variations, shared=shared, experiment=at)
+                verdict = replace(verdict, variations=variations)
             for common in experiment.commons if is_settled else ():
-                scalars |= dict(zip(common.names, common.values.tolist(), strict=True))
-            problem, history = (
-                solution.problem.with_prior(None),
-                History.joined(experiment.histories),
-            )
+                scalars |= zip(common.names, common.values.tolist(), strict=True)
+            problem = solution.problem.with_prior(None)
+            history = History.joined(experiment.histories)
             found.append(Solution(problem, solution.model, history, verdict, scalars))
         return found
+
+    def _saturated(self, experiment: _Experiment) -> str | None:
+        """The name of a law that its series cannot follow."""
+        whole = Gaussian.product([*self._data(), *self._beliefs()])
+        laws = (common for common in experiment.commons if common.law is not None)
+        return next((c.name for c in laws if c.is_saturated(whole.moments(c.columns)[1])), None)
 
 
 def solve_jointly(

@@ -198,8 +198,10 @@ def standardised(
     for term, reading in readings.costs.items():
         cost = reading.constraint
         assert isinstance(cost, Cost)
-        size = cost.measure**0.5 * readings.sizes[cost.symbols[0].field].item()
-        weights[term] = level**-0.75 / size if cost.is_bound else level**-0.5 / scale
+        weights[term] = level**-0.5 / scale
+        if cost.is_bound:
+            size = cost.measure**0.5 * readings.sizes[cost.symbols[0].field].item()
+            weights[term] = level**-0.75 / size
         terms.setdefault(cost, []).append(term)
     if problem.prior is not None:
         terms[problem.prior], weights[PRIOR] = [PRIOR], math.sqrt(problem.prior.draw_size(0))

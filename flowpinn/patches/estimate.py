@@ -73,6 +73,10 @@ class Evidence:
         vector = collocation.vector(slab.widened(trunk).heads, shifts)
         linear = Linearisation(collocation, vector, self.scaling)
         spare_unknowns(linear, RIDGE)
+        problem = self.layout.problem
+        for at, (name, value) in enumerate(unknowns.values().items() if unknowns else ()):
+            if problem.costs and problem.scalars[name].is_at_bound(value):
+                linear.jacobian.border[:, at] = 0  # or the step would take it past that
         return linear
 
 

@@ -24,7 +24,7 @@ from flowpinn.patches.probes import Piecewise
 from flowpinn.patches.samples import Samples
 from flowpinn.patches.volume import Volume
 from flowpinn.patches.weights import data_weights, level_for
-from flowpinn.problem import Break, Constraint, Observed, Problem, State, rms
+from flowpinn.problem import Break, Constraint, Cost, Observed, Problem, State, rms
 from flowpinn.problem.prior import PRIOR
 from flowpinn.problem.spread import Surroundings
 from flowpinn.verdict import (
@@ -216,7 +216,9 @@ def _ranges(
     if unknowns is None:
         return []
     effects = [torch.zeros_like(unknowns.shifts)]
-    for constraint in (c for c in problem.constraints if c.has_unknowns):
+    for constraint in (
+        c for c in problem.constraints if c.has_unknowns and not isinstance(c, Cost)
+    ):
         state = subject.state(
             subject.samples.by_constraint[constraint].to(subject.like), constraint.derivative_set
         )

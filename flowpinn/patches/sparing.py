@@ -12,20 +12,24 @@ from flowpinn.patches.linearisation import Linearisation
 from flowpinn.problem.constraints import Summary
 from flowpinn.problem.pins import Pinned
 
+# On one axis, a column of which the heads cannot follow the first share is one that the conditions
+# determine, as they do an eigenvalue. From the second level on, no smaller share matters.
+_DETERMINED, _LEADING = 0.03, 0.1
+
 
 def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
     """Change the border of its Jacobian so, and return the residuals that no heads could remove.
 
-    A condition of single rows is left as it is, since it may be what determines an unknown. So is
-    all on one axis unless a cell is singular. On two, a solution may need no fine cells where its
-    neighbours would, at a corner or an outflow.
+    A condition of single rows is left as it is, since it may be what determines an unknown. Beside
+    a singular cell, and wherever there are corners, no share tells that from the cells' error.
     """
-    collocation, jacobian = linear.collocation, linear.jacobian
+    collocation, jacobian, level = linear.collocation, linear.jacobian, linear.scaling.level
     problem, trunk = collocation.mesh.layout.problem, collocation.trunk
     if not (problem.unknowns and problem.observed):
         return 0.0
     heads = collocation.split(linear.vector / linear.units)[0]
-    if trunk.axes == 1 and not trunk.is_rough(heads).any():
+    is_plain = trunk.axes == 1 and not trunk.is_rough(heads).any()
+    if is_plain and level >= _LEADING:
         return 0.0
     rows = ~linear.is_data
     for site, span in zip(collocation.sites, linear.spans, strict=True):
@@ -34,8 +38,11 @@ def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
     held = jacobian.of_heads(rows)
     columns = torch.cat([linear.residual[:, None], jacobian.border], dim=1) * rows[:, None]
     left = columns + held.times(linear.factorised(ridge, of=held).step(columns))
+    stated = [at for at, name in enumerate(problem.scalars, start=1) if name in problem.unknowns]
+    if is_plain and (left.norm(dim=0) > _DETERMINED * columns.norm(dim=0))[stated].any():
+        return 0.0
     # Cells that cannot follow a law's short waves show the data their aliases, which would fit the
     # noise. So what is left there still counts, as a misfit of that size would.
-    left *= 1 - min(linear.scaling.level, 1) * bool(problem.laws)
+    left *= 1 - min(level, 1) * bool(problem.laws)
     jacobian.border -= left[:, 1:]
     return left[:, 0]

@@ -39,12 +39,20 @@ class Minimize(Condition):
 
     def bind(self, name: str, context: Context) -> "Cost":
         function = Expression(self.function, context.vocabulary)
-        if not function.field_symbols:
+        if function.is_fixed:
             field = context.vocabulary.fields[0]
             raise ProblemError(
-                f"Minimize needs a function of a field, as in `lambda {field}: {field} - 1`."
+                f"Minimize needs a function of a field or an unknown, as in "
+                f"`lambda {field}: {field} - 1`."
             )
         return Cost(name, context, function, self.on, self.inside)
+
+
+class _Integrand(Residual):
+    """Unlike an equation's, a part of it may be one number for all points."""
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return self.function.columns(state)
 
 
 class Cost(Soft):
@@ -67,7 +75,7 @@ class Cost(Soft):
     ) -> None:
         domain, symbols = context.domain, function.symbols.values()
         self._reach = reach_of(context, function, set(range(len(domain.axes))), on, inside)
-        self.place = context.placed(Residual(name, domain, (), function), on, self._reach.parts)
+        self.place = context.placed(_Integrand(name, domain, (), function), on, self._reach.parts)
         super().__init__(name, domain, (_COST,), symbols)
 
     def on(self, cubature: Cubature, count: int) -> Observations:

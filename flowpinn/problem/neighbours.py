@@ -15,40 +15,47 @@ from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.problem import Problem
 from flowpinn.problem.seams import obstacle_to_seams
 
-_STEP = 1e-5  # of a coefficient, at which a central difference is right to some ten digits
+# By the model's precision, the share of a coefficient at which a central difference is most exact.
+_STEPS = {torch.float64: 1e-6, torch.float32: 3e-3}
 _POINTS = 64
 
 
 class Neighbours(NamedTuple):
-    """The two problems, for a coefficient of about this `size`."""
+    """The two problems, for a coefficient of this `size`, a `step` to either side."""
 
     lower: Problem
     upper: Problem
     size: float
+    step: float
 
     @staticmethod
-    def of(problem: Problem, name: str) -> "Neighbours":
+    def of(problem: Problem, name: str, dtype: torch.dtype) -> "Neighbours":
         numbers = coefficients_of(problem)
         if (name := as_listed(name, numbers)) not in numbers:
             raise ProblemError(
                 f"{name!r} is not a number among the derived quantities. State a coefficient as in "
                 f"fp.Problem(…, derived={{{name!r}: 0.1}}), and let the functions ask for it."
             )
-        size = abs(numbers[name]) or 1.0
+        if not (size := abs(numbers[name])):
+            raise ProblemError(
+                f"{name!r} is 0, so the solution shows nothing of what it does, and has no "
+                "gradient by it. Give it a small value, such as a thousandth of a typical one."
+            )
+        step = _STEPS[dtype] * size
         lower, upper = (
-            replace(problem, derived={**problem.derived, name: numbers[name] + step * size})
-            for step in (-_STEP, _STEP)
+            replace(problem, derived={**problem.derived, name: numbers[name] + change})
+            for change in (-step, step)
         )
         if _surfaces(lower) != _surfaces(upper):
             raise ProblemError(
                 f"{name!r} moves a jump, an interface or a source, and no slope of the conditions "
                 "shows that. Take the difference of two solves, the second with start=."
             )
-        return Neighbours(lower, upper, size)
+        return Neighbours(lower, upper, size, step)
 
     def slope(self, function: Callable[[Problem], Tensor]) -> Tensor:
         """The derivative by that coefficient of a function of the problem."""
-        return (function(self.upper) - function(self.lower)) / (2 * _STEP * self.size)
+        return (function(self.upper) - function(self.lower)) / (2 * self.step)
 
 
 def coefficients_of(problem: Problem) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """What is known of the unknowns from outside a problem: their smoothness, or other experiments."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from flowpinn.geometry import Domain, Sampler, Stream
 from flowpinn.problem.soft import Misfits, Observations, Soft
 from flowpinn.problem.symbols import Coefficient, State
+from flowpinn.problem.unknown import Unknown, freed
 
 PRIOR = "prior of the unknowns"
 """The name of its one term."""
@@ -16,7 +17,7 @@ LEAST_NOISE = 1e-10
 
 
 class Prior(Soft):
-    """Rows `root` θ - `target` in the unknowns θ, each an observation with a noise of 1.
+    """Rows `root` θ - `target` in the `freed` unknowns θ, each an observation with a noise of 1.
 
     Attributes:
         noises: the deviation of each term of the data, as far as it is known. A solver that does
@@ -24,9 +25,15 @@ class Prior(Soft):
     """
 
     def __init__(
-        self, domain: Domain, root: Tensor, target: Tensor, noises: Mapping[str, float]
+        self,
+        domain: Domain,
+        unknowns: Iterable[Unknown],
+        root: Tensor,
+        target: Tensor,
+        noises: Mapping[str, float],
     ) -> None:
         super().__init__(PRIOR, domain, (PRIOR,), [Coefficient(0, 0.0)])
+        self._unknowns = list(unknowns)
         anywhere = domain.fixed_points(1, Stream.PROBE).repeat(len(root), 1)
         self._rows, self.noises = Observations(anywhere, 0 * anywhere, target, root), noises
 
@@ -42,4 +49,5 @@ class Prior(Soft):
     def _components(self, state: State) -> dict[str, Tensor]:
         assert isinstance(state.sample, Observations)
         assert state.unknowns is not None
-        return {"": torch.addmv(-state.sample.values, state.sample.factors, state.unknowns)}
+        values = freed(self._unknowns, state.unknowns)
+        return {"": torch.addmv(-state.sample.values, state.sample.factors, values)}

@@ -1,10 +1,15 @@
 """A coefficient to recover."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from numbers import Real
 
+from torch import Tensor
+
 from flowpinn.errors import ProblemError
+
+_AT_BOUND = 1e-4  # of the distance that the guess had from it
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,18 @@ class Unknown:
                 f"The first guess {self.guess:g} must lie strictly between {low:g} and {high:g}."
             )
 
+    def is_at_bound(self, value: float) -> bool:
+        gap, first = (min(abs(each - end) for end in self.limits) for each in (value, self.guess))
+        return gap < _AT_BOUND * first < math.inf
+
+    def freed(self, value: Tensor) -> Tensor:
+        """The value on a scale without bounds: itself, or a logarithm or a logit between those."""
+        low, high = self.limits
+        if math.isinf(low) and math.isinf(high):
+            return value
+        above = (value - low).log() if math.isfinite(low) else 0
+        return above - ((high - value).log() if math.isfinite(high) else 0 * value)
+
     @property
     def limits(self) -> tuple[float, float]:
         """The open interval that it may take."""
@@ -46,3 +63,12 @@ class Unknown:
             floor if low is None else max(float(low), floor),
             math.inf if high is None else float(high),
         )
+
+
+def freed(unknowns: Iterable[Unknown], values: Tensor) -> Tensor:
+    """Those of several. Products of positive unknowns, as rate laws have, are linear in these."""
+    found = values.clone()
+    for at, unknown in enumerate(unknowns):
+        if unknown.limits != (-math.inf, math.inf):
+            found[at] = unknown.freed(values[at])
+    return found

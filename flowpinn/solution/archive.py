@@ -25,8 +25,8 @@ class Format(NamedTuple):
     version: int
 
 
-SOLUTION = Format("solution", "flowpinn_format", 4)
-CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 4)
+SOLUTION = Format("solution", "flowpinn_format", 5)
+CHECKPOINT = Format("checkpoint", "flowpinn_checkpoint", 5)
 
 
 def write_archive(

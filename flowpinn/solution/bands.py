@@ -3,13 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from zlib import crc32
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from flowpinn.arguments import as_listed, whole_number
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Stream, random_stream
 from flowpinn.problem import Expression
 from flowpinn.solution.evaluation import (
     MAX_POINTS,
@@ -52,12 +53,29 @@ class Bands:
                 f"{count:,} samples at {len(request.sample.points):,} points are too many at once. "
                 "Take some at a time, with a seed for each."
             )
-        rng = random_stream(Stream.SENSITIVITY, whole_number("seed", seed, least=0))
-        draws = torch.from_numpy(rng.normal(size=(count, self.variations.count)))
+        draws = self._draws(count, whole_number("seed", seed, least=0))
         result, values = self.evaluator.values(request.expression, request.sample)
         moves = self._propagated(request, lambda changes: changes @ draws.T)
         parts = (v + move.T.to(v) for move, v in zip(moves, values.values(), strict=True))
         return shaped_like(result, map(request.coordinates.restore, parts))
+
+    def _draws(self, count: int, seed: int) -> Tensor:
+        """`(count, K)`, which move what is shared alike in every experiment that shares it."""
+
+        def normal(key: int, size: int) -> Tensor:
+            return torch.from_numpy(np.random.default_rng([seed, key]).normal(size=(count, size)))
+
+        variations, scalars = self.variations, [*self.evaluator.problem.scalars]
+        draws = normal(variations.experiment, variations.count)
+        if variations.shared:
+            rows = variations.unknowns[[*map(scalars.index, variations.shared)]]
+            basis, triangle = torch.linalg.qr(rows.T)
+            basis = basis * triangle.diagonal().sign()
+            alike = torch.cat(
+                [normal(crc32(name.encode()), 1) for name in variations.shared], dim=1
+            )
+            draws += (alike - draws @ basis) @ basis.T
+        return draws
 
     def _propagated(self, request: Request, reduce: Any) -> Tensor:
         expression, _, sample = request

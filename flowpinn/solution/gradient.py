@@ -37,7 +37,8 @@ class Responses:
             )
         problem.check_unchanged()
         self._scalars, found = scalars, problem.with_guesses(scalars)
-        self._changes = {name: Neighbours.of(problem, name) for name in names}
+        dtype = Network(model).like.dtype
+        self._changes = {name: Neighbours.of(problem, name, dtype) for name in names}
         changes = [*self._changes.values()]
         self._variations = (
             patch_response(evidence_about(found, model), changes)

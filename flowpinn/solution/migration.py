@@ -33,4 +33,6 @@ def migrated(version: int, description: Mapping[str, Any]) -> dict[str, Any]:
         reason = next(reason for words, reason in _REASONS.items() if re.search(words, doubt))
         verdict["reason"] = (Reason.CONVERGED if verdict.pop("converged") else reason).name
         description["verdict"] = verdict
+    if version < 5:  # it had no unknown functions, and kept no covariance
+        description |= {"spans": {}, "variations": None}
     return description

@@ -314,7 +314,9 @@ class Solution:
         title = f"Solution for {', '.join(self.problem.fields)} on {self.problem.domain}"
         errors = self.standard_errors
         found = [
-            f"{name} = {each}" if callable(each) else f"{name} = {each:.6g} ± {errors[name]:.2g}"
+            f"{name} = {each}"
+            if callable(each)
+            else f"{name} = {each:.6g}" + f" ± {errors[name]:.2g}" * (not self.problem.costs)
             for name, each in self.unknowns.items()
         ]
         found += [f"noise of {term!r} = {noise:.2g}" for term, noise in self.verdict.noise.items()]

@@ -28,7 +28,7 @@ from flowpinn.solution.history import History
 from flowpinn.solution.judging import judge_model
 from flowpinn.solution.migration import migrated
 from flowpinn.solution.weights import load_weights, weight_tensors
-from flowpinn.verdict import TOLERANCE, Reason, ResidualMonitor, Verdict
+from flowpinn.verdict import TOLERANCE, Reason, ResidualMonitor, Variations, Verdict
 
 _SURPRISE = 30  # times the saved residual: more than other points or another version can explain
 _PATCHES = {"kind": "patches"}  # their settings in a file, since their state has all the rest
@@ -60,7 +60,7 @@ def write_solution(
         "verdict": asdict(replace(verdict, variations=None)) | {"reason": verdict.reason.name},
         "unknowns": dict(unknowns),
         "spans": {name: law.span for name, law in problem.laws.items()},
-        "variations": packed(verdict.variations and verdict.variations.to_data(), tensors),
+        "variations": packed(_data_of(verdict.variations), tensors),
     }
     write_archive(path, SOLUTION, description, tensors | weight_tensors(model, probe))
 
@@ -79,7 +79,7 @@ def read_solution(
     """The problem with the spans that were found for any unknown functions, and the contents."""
     version, description, tensors = read_archive(path, SOLUTION)
     description = migrated(version, description)
-    problem = _spanned(problem, description.get("spans", {}))
+    problem = _spanned(problem, description["spans"])
     if how := difference(description["problem"], problem):
         raise SolutionFileError(f"{path} was saved for another problem: {how}.")
     problem.check_unchanged()
@@ -89,17 +89,30 @@ def read_solution(
     verdict = Verdict(
         **description["verdict"] | {"reason": Reason[description["verdict"]["reason"]]}
     )
-    if data := unpacked(description.get("variations"), tensors):
-        variations = (
-            PatchVariations.from_data(data, problem)
-            if "heads" in data
-            else FlowVariations.from_data(data, model, problem)
-        )
-        verdict = replace(verdict, variations=variations)
+    if data := unpacked(description["variations"], tensors):
+        verdict = replace(verdict, variations=_variations(data, model, problem))
     contents = Contents(model, history, verdict, description["unknowns"])
     if verdict.converged and not is_conclusive(description["problem"], problem):
         contents = contents._replace(verdict=_confirmed(path, problem, contents))
     return problem, contents
+
+
+def _data_of(variations: Variations | None) -> dict[str, Any] | None:
+    if variations is None:
+        return None
+    return variations.to_data() | {
+        "shared": [*variations.shared],
+        "experiment": variations.experiment,
+    }
+
+
+def _variations(data: Mapping[str, Any], model: nn.Module, problem: Problem) -> Variations:
+    variations = (
+        PatchVariations.from_data(data, problem)
+        if "heads" in data
+        else FlowVariations.from_data(data, model, problem)
+    )
+    return replace(variations, shared=data["shared"], experiment=data["experiment"])
 
 
 def _spanned(problem: Problem, spans: Mapping[str, Any]) -> Problem:

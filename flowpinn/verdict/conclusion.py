@@ -156,6 +156,8 @@ def _loose_unknowns(
 ) -> Iterator[_Doubt]:
     """All is in units of each unknown's weight, whose unit change is its guessed scale."""
     for at, name in _stated_unknowns(problem):
+        if problem.costs and problem.scalars[name].is_at_bound(found.unknown_values[at]):
+            continue  # where a cost may well want it
         scale = min(1, _RANGES * found.unknown_ranges[at])
         scatter = found.unknown_scatters[at] * readings.noisy
         loosest = max(_DEVIATION * scale, min(2 * scatter, _UNKNOWN_SCATTER * scale))

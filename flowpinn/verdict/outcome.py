@@ -31,6 +31,10 @@ class Reason(Enum):
     UNDETERMINED_UNKNOWN = "the conditions do not determine {name}, or it has run into a bound"
     UNSETTLED_UNKNOWN = "{name} has not settled"
     OTHER_EXPERIMENT = "it shares {name} with experiment {number}, which is not converged"
+    SHARP_LAW = (
+        "{name} changes faster than a smooth function can follow, so its band is too narrow: "
+        "put its sharp part in its guess, or make it a function of a stretched argument"
+    )
     UNDETERMINED_FIELD = (
         "{name} could differ by {amount} with such residuals: "
         "a condition is missing, or they are amplified"

@@ -178,7 +178,7 @@ def noise_in(
     if (stated := observed.series[name].noise) is not None:
         return split_noise(misfits[filled], places, stated / observed.crowding**0.5, spread)
     noise, rest = split_noise(misfits[filled], places, None, spread)
-    return noise / observed.freedom**0.5, rest
+    return noise / observed.freedom**0.5, rest / observed.freedom**0.5
 
 
 def _slow_gains(term: Term) -> Tensor:

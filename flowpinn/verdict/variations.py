@@ -1,7 +1,8 @@
 """A few changes of a solution that stand for all that could happen to it."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
@@ -22,9 +23,14 @@ class Variations(ABC):
 
     Attributes:
         unknowns: `(U, K)`, in the user's units. It is in float64 on the CPU, as all results are.
+        shared: the scalars that it has in common with other experiments, and `experiment` is its
+            own number among those.
     """
 
     unknowns: Tensor
+    _: KW_ONLY
+    shared: Sequence[str] = ()
+    experiment: int = 0
 
     @property
     def count(self) -> int:
