@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
+from scipy.optimize import least_squares
 from support import PI, readings, stated
 from torch import exp, sin
 
@@ -143,6 +144,35 @@ def test_a_short_table_counts_for_less_than_a_long_one_of_the_same_noise():
     solution = fp.solve(stated(fp.Box(t=(0, 1)), ["u"], conditions))
     assert solution(t=0.5)["u"] == pytest.approx(1.001, abs=2e-5)
     assert solution.std("u", t=0.5) == pytest.approx(0.002, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("rates", "exact", "start", "end"),
+    [
+        (lambda a, b, x, y: (a * x - b * x * y, x * y - 3 * y), [1.5, 1], [1, 1], 7),
+        (lambda a, b, x, y: (y, -a * x - b * y), [9, 0.3], [1, 0], 10),
+        (lambda a, b, x, y: (a + 0 * x, b * x), [1, 2], [1, 0], 1),
+    ],
+    ids=["orbits", "oscillator", "polynomials"],
+)
+def test_a_start_that_is_not_stated_is_as_uncertain_as_in_shooting(rates, exact, start, end):
+    t = np.linspace(0, end, 40)
+
+    def shot(numbers):
+        return fits.trajectory(lambda *fields: rates(*numbers[:2], *fields), numbers[2:], t)
+
+    def residuals(a, b, x, y, x_t, y_t):
+        first, second = rates(a, b, x, y)
+        return x_t - first, y_t - second
+
+    x, y = seen = fits.noisy(shot([*exact, *start]), 0.05, 0)
+    best = least_squares(lambda each: (shot(each) - seen).ravel() / 0.05, [*exact, *start])
+    errors = np.linalg.inv(best.jac.T @ best.jac).diagonal() ** 0.5
+    conditions = [fp.Equation(residuals), fp.Data({"t": t, "x": x, "y": y}, noise=0.05)]
+    unknowns = {"a": fp.Unknown(2.0), "b": fp.Unknown(0.5)}
+    found = fp.solve(stated(fp.Box(t=(0, end)), ["x", "y"], conditions, unknowns=unknowns))
+    assert [*found.standard_errors.values()] == pytest.approx(errors[:2], rel=0.02)
+    assert found.std("x", t=0.0) == pytest.approx(errors[2], rel=0.02)
 
 
 def test_a_corner_that_is_smooth_for_one_diffusivity_does_not_decide_it():

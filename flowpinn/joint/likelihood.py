@@ -10,7 +10,7 @@ from torch import Tensor
 from flowpinn.joint.gaussian import Gaussian
 from flowpinn.objective import Network
 from flowpinn.problem.prior import LEAST_NOISE
-from flowpinn.problem.unknown import freed
+from flowpinn.problem.unknown import freed, freed_slopes
 from flowpinn.solution import Solution
 from flowpinn.solution.evaluation import Evaluator
 from flowpinn.solution.propagation import effects
@@ -51,10 +51,7 @@ def likelihood(solution: Solution, names: Sequence[str]) -> Likelihood | None:
     chosen = variations.unknowns[[*map([*problem.scalars].index, names)], :count]
     unknowns = [problem.scalars[name] for name in names]
     found = chosen.new_tensor([scalars[name] for name in names])
-    values, stretches = torch.autograd.functional.vjp(
-        lambda each: freed(unknowns, each), found, torch.ones_like(found)
-    )
-    chosen = chosen * stretches[:, None]
+    values, chosen = freed(unknowns, found), chosen * freed_slopes(unknowns, found)[:, None]
     sizes = chosen.norm(dim=1).clamp(min=1e-300)
     basis, triangle = torch.linalg.qr((chosen / sizes[:, None]).T)
     slopes = (

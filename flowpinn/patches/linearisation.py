@@ -106,6 +106,7 @@ class Linearisation:
 
         self.jacobian = Jacobian(collocation.pattern([*map(len, self.terms)]), vector)
         self._by_past: Tensor | None = None
+        by_shifts = None if collocation.unknowns is None else collocation.unknowns.slopes(shifts)
         for site, state, terms, own, span, means in zip(
             sites, states, found, self.weights, self.spans, self._means, strict=True
         ):
@@ -120,9 +121,9 @@ class Linearisation:
             for each in terms.far:
                 inner = each.matrix(collocation.integrals.pulled)
                 self.jacobian.couplings.append(Coupling(span, _outer(each, own), inner, means))
-            if site.constraint.has_unknowns and collocation.unknowns is not None:
+            if site.constraint.has_unknowns and by_shifts is not None:
                 slopes = torch.stack([*site.constraint.unknown_slopes(state).values()], dim=1)
-                slopes = slopes.nan_to_num(0, 0, 0) * collocation.unknowns.slopes(shifts)
+                slopes = slopes.nan_to_num(0, 0, 0) * by_shifts
                 slopes = (own[..., None] * slopes).flatten(0, 1)
                 self.jacobian.border[span] = means(slopes) if means else slopes
 

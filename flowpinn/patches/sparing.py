@@ -15,6 +15,9 @@ from flowpinn.problem.pins import Pinned
 # On one axis, a column of which the heads cannot follow the first share is one that the conditions
 # determine, as they do an eigenvalue. From the second level on, no smaller share matters.
 _DETERMINED, _LEADING = 0.03, 0.1
+# Without the data, a start that is not stated is a free mode, and a step's rounding would be taken
+# for the cells' error. With this ridge, each pass gains five digits or so.
+_LEAST_RIDGE, _PASSES = 1e-10, 3
 
 
 def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
@@ -37,7 +40,9 @@ def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
         rows[span] &= bool(own.symbols) and not isinstance(own, Pinned | Summary)
     held = jacobian.of_heads(rows)
     columns = torch.cat([linear.residual[:, None], jacobian.border], dim=1) * rows[:, None]
-    left = columns + held.times(linear.factorised(ridge, of=held).step(columns))
+    factor, left = linear.factorised(max(ridge, _LEAST_RIDGE), of=held), columns
+    for _ in range(_PASSES):
+        left = left + held.times(factor.step(left))
     stated = [at for at, name in enumerate(problem.scalars, start=1) if name in problem.unknowns]
     if is_plain and (left.norm(dim=0) > _DETERMINED * columns.norm(dim=0))[stated].any():
         return 0.0

@@ -8,7 +8,7 @@ from torch import Tensor
 from flowpinn.geometry import Domain, Sampler, Stream
 from flowpinn.problem.soft import Misfits, Observations, Soft
 from flowpinn.problem.symbols import Coefficient, State
-from flowpinn.problem.unknown import Unknown, freed
+from flowpinn.problem.unknown import Unknown, freed, freed_slopes
 
 PRIOR = "prior of the unknowns"
 """The name of its one term."""
@@ -45,6 +45,13 @@ class Prior(Soft):
 
     def draw_size(self, count: int) -> int:
         return len(self._rows.points)
+
+    def unknown_slopes(self, state: State) -> dict[str, Tensor]:
+        """In closed form, since autograd would take as long for these rows as for the equations."""
+        assert isinstance(state.sample, Observations)
+        assert state.unknowns is not None
+        slopes = freed_slopes(self._unknowns, state.unknowns.detach())
+        return {self.name: state.sample.factors * slopes}
 
     def _components(self, state: State) -> dict[str, Tensor]:
         assert isinstance(state.sample, Observations)

@@ -72,3 +72,9 @@ def freed(unknowns: Iterable[Unknown], values: Tensor) -> Tensor:
         if unknown.limits != (-math.inf, math.inf):
             found[at] = unknown.freed(values[at])
     return found
+
+
+def freed_slopes(unknowns: Iterable[Unknown], values: Tensor) -> Tensor:
+    """The derivative of each of those by its value."""
+    gaps = values.new_tensor([unknown.limits for unknown in unknowns]) - values[:, None]
+    return gaps.abs().reciprocal().sum(dim=1).where(gaps.isfinite().any(dim=1), 1)
