@@ -15,10 +15,10 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import MARGIN, Domain, Sample, Stream
 from flowpinn.geometry.cubature import Cubature
 from flowpinn.geometry.parts import listed_names
-from flowpinn.geometry.surfaces import Arc
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.integration import MovingCubature
+from flowpinn.patches.layout import Layout
 from flowpinn.problem import Constraint, Delta, Expression, Problem, State
 from flowpinn.problem.expression import as_column, components, error_context
 from flowpinn.problem.holding import fields_of
@@ -189,10 +189,7 @@ class Evaluator:
             return None
         if model.cells.motion is not None:
             return MovingCubature(problem.domain, model.cells)
-        arcs = [each for each in problem.surfaces if isinstance(each, Arc)]
-        walls = (wall for piece in problem.domain.walls.values() for wall in piece)
-        arcs += [wall for wall in walls if isinstance(wall, Arc)]
-        return Cubature(problem.domain, model.cells.boxes, arcs)
+        return Cubature(problem.domain, model.cells.boxes, Layout(problem).arcs)
 
     @torch.no_grad()
     def _surroundings(self) -> Surroundings:
