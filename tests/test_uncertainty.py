@@ -122,10 +122,11 @@ def test_noise_that_is_not_stated_loses_a_degree_of_freedom_to_each_unknown(rows
     assert found.covariance == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.parametrize("solve", [fp.solve, pytest.param(small_flow, marks=pytest.mark.slow)])
-def test_every_row_of_a_large_table_counts(solve):
+@pytest.mark.parametrize("on_flow", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_every_row_of_a_large_table_counts(on_flow):
     problem, coefficients, covariance = falling(rows=200_000, noise=0.2)
-    solution, error = solve(problem), 2 * covariance[0, 0] ** 0.5
+    solution = fp.solve(problem, fp.ResPINN(problem, width=8) if on_flow else None)
+    error = 2 * covariance[0, 0] ** 0.5
     assert solution.converged
     assert solution.standard_errors["g"] == pytest.approx(error, rel=0.03)
     # A random 8,192 of the rows would be some five standard errors off.
