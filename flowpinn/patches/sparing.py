@@ -16,7 +16,8 @@ from flowpinn.problem.pins import Pinned
 # determine, as they do an eigenvalue. From the second level on, no smaller share matters.
 _DETERMINED, _LEADING = 0.03, 0.1
 # Without the data, a start that is not stated is a free mode, and a step's rounding would be taken
-# for the cells' error. With this ridge, each pass gains five digits or so.
+# for the cells' error. With this ridge, each pass gains five digits or so. A Jacobian that is sound
+# enough to be squared gets ten in one.
 _LEAST_RIDGE, _PASSES = 1e-10, 3
 
 
@@ -41,7 +42,7 @@ def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
     held = jacobian.of_heads(rows)
     columns = torch.cat([linear.residual[:, None], jacobian.border], dim=1) * rows[:, None]
     factor, left = linear.factorised(max(ridge, _LEAST_RIDGE), of=held), columns
-    for _ in range(_PASSES):
+    for _ in range(_PASSES if factor.is_orthogonal else 1):
         left = left + held.times(factor.step(left))
     stated = [at for at, name in enumerate(problem.scalars, start=1) if name in problem.unknowns]
     if is_plain and (left.norm(dim=0) > _DETERMINED * columns.norm(dim=0))[stated].any():
