@@ -154,9 +154,10 @@ def test_a_checkpoint_takes_the_steps_that_it_lacks(release, name, tmp_path):
 @with_patches
 @pytest.mark.parametrize("name", PATCH_CHECKPOINTS)
 def test_a_checkpoint_of_patches_takes_the_steps_that_it_lacks(release, name, tmp_path):
-    (build, options, steps), path = PATCH_CHECKPOINTS[name], copied(release, name, tmp_path)
+    (build, options, _), path = PATCH_CHECKPOINTS[name], copied(release, name, tmp_path)
     found = account(fp.solve(build(), **options, checkpoint=path))
     expected = recorded(release, "checkpoints", name)
+    steps = len(expected["stopped"]["loss"])
     np.testing.assert_equal(found["loss"][:steps], expected["stopped"]["loss"])
     assert found["steps"][-1] > steps
     assert found["converged"]

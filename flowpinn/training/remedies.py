@@ -119,7 +119,7 @@ class Remedies:
         if _may_follow_noise(self._best.readings):
             self._reweigh("less weight on noisy data", _YIELDING)
             # A model that has followed noise is sharp, and so its equations were given less weight.
-            if _may_follow_noise(self._best.readings) and not self._best.verdict.converged:
+            if _may_follow_noise(self._best.readings) and not self._best.is_final:
                 self._reweigh("still less weight on noisy data", _YIELDING**2)
         if not self._best.is_final:
             model = self._model if self._given else copy.deepcopy(self._model)
