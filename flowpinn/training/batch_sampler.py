@@ -87,7 +87,9 @@ class BatchSampler:
         stage, objective = self._stage, self._objective
         sampler = Sampler(self._rng, stage.sampler, shifted=step > 1)
         pool = dict(objective.draw(*stage.point_counts(objective), sampler).samples)
-        if stage.condenses and stage.redraw_every == 1:
+        # With data alone, only fresh rows keep a model from missing a front within the groups.
+        is_regression = not (objective.equation_terms or objective.problem.unknowns)
+        if stage.condenses and stage.redraw_every == 1 and not is_regression:
             pool = dict(objective.condensed(pool))
         if stage.resampling is not None:
             for equation in (c for c in pool if c.is_equation):
