@@ -63,8 +63,8 @@ class Dispatch:
     def go_on(self, problem: Problem, model: nn.Module, guesses: Mapping[str, float]) -> Solution:
         """Solve again in place, with a model that has nearly solved this problem."""
         if isinstance(model, Patches):
-            return adapt(problem, model, model, guesses, (), self.options)
-        return self._train(problem.with_guesses(guesses), model, None, is_near=True)
+            return _advised(adapt(problem, model, model, guesses, (), self.options))
+        return _advised(self._train(problem.with_guesses(guesses), model, None, is_near=True))
 
     def _train(
         self,
@@ -143,4 +143,4 @@ def _advised(solution: Solution) -> Solution:
     if not (is_open and (advice := shock_advice(problem, isinstance(solution.model, Patches)))):
         return solution
     verdict = replace(verdict, doubt="; ".join(filter(None, [verdict.doubt, advice])))
-    return Solution(problem, solution.model, solution.history, verdict, solution.unknowns)
+    return Solution(problem, solution.model, solution.history, verdict, solution.scalars)

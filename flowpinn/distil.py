@@ -98,15 +98,15 @@ def distil(
     def stages(objective: Objective) -> list[Stage]:
         return [replace(stage, tolerance=_SPARE * aim) for stage in default_stages(objective)]
 
-    history, unknowns = trainer.run(fit, Network(module), stages, deadline), solution.scalars
-    verdict = despite_interrupts(lambda: judge_model(problem, module, unknowns, None))
+    history, scalars = trainer.run(fit, Network(module), stages, deadline), solution.scalars
+    verdict = despite_interrupts(lambda: judge_model(problem, module, scalars, None))
     # The noise has left what it left, whichever model stands for the fit. Only the variations of
     # patches have a meaning apart from their model.
     known = solution.verdict
     verdict = replace(verdict, standard_errors=known.standard_errors)
     if isinstance(known.variations, PatchVariations):
         verdict = replace(verdict, variations=known.variations)
-    small = Solution(problem, module, history, verdict, unknowns)
+    small = Solution(problem, module, history, verdict, scalars)
     errors = _errors(small, solution)
     worst = max(each.l2 for each in errors.values())
     if tolerance is not None and not worst <= aim:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
-from support import autograd_derivative, stated
+from support import autograd_derivative, readings, stated
 from torch import cos, exp, sin
 
 import flowpinn as fp
@@ -129,6 +129,16 @@ def test_a_pulse_that_the_series_cannot_follow_is_not_converged():
     unknowns = {"f": fp.UnknownFunction(0.0, of="t")}
     solution = fp.solve(stated(fp.Box(t=(0, 1)), ["u"], conditions, unknowns=unknowns))
     assert solution.verdict.reason is fp.Reason.SHARP_LAW
+
+
+def test_an_unfinished_fit_of_a_flux_gets_the_advice_on_shocks():
+    conditions = [fp.Equation(lambda c, u_t, u_x: u_t + c * u_x), fp.Initial(u=lambda x: sin(x))]
+    conditions.append(readings(lambda t, x: sin(x - t), 50, 1, t=(0, 1), x=(0, 3)))
+    unknowns = {"c": fp.UnknownFunction(lambda u: u, of="u")}
+    problem = stated(fp.Box(t=(0, 1), x=(0, 3)), ["u"], conditions, unknowns=unknowns)
+    solution = fp.solve(problem, partial(fp.ResPINN, width=4), fp.Adam(1, points=32))
+    assert "if a shock forms" in solution.verdict.doubt
+    assert solution.scalars.keys() == problem.scalars.keys()
 
 
 def test_a_flow_finds_a_law_too():

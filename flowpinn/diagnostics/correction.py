@@ -59,7 +59,7 @@ class ErrorMap:
     doubt: str
     correction: Solution
     _model: nn.Module = field(repr=False)
-    _found: Mapping[str, float] = field(repr=False)
+    _scalars: Mapping[str, float] = field(repr=False)
 
     @property
     def converged(self) -> bool:
@@ -80,7 +80,7 @@ class ErrorMap:
         inside = ~np.isnan(values)
         nodes = torch.from_numpy(np.stack(np.meshgrid(*cut.free.values()), axis=-1)[inside])
         values[inside] = (
-            to_array(_values(problem, self._model, self._found, nodes)[name]) - values[inside]
+            to_array(_values(problem, self._model, self._scalars, nodes)[name]) - values[inside]
         )
         ax = canvas.new_axes(scale=1.3, aspect=cut.aspect) if ax is None else ax
         size = f"relative L2 {self.l2[name]:.1e}" if self.converged else "NOT converged"
@@ -122,16 +122,16 @@ def error_map(
     """
     allowed = math.inf if seconds is None else positive_number("seconds", seconds)
     deadline = time.perf_counter() + allowed
-    found = model.unknowns if isinstance(model, Solution) else {}
+    stated = model.unknowns if isinstance(model, Solution) else {}
     subject = _subject(problem, model, points, max_gigabytes)
     problem, module = replace(problem, reference=None), subject.network.module
     places = _checked_points(subject)
-    problem = problem.with_guesses({name: found[name] for name in problem.laws if name in found})
+    problem = problem.with_guesses({n: stated[n] for n in problem.laws if n in stated})
     found = model.scalars if isinstance(model, Solution) else {}
-    unknowns = {name: found.get(name, u.guess) for name, u in problem.scalars.items()}
-    values = _values(problem, module, unknowns, places)
+    scalars = {name: found.get(name, u.guess) for name, u in problem.scalars.items()}
+    values = _values(problem, module, scalars, places)
 
-    start = Solution(problem, module, History({}), Verdict.unfinished("it was passed"), unknowns)
+    start = Solution(problem, module, History({}), Verdict.unfinished("it was passed"), scalars)
     best, tolerance = None, _FIRST
     for _ in range(_MOST_ROUNDS):
         latest = _Comparison(_corrected(problem, start, tolerance, deadline), places, values)
@@ -162,7 +162,7 @@ def error_map(
         best.doubt,
         best.correction,
         module,
-        unknowns,
+        scalars,
     )
 
 
@@ -239,11 +239,11 @@ def _checked_points(subject: Subject) -> Tensor:
 
 
 def _values(
-    problem: Problem, module: nn.Module, unknowns: Mapping[str, float], points: Tensor
+    problem: Problem, module: nn.Module, scalars: Mapping[str, float], points: Tensor
 ) -> dict[str, Tensor]:
     """A field is zero where it does not exist, and so has no error there."""
     network = Network(module)
-    values = Evaluator(problem, network, unknowns).fields(points.to(network.like))
+    values = Evaluator(problem, network, scalars).fields(points.to(network.like))
     for at, home in problem.context.homes.items():
         name = problem.fields[at]
         values[name] = values[name].where(home.holds(points).to(network.like.device), 0)

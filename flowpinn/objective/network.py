@@ -78,7 +78,8 @@ class Network:
         return [self]
 
     @property
-    def unknown_values(self) -> dict[str, float]:
+    def scalars(self) -> dict[str, float]:
+        """The present value of each of the problem's scalars, in the user's units."""
         return {} if self.unknowns is None else self.unknowns.values()
 
     def moments(self, points: Tensor) -> tuple[Tensor, Tensor]:

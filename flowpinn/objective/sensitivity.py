@@ -102,7 +102,7 @@ class Sensitivity:
             unknown_steps=self._step[last].abs().tolist(),
             unknown_scatters=scatter[last].norm(dim=1).tolist(),
             unknown_ranges=(1 / effects).tolist(),
-            unknown_values=list(network.unknown_values.values()),
+            unknown_values=list(network.scalars.values()),
             unknown_slopes=[] if unknowns is None else unknowns.slopes().tolist(),
         )
         if problem.observed or problem.unknowns:

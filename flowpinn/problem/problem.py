@@ -275,9 +275,9 @@ class Problem(Portable):
         object.__setattr__(other, "prior", prior)
         return other
 
-    def take_snapshots(self, unknowns: Mapping[str, float]) -> dict[str, Snapshot]:
+    def take_snapshots(self, scalars: Mapping[str, float]) -> dict[str, Snapshot]:
         """That of each condition with functions, as those are now. `snapshots` has the first."""
-        values = torch.tensor([unknowns[name] for name in self.scalars], dtype=torch.float64)
+        values = torch.tensor([scalars[name] for name in self.scalars], dtype=torch.float64)
         return {
             constraint.name: take_snapshot(constraint, len(self.fields), values)
             for constraint in self.constraints

@@ -27,16 +27,14 @@ _tensor = partial(torch.tensor, dtype=torch.float64)
 
 
 @torch.no_grad()
-def fingerprint(
-    problem: Problem, network: Network, unknowns: Mapping[str, float]
-) -> dict[str, Any]:
+def fingerprint(problem: Problem, network: Network, scalars: Mapping[str, float]) -> dict[str, Any]:
     """The problem's outline, and each condition's residuals on made-up fields, as plain data.
 
     Some of those fields are near the solution, where a term such as exp(-1000/T) matters. They
     are stored too, so a match does not depend on how they were drawn, nor on first guesses. The
     problem's snapshots, which have far more points, show a change in a small place.
     """
-    values = _tensor([unknowns[name] for name in problem.scalars])
+    values = _tensor([scalars[name] for name in problem.scalars])
     conditions = {c.name: _form(c) for c in problem.located}
     for c in problem.located:
         with suppress(FunctionError):  # the snapshots must do, lest a failed run go unsaved
@@ -50,7 +48,7 @@ def fingerprint(
         points = Box(**problem.domain.bounds).fixed_points(_SHAPE_POINTS, Stream.PROBE)
         shape = [points.tolist(), problem.domain.contains(points).tolist()]
     return _outline(problem) | {
-        "unknowns": dict(unknowns),
+        "unknowns": dict(scalars),
         "shape": shape,
         "conditions": conditions,
         "guesses": problem.vocabulary.guesses,

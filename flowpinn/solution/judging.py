@@ -25,19 +25,20 @@ _POINTS = 4096  # enough to find a gap of a thousandth of the domain
 
 @torch.inference_mode(False)
 def judge_model(
-    problem: Problem, model: nn.Module, unknowns: Mapping[str, float], tolerance: float | None
+    problem: Problem, model: nn.Module, scalars: Mapping[str, float], tolerance: float | None
 ) -> Verdict:
-    """Judge a model as it stands, with these values of the unknowns. It is never changed."""
-    found = problem.with_guesses(unknowns)
+    """Judge a model as it stands, with these values of the scalars. It is never changed."""
+    found = problem.with_guesses(scalars)
     if not (isinstance(model, Patches) and model.carries_derivatives):
         return judge(problem, Network.of(found, model), tolerance=tolerance)
     layout = Layout(problem)
     if not _belong(model.cells, layout):
         doubt = "its patches now hold the cells of a problem with another shape or other interfaces"
-        return replace(Verdict.unfinished("", list(unknowns)), doubt=doubt, tolerance=tolerance)
+        unjudged = Verdict.unfinished("", list(problem.unknowns))
+        return replace(unjudged, doubt=doubt, tolerance=tolerance)
     if model.heads.dtype != torch.float64:  # the estimate's factor needs every digit
         model = copy.deepcopy(model).cpu().double()
-    weights = Unknowns(found).to(model.heads) if unknowns else None
+    weights = Unknowns(found).to(model.heads) if scalars else None
     return judge_patches(layout, model, weights, Samples(problem, seed=0), 0, tolerance).verdict
 
 

@@ -76,11 +76,11 @@ class Solution:
         model: nn.Module,
         history: History,
         verdict: Verdict,
-        unknowns: Mapping[str, float] = MappingProxyType({}),
+        scalars: Mapping[str, float] = MappingProxyType({}),
     ) -> None:
-        self._unknowns = dict(unknowns)
+        self._scalars = dict(scalars)
         self.problem, self.model, self.history = problem, model, history
-        self._fingerprint = fingerprint(problem, Network(model), unknowns)
+        self._fingerprint = fingerprint(problem, Network(model), scalars)
         self._note(verdict)
 
     def _note(self, verdict: Verdict) -> None:
@@ -110,7 +110,7 @@ class Solution:
         """The model, which must still be the function that it was."""
         if self._probe and not fits_probe(self.model, self._probe):
             self.problem.check_unchanged()
-        return Evaluator(self.problem, Network(self.model), self._unknowns)
+        return Evaluator(self.problem, Network(self.model), self._scalars)
 
     def _variations(self) -> Variations:
         problem = self.problem
@@ -120,7 +120,7 @@ class Solution:
                 "its error is solution.verdict.error."
             )
         if self.verdict.variations is None and self._verdict.error is not None:  # an older file
-            fresh = judge_model(problem, self.model, self._unknowns, self._verdict.tolerance)
+            fresh = judge_model(problem, self.model, self._scalars, self._verdict.tolerance)
             self._verdict = replace(self._verdict, variations=fresh.variations)
         if self._verdict.variations is None:
             raise ProblemError(
@@ -134,16 +134,16 @@ class Solution:
     @property
     def scalars(self) -> dict[str, float]:
         """Every number that was found: the unknowns, with each function as its coefficients."""
-        return dict(self._unknowns)
+        return dict(self._scalars)
 
     @property
     def unknowns(self) -> dict[str, Any]:
         """The value found for each unknown, in the user's units. That of a function is callable."""
-        found: dict[str, Any] = {name: self._unknowns[name] for name in self.problem.unknowns}
+        found: dict[str, Any] = {name: self._scalars[name] for name in self.problem.unknowns}
         for name, stated in self.problem.unknowns.items():
             if isinstance(stated, UnknownFunction):
                 names, variations = [*stated.scalars(name)], self.verdict.variations
-                law = stated.law.with_coefficients([self._unknowns[each] for each in names])
+                law = stated.law.with_coefficients([self._scalars[each] for each in names])
                 rows = None if variations is None else self._rows_of(names, variations)
                 found[name] = replace(law, variations=rows)
         return found
@@ -166,7 +166,7 @@ class Solution:
         if not self._is_as_judged():
             self.problem.check_unchanged()
             tolerance = self._verdict.tolerance
-            self._note(judge_model(self.problem, self.model, self._unknowns, tolerance))
+            self._note(judge_model(self.problem, self.model, self._scalars, tolerance))
         return self._verdict
 
     @property
@@ -222,7 +222,7 @@ class Solution:
         listed = coefficients_of(self.problem) if by is None else by
         names = (listed,) if isinstance(listed, str) else tuple(listed)
         if names not in self._responses:
-            self._responses = {names: Responses(self.problem, self.model, self._unknowns, names)}
+            self._responses = {names: Responses(self.problem, self.model, self._scalars, names)}
         found = self._responses[names].of(self._evaluator(), quantity, coordinates)
         return found[by] if isinstance(by, str) else found
 
@@ -306,7 +306,7 @@ class Solution:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, which `fp.load` reads back."""
-        contents = Contents(self.model, self.history, self.verdict, self._unknowns)
+        contents = Contents(self.model, self.history, self.verdict, self._scalars)
         probe = self._probe or take_probe(self.problem, self.model)
         write_solution(path, self.problem, contents, self._fingerprint, probe)
 

@@ -40,7 +40,7 @@ class Contents(NamedTuple):
     model: nn.Module
     history: History
     verdict: Verdict
-    unknowns: Mapping[str, float]
+    scalars: Mapping[str, float]
 
 
 def write_solution(
@@ -50,7 +50,7 @@ def write_solution(
     fingerprint: Mapping[str, Any],
     probe: Mapping[str, Tensor],
 ) -> None:
-    model, history, verdict, unknowns = contents
+    model, history, verdict, scalars = contents
     account, rows = history.to_data()
     tensors = {"history": rows}
     description = account | {
@@ -58,7 +58,7 @@ def write_solution(
         "models": [_settings(p) for p in (model.parts if isinstance(model, Windowed) else [model])],
         "windows": model.edges if isinstance(model, Windowed) else None,
         "verdict": asdict(replace(verdict, variations=None)) | {"reason": verdict.reason.name},
-        "unknowns": dict(unknowns),
+        "unknowns": dict(scalars),
         "spans": {name: law.span for name, law in problem.laws.items()},
         "variations": packed(_data_of(verdict.variations), tensors),
     }
@@ -129,14 +129,14 @@ def _confirmed(path: Path, problem: Problem, contents: Contents) -> Verdict:
     taken a guessed scale or noisy data on trust. It must still open, but not as converged.
     """
     saved = contents.verdict
-    network = Network.of(problem.with_guesses(contents.unknowns), contents.model)
+    network = Network.of(problem.with_guesses(contents.scalars), contents.model)
     limit = max(TOLERANCE, _SURPRISE * saved.residual)
     # Without data the residuals say it all, and they cost far less than a whole verdict.
     if not problem.observed:
         monitor = ResidualMonitor(problem, network, Stream.VERDICT, seed=0)
         if monitor.read().largest <= limit:
             return saved
-    fresh = judge_model(problem, contents.model, contents.unknowns, saved.tolerance)
+    fresh = judge_model(problem, contents.model, contents.scalars, saved.tolerance)
     if fresh.residual <= limit and fresh.reason not in (Reason.NOISE, Reason.FORGOTTEN_START):
         return saved
     warnings.warn(

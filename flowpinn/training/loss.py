@@ -57,7 +57,7 @@ class Loss(nn.Module):
     @property
     def unknowns(self) -> dict[str, float]:
         """Their present values, in the user's units."""
-        return self._objective.network.unknown_values
+        return self._objective.network.scalars
 
     def solution(self) -> Solution:
         """The model as it stands, with a verdict."""

@@ -166,7 +166,7 @@ class Remedies:
         self._histories.append(history.marked(remedy=remedy))
         result, pressed = noting_interrupts(
             lambda: _Result(
-                problem.with_guesses(network.unknown_values),
+                problem.with_guesses(network.scalars),
                 model,
                 judge(problem, network, trainer.seed, trainer.tolerance),
                 ResidualMonitor(problem, network, Stream.HELD_OUT, trainer.seed).read(),

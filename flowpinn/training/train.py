@@ -151,7 +151,7 @@ def _train(
         )
         if check_trainable(problem, module.parameters()):
             problem = problem.as_it_stands()
-        solution = Solution(problem, module, history, verdict, network.unknown_values)
+        solution = Solution(problem, module, history, verdict, network.scalars)
     if pressed:
         solution.history = solution.history.marked(reason=StopReason.INTERRUPTED)
     if histories:

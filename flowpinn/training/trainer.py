@@ -113,5 +113,5 @@ class Trainer:
             return None
         network, history = self.latest
         verdict = Verdict.unfinished(CAUSE, list(problem.unknowns))
-        found = problem.vocabulary.guesses | network.unknown_values
+        found = problem.vocabulary.guesses | network.scalars
         return Solution(problem, network.module, history, verdict, found)
