@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import threading
 
 import numpy as np
 import pytest
@@ -180,6 +181,18 @@ def test_a_file_knows_its_data_in_any_order_but_no_other_data(tmp_path):
     ):
         with pytest.raises(fp.SolutionFileError, match="condition 'obs'"):
             fp.load(tmp_path / "fit", other)
+
+
+def test_new_guesses_keep_the_very_functions_which_need_not_be_picklable():
+    lock = threading.Lock()
+
+    def guarded(k, u, u_t):
+        with lock:
+            return u_t + k * u
+
+    equation = fp.Equation(guarded)
+    problem = dataclasses.replace(decay(), conditions={**decay().conditions, "decay": equation})
+    assert problem.with_guesses({"k": 3}).conditions["decay"] is equation
 
 
 def test_a_value_with_an_unknown_is_not_built_into_a_hard_model():

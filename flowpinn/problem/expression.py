@@ -1,5 +1,6 @@
 """A user's number or function, bound to the names that it asks for."""
 
+import copy
 import inspect
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -164,8 +165,7 @@ class Expression(Portable):
         self, caller: Callable[[Callable[..., Any], Mapping[str, Tensor]], Any]
     ) -> "Expression":
         """The same, but with its function and its arguments handed to `caller` to be called."""
-        function, other = self._value, object.__new__(Expression)
-        vars(other).update(vars(self))
+        function, other = self._value, copy.copy(self)
         if callable(function):
             other._value = lambda **arguments: caller(function, arguments)
         return other

@@ -15,6 +15,12 @@ class Portable:
         _Pickler(buffer).dump(self)
         return pickle.loads, (buffer.getvalue(),)
 
+    def __copy__(self) -> Self:
+        """Without this, `copy.copy` would pickle the user's functions and all that they hold."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
+
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
