@@ -89,11 +89,7 @@ def _patches(problem: Problem, model: object, for_flows: Mapping[str, object]) -
             f"Patches have a solver of their own, in float64, which takes no {named[0]}. Leave "
             "that out, or train a flow such as fp.ResPINN(problem), which can take start=solution."
         )
-    if (model.axes, model.fields) != (problem.axes, tuple(problem.fields)):
-        raise ValueError(
-            f"The model maps {model.axes} to {model.fields}, but the problem has axes "
-            f"{problem.axes} and fields {problem.fields}. Build the model from this problem."
-        )
+    model.check_built_for(problem)
     return model
 
 

@@ -21,7 +21,8 @@ from flowpinn.patches.variations import PatchVariations
 from flowpinn.problem.observed import ROWS_PER_DRAW
 from flowpinn.solution import Errors, Solution
 from flowpinn.solution.judging import judge_model
-from flowpinn.solution.start import held_by
+from flowpinn.solution.solution import ERROR_POINTS
+from flowpinn.solution.start import held_by, shares_weights
 from flowpinn.solve import checked_tolerance
 from flowpinn.training import Stage
 from flowpinn.training.defaults import default_stages
@@ -30,7 +31,6 @@ from flowpinn.training.trainer import Trainer
 
 # Each step draws its own rows, so a flow cannot meet a few points of a front and miss the rest.
 _FITTED_POINTS = 8 * ROWS_PER_DRAW
-_SCORING_POINTS = 2**14  # as many as `Solution.errors` takes
 _AIM = 1e-6  # a flow of a thousand weights needs many more steps for each digit past this
 _SPARE = 0.7  # of the tolerance, at which the fit stops, since other points give another error
 
@@ -122,7 +122,7 @@ def distil(
 def _errors(small: Solution, original: Solution) -> dict[str, Errors]:
     """By field, wherever the original has it."""
     problem = original.problem
-    points = problem.domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
+    points = problem.domain.fixed_points(ERROR_POINTS, Stream.SCORING)
     at = dict(zip(problem.axes, points.T, strict=True))
     found, exact = small(**at), original(**at)
     return {
@@ -142,8 +142,7 @@ def _check_arguments(solution: object, model: object) -> None:
             "model must be an nn.Module or a function that builds one, such as fp.ResPINN, not a "
             f"{type(model).__name__}."
         )
-    trained = model.parameters() if isinstance(model, nn.Module) else ()
-    if not set(map(id, trained)).isdisjoint(map(id, solution.model.parameters())):
+    if shares_weights(model, solution):
         raise ValueError(
             "model shares weights with solution.model, which the fit would change. Pass a new "
             "one, such as fp.ResPINN."

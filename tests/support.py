@@ -1,6 +1,7 @@
 """Models, problems and oracles that several test files use."""
 
 import math
+import pickle
 from functools import partial
 
 import numpy as np
@@ -68,6 +69,14 @@ def true_error(solution):
         ((found[name] - exact).square().mean().sqrt() / (exact.std() or exact[0].abs() or 1)).item()
         for name, exact in problem.reference_values(points).items()
     )
+
+
+def assert_survives_saving_and_pickling(solution, problem, folder):
+    """`problem` is the solution's, stated anew."""
+    solution.save(folder / "u")
+    for again in (fp.load(folder / "u", problem), pickle.loads(pickle.dumps(solution))):
+        assert again.converged
+        assert true_error(again) == true_error(solution)
 
 
 def readings(exact, count, noise, seed=0, **bounds):

@@ -1,14 +1,13 @@
 """Fields with options, and problems in parts."""
 
 import math
-import pickle
 
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import brentq
 from scipy.special import ellipk
-from support import Formula, stated, true_error
+from support import Formula, assert_survives_saving_and_pickling, stated, true_error
 from torch import exp, sin
 
 import flowpinn as fp
@@ -131,10 +130,7 @@ def test_patches_solve_it_and_it_can_be_saved_and_pickled(make, tmp_path):
     solution = fp.solve(make(), tolerance=1e-6)
     assert solution.converged
     assert true_error(solution) < 1e-6
-    solution.save(tmp_path / "u")
-    for again in (fp.load(tmp_path / "u", make()), pickle.loads(pickle.dumps(solution))):
-        assert again.converged
-        assert true_error(again) == true_error(solution)
+    assert_survives_saving_and_pickling(solution, make(), tmp_path)
 
 
 @pytest.mark.parametrize("make", [bratu, decay, tank, contact, heater])

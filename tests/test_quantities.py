@@ -1,14 +1,13 @@
 """Derived quantities, integrals and values elsewhere, each against a closed form."""
 
 import math
-import pickle
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from matplotlib import pyplot
-from support import Formula, is_coloured, stated, true_error
+from support import Formula, assert_survives_saving_and_pickling, is_coloured, stated, true_error
 from torch import cos, exp, sin
 
 import flowpinn as fp
@@ -104,10 +103,7 @@ def test_patches_solve_it_and_it_can_be_saved_and_pickled(make, tmp_path):
     solution = fp.solve(make())
     assert solution.converged
     assert true_error(solution) < 1e-7
-    solution.save(tmp_path / "u")
-    for again in (fp.load(tmp_path / "u", make()), pickle.loads(pickle.dumps(solution))):
-        assert again.converged
-        assert true_error(again) == true_error(solution)
+    assert_survives_saving_and_pickling(solution, make(), tmp_path)
 
 
 @pytest.mark.parametrize("make", [normalised, fredholm, volterra, pantograph])

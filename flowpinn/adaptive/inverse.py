@@ -206,7 +206,7 @@ def _of_responses(fit: Fit) -> Indicators:
     assert fit.factor is not None
     linear, collocation = fit.linear, fit.linear.collocation
     problem, trunk, mesh = collocation.mesh.layout.problem, collocation.trunk, collocation.mesh
-    stated = [at for at, name in enumerate(problem.scalars) if name in problem.unknowns]
+    stated = problem.scalar_indices(problem.unknowns)
     responses = fit.factor.responses()
     responses = (responses / responses[-responses.shape[1] :].diagonal())[:, stated]
     is_hard = ~linear.is_data[:, None]

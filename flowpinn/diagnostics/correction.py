@@ -24,6 +24,7 @@ from flowpinn.plot.sections import section
 from flowpinn.problem import Problem, rms
 from flowpinn.solution import History, Solution, StopReason
 from flowpinn.solution.evaluation import Evaluator
+from flowpinn.solution.solution import ERROR_POINTS
 from flowpinn.solve import solve
 from flowpinn.verdict import Reason, ResidualMonitor, Verdict
 
@@ -103,7 +104,7 @@ class ErrorMap:
 def error_map(
     problem: Problem,
     model: nn.Module | Solution,
-    points: Points = 2**14,
+    points: Points = ERROR_POINTS,
     *,
     seconds: float | None = None,
     max_gigabytes: float = MAX_GIGABYTES,

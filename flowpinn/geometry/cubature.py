@@ -87,7 +87,7 @@ class Cubature:
     def around(domain: Domain, surfaces: Sequence[Surface], boxes: Boxes | int) -> "Cubature":
         """On these boxes, or so many along each axis, cut by the walls and other surfaces."""
         if isinstance(boxes, int):
-            count, (low, high) = boxes, np.array([*domain.bounds.values()]).T
+            count, (low, high) = boxes, domain.bounding_box
             boxes = Boxes(low[None], high[None])
             for axis in range(len(low) if domain.has_walls else 0):
                 for position in np.linspace(low[axis], high[axis], count + 1):

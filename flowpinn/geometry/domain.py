@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from flowpinn.arguments import as_listed, suggestion
@@ -167,6 +169,11 @@ class Domain(ABC):
         return self._corners.diff(dim=1)[:, 0] / 2
 
     @property
+    def bounding_box(self) -> NDArray[np.float64]:
+        """The lowest and the highest value of each coordinate, `(2, axes)`."""
+        return np.array([*self.bounds.values()]).T
+
+    @property
     def _corners(self) -> Tensor:
         return torch.tensor(list(self.bounds.values()), dtype=torch.float64)
 
@@ -186,6 +193,11 @@ class Domain(ABC):
                     f"{name!r} is not an axis; the axes are {', '.join(self.axes)}."
                     + suggestion(str(name), self.axes)
                 )
+
+    def axis_index(self, name: str) -> int:
+        """The position among `axes` of one that a user has named, or else a `ProblemError`."""
+        self.check_axes([name := as_listed(name, self.axes)])
+        return self.axes.index(name)
 
     def region(self, on: str | Sequence[str]) -> Region:
         """Resolve a boundary name, or a list of them, to pieces."""

@@ -189,7 +189,7 @@ class Shape(Domain):
 
     def _sections(self, axis: str) -> dict[str, list[Surface]]:
         """The two faces of the bounding box across an axis, by name."""
-        at, (low, high) = self._axes.index(axis), np.array([*self.bounds.values()]).T
+        at, (low, high) = self._axes.index(axis), self.bounding_box
         return {
             face: [Flat.across(at, end, low, high, direction)]
             for face, end, direction in zip(

@@ -134,7 +134,7 @@ def common_unknowns(problems: Sequence[Problem], shared: Sequence[str]) -> Itera
         stated, law = problem.unknowns[name], problem.laws.get(name)
         scalars = {name: stated} if isinstance(stated, Unknown) else stated.scalars(name)
         values = torch.tensor([each.guess for each in scalars.values()], dtype=torch.float64)
-        scale = unknown_scales(problem, problem.scales)[[*problem.scalars].index(name)].item()
+        scale = unknown_scales(problem, problem.scales)[problem.scalar_indices([name])].item()
         columns = range(start, start := start + len(scalars))
         deviations = first_deviations(len(law.of)) if law and law.span else None
         common = Common(

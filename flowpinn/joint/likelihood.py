@@ -48,7 +48,7 @@ def likelihood(solution: Solution, names: Sequence[str]) -> Likelihood | None:
             noises[term] = noise * observed.crowding**0.5
             blocks.append(torch.cat([own, -misfit.cpu().double()[:, None]], dim=1) / noise)
     moves, targets = torch.cat(blocks).tensor_split([-1], dim=1)
-    chosen = variations.unknowns[[*map([*problem.scalars].index, names)], :count]
+    chosen = variations.unknowns[problem.scalar_indices(names), :count]
     unknowns = [problem.scalars[name] for name in names]
     found = chosen.new_tensor([scalars[name] for name in names])
     values, chosen = freed(unknowns, found), chosen * freed_slopes(unknowns, found)[:, None]

@@ -86,8 +86,8 @@ class _Experiment:
         return bool(changes.max() > _NEGLIGIBLE)
 
     def under(self, prior: Gaussian) -> Problem:
-        problem, scalars = self.problem, [*self.problem.scalars]
-        rows = prior.among([*map(scalars.index, self.names)], len(scalars)).rows
+        problem = self.problem
+        rows = prior.among(problem.scalar_indices(self.names), len(problem.scalars)).rows
         series = {term: each for data in problem.observed for term, each in data.series.items()}
         noises = {term: _SUPPOSED_NOISE * each.spread for term, each in series.items()}
         noises |= self.likelihood.noises if self.likelihood else {}

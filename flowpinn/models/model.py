@@ -82,6 +82,15 @@ class Model(nn.Module):
         self.register_buffer("units", problem.domain.half_widths)
         self.to(dtype)
 
+    def check_built_for(self, problem: Problem) -> None:
+        """Raise `ValueError` unless the model has this problem's axes and fields, in order."""
+        axes, fields = problem.axes, tuple(problem.fields)
+        if (self.axes, self.fields) != (axes, fields):
+            raise ValueError(
+                f"The model maps {self.axes} to {self.fields}, but the problem has axes {axes} "
+                f"and fields {fields}. Build the model from this problem."
+            )
+
     def forward(self, points: Tensor) -> Tensor:
         differentiated = points.requires_grad and torch.is_grad_enabled()
         if differentiated and isinstance(self.flow, ODEFlow) and self.flow.adjoint:

@@ -9,7 +9,7 @@ from flowpinn.objective.objective import Batch, Objective
 from flowpinn.optim import Products
 from flowpinn.optim.gram import add_gram
 
-CHUNK_ENTRIES = 2**23
+CHUNK_ENTRIES = 2**23  # of a Jacobian at a time, which is 64 MB
 
 
 class Chunked:

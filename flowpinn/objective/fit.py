@@ -19,12 +19,9 @@ _POINTS = 16
 def check_fit(problem: Problem, network: Network, smooth: bool = True) -> None:
     """Raise `ValueError` unless the module maps `(N, axes)` to `(N, fields)`, point by point
     and, if `smooth`, with the derivatives that the problem needs."""
-    module, axes, fields = network.module, problem.axes, tuple(problem.fields)
-    if isinstance(module, Model) and (module.axes, module.fields) != (axes, fields):
-        raise ValueError(
-            f"The model maps {module.axes} to {module.fields}, but the problem has axes {axes} "
-            f"and fields {fields}. Build the model from this problem."
-        )
+    module = network.module
+    if isinstance(module, Model):
+        module.check_built_for(problem)
     if network.like.dtype not in (torch.float32, torch.float64):
         raise ValueError(f"The model is in {network.like.dtype}. Use float64 or float32.")
     if network.like.dtype == torch.float32 and any(

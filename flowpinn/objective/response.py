@@ -11,9 +11,10 @@ from torch import Tensor
 from flowpinn.errors import ConvergenceWarning, ProblemError
 from flowpinn.geometry import Sampler, Stream, random_stream
 from flowpinn.models import HardConstraints, Windowed
+from flowpinn.objective.chunked import CHUNK_ENTRIES
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Batch, Objective
-from flowpinn.objective.sensitivity import CHUNK_ENTRIES, REACH, Tall, on_cpu, standardised
+from flowpinn.objective.sensitivity import REACH, Tall, on_cpu, standardised
 from flowpinn.objective.surrogate import SurrogateJacobian
 from flowpinn.objective.variations import FlowVariations
 from flowpinn.problem import Problem

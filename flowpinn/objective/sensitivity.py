@@ -13,6 +13,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
 from flowpinn.geometry import START, Sampler, Stream, random_stream
+from flowpinn.objective.chunked import CHUNK_ENTRIES
 from flowpinn.objective.network import Network
 from flowpinn.objective.objective import Batch, Objective
 from flowpinn.objective.surrogate import SurrogateJacobian
@@ -31,7 +32,6 @@ _SLACK, _MOST_SLACK = 1e-3, 1e-4
 # The equations share twice as many rows as there are weights, but each needs some of its own.
 _INTERIOR_POINTS, _FEWEST_POINTS, _BOUNDARY_POINTS = 1024, 256, 512
 _FIELD_POINTS, _MOST_FIELD_ROWS = 512, 4096
-CHUNK_ENTRIES = 2**23  # of the Jacobian at a time, which is 64 MB
 _MOST_VARIATIONS = 256  # beside those of the unknowns; a small network has no more smooth modes
 _TALLEST = 4  # rows for each weight that gather before they are factorised
 # Below these residuals, a network's tangents are too coarse to show a free direction.

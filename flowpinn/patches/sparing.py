@@ -44,7 +44,7 @@ def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
     factor, left = linear.factorised(max(ridge, _LEAST_RIDGE), of=held), columns
     for _ in range(_PASSES if factor.is_orthogonal else 1):
         left = left + held.times(factor.step(left))
-    stated = [at for at, name in enumerate(problem.scalars, start=1) if name in problem.unknowns]
+    stated = [1 + at for at in problem.scalar_indices(problem.unknowns)]  # after the residuals
     if is_plain and (left.norm(dim=0) > _DETERMINED * columns.norm(dim=0))[stated].any():
         return 0.0
     # Cells that cannot follow a law's short waves show the data their aliases, which would fit the

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from flowpinn.arguments import one_of
 from flowpinn.plot.canvas import PLAIN, colour_bar, label, new_axes
 from flowpinn.plot.sections import Section
-from flowpinn.problem.expression import components
+from flowpinn.problem.expression import titled
 from flowpinn.solution import Solution
 from flowpinn.solution.evaluation import Named
 
@@ -51,8 +51,7 @@ def deviations(solution: Solution, cut: Section, quantities: Mapping[str, Named]
     places = dict(zip(cut.free, np.meshgrid(*cut.free.values()), strict=True)) | cut.fixed
     found = dict[str, Any]()
     for title, quantity in (quantities or {f: f for f in solution.problem.fields}).items():
-        parts = components(solution.std(quantity, **places))
-        found |= {f"{title}_{key}" if key else title: each for key, each in parts.items()}
+        found |= titled(title, solution.std(quantity, **places))
     return found
 
 

@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import torch
 
-from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import Domain, Sampler, Stream, random_stream
 from flowpinn.geometry.parts import Partition, listed_names
@@ -134,9 +133,8 @@ class Binding:
         for name, field in self.fields.options.items():
             with error_context(f"The field {name!r}"):
                 if field.axes is not None:
-                    own = [as_listed(axis, domain.axes) for axis in listed_names(field.axes)]
-                    domain.check_axes(own)
-                    if len(axes := frozenset(map(domain.axes.index, own))) < len(domain.axes):
+                    axes = frozenset(map(domain.axis_index, listed_names(field.axes)))
+                    if len(axes) < len(domain.axes):
                         vocabulary.field_axes[fields.index(name)] = axes
                 if partition and field.inside is not None and ~partition.parts(field.inside):
                     homes[fields.index(name)] = partition.parts(field.inside)

@@ -18,7 +18,6 @@ from flowpinn.problem.constraints import (
     equations_in,
     lower_derivatives,
 )
-from flowpinn.problem.costs import Cost
 from flowpinn.problem.expression import error_context
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.soft import Soft
@@ -40,7 +39,7 @@ def check_constraints(constraints: Sequence[Constraint], vocabulary: Vocabulary)
             residuals = constraint.residuals(state)
         _check_pointwise(constraint, state, residuals)
         with error_context(f"Condition {constraint.name!r}"):
-            _check_normals(constraint)
+            _check_normals(constraint.located)
             _check_values(constraint, state)
         terms += residuals
         if ends := len(_TIME_FACES.intersection(constraint.region)):
@@ -91,7 +90,6 @@ def _check_values(constraint: Constraint, state: State) -> None:
 
 
 def _check_normals(constraint: Constraint) -> None:
-    constraint = constraint.place if isinstance(constraint, Cost) else constraint
     on_walls = constraint.region and not _TIME_FACES.intersection(constraint.region)
     if constraint.has_normals and (not on_walls or isinstance(constraint, Summary)):
         raise ProblemError(

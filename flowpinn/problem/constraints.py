@@ -96,6 +96,11 @@ class Constraint(ABC):
         return not self.region
 
     @property
+    def located(self) -> "Constraint":
+        """The constraint whose region says where this one is taken. Only a cost has another."""
+        return self
+
+    @property
     def functions(self) -> Sequence[Expression]:
         """The user's functions that hold on its region, in which switches are looked for."""
         return ()
@@ -238,6 +243,13 @@ class Residual(Constraint):
                     "use fp.Integral."
                 )
         return {label: as_column(part, state) for label, part in parts.items()}
+
+
+class Evaluated(Residual):
+    """Any function as if it were a residual. Unlike an equation's, a part may be one number."""
+
+    def _components(self, state: State) -> dict[str, Tensor]:
+        return self.function.columns(state)
 
 
 class Summary(Residual):

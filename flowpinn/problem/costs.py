@@ -11,7 +11,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Sampler, Stream
 from flowpinn.geometry.cubature import Cubature
 from flowpinn.problem.conditions import Condition
-from flowpinn.problem.constraints import Residual
+from flowpinn.problem.constraints import Evaluated
 from flowpinn.problem.context import Context, Names
 from flowpinn.problem.expression import Expression
 from flowpinn.problem.fields import Field
@@ -48,18 +48,10 @@ class Minimize(Condition):
         return Cost(name, context, function, self.on, self.inside)
 
 
-class _Integrand(Residual):
-    """Unlike an equation's, a part of it may be one number for all points."""
-
-    def _components(self, state: State) -> dict[str, Tensor]:
-        return self.function.columns(state)
-
-
 class Cost(Soft):
     """The constraint of `Minimize`. The mean square of its residuals on a sample is its integral.
 
     Attributes:
-        place: the same function as an equation, which says where it is taken.
         is_bound: whether it is only the excess of a control over its bounds.
     """
 
@@ -75,8 +67,14 @@ class Cost(Soft):
     ) -> None:
         domain, symbols = context.domain, function.symbols.values()
         self._reach = reach_of(context, function, set(range(len(domain.axes))), on, inside)
-        self.place = context.placed(_Integrand(name, domain, (), function), on, self._reach.parts)
+        integrand = Evaluated(name, domain, (), function)
+        self._integrand = context.placed(integrand, on, self._reach.parts)
         super().__init__(name, domain, (_COST,), symbols)
+
+    @property
+    def located(self) -> Evaluated:
+        """The same function as an equation, on the region over which it is integrated."""
+        return self._integrand
 
     def on(self, cubature: Cubature, count: int) -> Observations:
         """Its nodes, at `count` Gauss points along each side of a cubature's boxes."""
@@ -90,7 +88,7 @@ class Cost(Soft):
         return self._lattice
 
     def sample(self, count: int, sampler: Sampler) -> Observations:
-        sample = self.place.sample(count, sampler)
+        sample = self.located.sample(count, sampler)
         factors = torch.full_like(sample.points[:, :1], self.measure**0.5)
         return Observations(sample.points, sample.normals, 0 * factors, factors)
 
@@ -108,7 +106,7 @@ class Cost(Soft):
     def _components(self, state: State) -> dict[str, Tensor]:
         assert isinstance(state.sample, Observations)
         factors = state.sample.factors[:, 0]
-        return {label: factors * part for label, part in self.place._components(state).items()}
+        return {label: factors * part for label, part in self.located._components(state).items()}
 
 
 def bounds_of(context: Context, options: Mapping[str, Field]) -> Iterator[Cost]:

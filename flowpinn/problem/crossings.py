@@ -44,7 +44,7 @@ class Crossings:
     ) -> None:
         self.domain, self._switches, self._interfaces = equation.domain, switches, interfaces
         self._trial = trial_state(equation, fields, _LINES)
-        self._low, self._high = np.array([*self.domain.bounds.values()]).T
+        self._low, self._high = self.domain.bounding_box
         self.tolerances = np.array([*resolution(self.domain.bounds).values()])
 
     @property

@@ -264,6 +264,11 @@ def components(result: Any) -> dict[str, Any]:
     return {"": result}
 
 
+def titled(title: str, result: Any) -> dict[str, Any]:
+    """The parts of a result as a figure or a file names them: "title", or "title_label"."""
+    return {f"{title}_{key}" if key else title: part for key, part in components(result).items()}
+
+
 def as_column(result: Any, state: State) -> Tensor:
     """Convert one value per point, or a scalar, to `(N,)` in the precision of the points."""
     points = state.sample.points

@@ -39,8 +39,7 @@ class Formulas:
         lower, axis = step_down(index)
         if has_normals((base := self(Derived(name, (lower,)))).symbols.values()):
             raise ProblemError(f"{name!r} has a normal in it, and so no derivative.")
-        slope = total_derivative(base, axis)
-        return Expression.of_symbols(slope.symbols, lambda **arguments: _only(slope.on(arguments)))
+        return scalar_derivative(base, axis)
 
     def _defined(self, name: str) -> Expression:
         if name in self._begun:
@@ -52,6 +51,12 @@ class Formulas:
                 return self._definitions[name]()
         finally:
             self._begun.pop()
+
+
+def scalar_derivative(expression: Expression, axis: int) -> Expression:
+    """The `total_derivative` of an expression with one value at each point, as another such."""
+    slope = total_derivative(expression, axis)
+    return Expression.of_symbols(slope.symbols, lambda **arguments: _only(slope.on(arguments)))
 
 
 def _only(parts: Mapping[str, Any]) -> Any:

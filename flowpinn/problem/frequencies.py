@@ -13,7 +13,6 @@ from torch import Tensor
 from flowpinn.derivatives import DerivativeSet, nested_derivatives, unit_index
 from flowpinn.geometry import START, TIME, Sample, Sampler, Stream, random_stream
 from flowpinn.problem.constraints import Constraint, Continuity, equation_order
-from flowpinn.problem.costs import Cost
 from flowpinn.problem.exponents import exponents
 from flowpinn.problem.given import initial_state
 from flowpinn.problem.observed import Observed
@@ -48,8 +47,7 @@ def estimate_frequencies(
         elif not (
             isinstance(constraint, Continuity) or (problem.sources and constraint.is_equation)
         ):
-            stated = constraint.place if isinstance(constraint, Cost) else constraint
-            candidates += _of_given_functions(stated, state)
+            candidates += _of_given_functions(constraint.located, state)
     # A first guess may be wrong by any factor, and then so is the rate that it implies.
     equations = [c for c in problem.constraints if c.is_equation and not c.has_unknowns]
     if TIME in problem.axes:

@@ -67,7 +67,7 @@ def held_guesses(problem: "Problem", points: Tensor) -> dict[int, Tensor]:
     """
     found = {}
     for at, name in enumerate(problem.fields):
-        if (guess := problem.first_guess(name)) is not None:
+        if (guess := problem.first_guesses.get(name)) is not None:
             values = guess.at(points)
             is_logarithmic = name in problem.vocabulary.logarithmic
             found[at] = held(problem, name, points, values) if is_logarithmic else values

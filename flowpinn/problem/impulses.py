@@ -13,7 +13,6 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.context import Context
@@ -51,8 +50,8 @@ class Delta(Quantity):
     def positions(self, context: Context) -> dict[int, Expression]:
         domain, found = context.domain, {}
         for axis, position in self.place.items():
-            domain.check_axes([axis := as_listed(axis, domain.axes)])
-            found[domain.axes.index(axis)] = Expression.of(position, context.vocabulary)
+            at = domain.axis_index(axis)
+            found[at] = Expression.of(position, context.vocabulary)
         allowed = [Coordinate(axis) for axis in range(len(domain.axes)) if axis not in found]
         symbols = [symbol for each in found.values() for symbol in each.symbols.values()]
         if not found or not all(isinstance(s, Coefficient) or s in allowed for s in symbols):

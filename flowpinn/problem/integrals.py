@@ -6,9 +6,9 @@ from typing import NoReturn
 
 import torch
 
-from flowpinn.arguments import as_listed, normalised
+from flowpinn.arguments import normalised
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import END, START, TIME, Domain
+from flowpinn.geometry import END, START, TIME
 from flowpinn.geometry.cubature import Reach
 from flowpinn.geometry.parts import listed_names
 from flowpinn.problem.context import Context, Names
@@ -75,7 +75,7 @@ class Integral(Quantity):
             if self.over is None
             else listed_names([*named] or self.over)
         )
-        axes = {_axis(domain, each) for each in over}
+        axes = {domain.axis_index(each) for each in over}
         aliases = dict[str, Symbol]()
         for axis, second in named.items():
             if not (isinstance(second, str) and second.isidentifier()) or second in vocabulary:
@@ -83,7 +83,7 @@ class Integral(Quantity):
                     f"the second name of {axis} must be a new one, as in over={{{axis!r}: 's'}}, "
                     f"not {second!r}."
                 )
-            at = _axis(domain, axis)
+            at = domain.axis_index(axis)
             aliases |= {normalised(axis): Outer(at), normalised(second): Coordinate(at)}
         function = self.function
         function = by_names([function], torch.clone) if isinstance(function, str) else function
@@ -140,7 +140,9 @@ class At(Quantity):
     def define(self, name: str, context: Context, surfaces: Surfaces) -> Expression:
         domain, vocabulary = context.domain, context.vocabulary
         function = Expression.of(self.function, vocabulary)
-        place = {_axis(domain, a): Expression.of(at, vocabulary) for a, at in self.place.items()}
+        place = {
+            domain.axis_index(a): Expression.of(at, vocabulary) for a, at in self.place.items()
+        }
         if not place or not all(position.is_fixed for position in place.values()):
             raise ProblemError(
                 "fp.At needs a number or a function of the coordinates for some axes, as in "
@@ -149,8 +151,3 @@ class At(Quantity):
         if has_normals(function.symbols.values()):
             raise ProblemError("fp.At has no normal. Name the derivative by its axis.")
         return Expression.of_symbol(name, Displaced(name, context, function, place))
-
-
-def _axis(domain: Domain, name: str) -> int:
-    domain.check_axes([name := as_listed(name, domain.axes)])
-    return domain.axes.index(name)

@@ -142,11 +142,16 @@ class UnknownFunction:
             )
         self.scalars("")
 
+    def admits(self, value: object) -> bool:
+        """Whether a value is a function that a solve found, of the same form as this one."""
+        form = len(self.of), self.positive
+        return isinstance(value, Law) and (len(value.of), value.positive) == form
+
     @property
     def law(self) -> Law:
         """The law from which a solve begins."""
         guess, of = self.guess, tuple(self.of)
-        if isinstance(guess, Law) and (len(guess.of), guess.positive) == (len(of), self.positive):
+        if isinstance(guess, Law) and self.admits(guess):
             return replace(guess, of=of)
         base, level = (guess, float(self.positive)) if callable(guess) else (None, guess)
         return Law(of, self.positive, base, (level, *[0.0] * (len(of) + len(frequencies(len(of))))))

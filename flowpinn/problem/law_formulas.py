@@ -9,7 +9,7 @@ from torch import Tensor
 
 from flowpinn.errors import ProblemError
 from flowpinn.problem.expression import Expression
-from flowpinn.problem.formulas import total_derivative
+from flowpinn.problem.formulas import scalar_derivative
 from flowpinn.problem.law import Law
 from flowpinn.problem.names import Vocabulary
 from flowpinn.problem.symbols import Coefficient, Coordinate, Symbol, has_normals
@@ -39,13 +39,9 @@ def formula(name: str, law: Law, by: tuple[int, ...], vocabulary: Vocabulary) ->
     symbols: dict[str, Symbol] = {"": block} | {a: Coordinate(at) for at, a in enumerate(law.of)}
     plain = Expression.of_symbols(symbols, lambda **given: law.at(*(given[s] for s in symbols)))
     for at in by:
-        plain = _only(total_derivative(plain, at))
+        plain = scalar_derivative(plain, at)
     function: Callable[..., Tensor] = partial(_called, plain, [*symbols])
     return Expression.combined(function, Expression.of_symbol(f"{name}°", block), *arguments)
-
-
-def _only(slope: Expression) -> Expression:
-    return Expression.of_symbols(slope.symbols, lambda **given: slope.on(given)[""])
 
 
 def _called(plain: Expression, keys: list[str], *values: Tensor) -> Tensor:

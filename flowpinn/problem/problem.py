@@ -22,7 +22,7 @@ from flowpinn.problem.conditions import Condition
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.context import Context
 from flowpinn.problem.costs import Cost, bounds_of
-from flowpinn.problem.expression import Expression, as_column, error_context
+from flowpinn.problem.expression import Expression, Value, as_column, error_context
 from flowpinn.problem.fields import Field, Fields
 from flowpinn.problem.flux_checks import check_fluxes
 from flowpinn.problem.flux_jumps import flux_jumps
@@ -75,6 +75,7 @@ class Problem(Portable):
     context: Context = field(init=False, repr=False)
     sources: Sequence[Source] = field(init=False, repr=False)
     constraints: tuple[Constraint, ...] = field(init=False, repr=False)
+    first_guesses: Mapping[str, Expression] = field(init=False, repr=False)
     snapshots: Mapping[str, Snapshot] = field(init=False, repr=False)
     _reference_numbers: Mapping[str, str] = field(init=False, repr=False)
 
@@ -116,8 +117,9 @@ class Problem(Portable):
         object.__setattr__(self, "_reference_numbers", captured_numbers(self.reference))
         if self.reference is not None:
             self._reference_expression()
-        for name in self.options:
-            self.first_guess(name)
+        stated_guesses = ((name, each.guess) for name, each in self.options.items())
+        first_guesses = {n: self._bound_guess(n, g) for n, g in stated_guesses if g is not None}
+        object.__setattr__(self, "first_guesses", first_guesses)
 
     def _add(self, implied: Iterable[Constraint]) -> None:
         added = [each for each in implied if each.symbols]
@@ -143,10 +145,14 @@ class Problem(Portable):
                     "Leave them out, or use positive=True."
                 )
 
-    @property
-    def laws(self) -> dict[str, Law]:
+    @cached_property
+    def laws(self) -> Mapping[str, Law]:
         """The unknown functions, as a solve begins with them."""
         return {name: u.law for name, u in self.unknowns.items() if isinstance(u, UnknownFunction)}
+
+    def scalar_indices(self, names: Iterable[str]) -> list[int]:
+        """The position of each name in `scalars`. That of an unknown function is its level's."""
+        return [*map([*self.scalars].index, names)]
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -168,10 +174,7 @@ class Problem(Portable):
         read = everywhere(remote for each in self.constraints for remote in each.remotes)
         return [*dict.fromkeys(symbol for symbol in read if isinstance(symbol, Summed))]
 
-    def first_guess(self, name: str) -> Expression | None:
-        """That of a field, if it has one."""
-        if name not in self.options or (guess := self.options[name].guess) is None:
-            return None
+    def _bound_guess(self, name: str, guess: Value) -> Expression:
         with error_context(f"The guess of {name!r}"):
             if not (expression := Expression(guess, self.vocabulary)).is_fixed:
                 raise ProblemError(f"it may depend only on {', '.join(self.axes)}.")
@@ -208,7 +211,7 @@ class Problem(Portable):
     @property
     def located(self) -> list[Constraint]:
         """The constraints, with each cost as an equation in its place."""
-        return [c.place if isinstance(c, Cost) else c for c in self.constraints]
+        return [constraint.located for constraint in self.constraints]
 
     @property
     def surfaces(self) -> list[Surface]:
@@ -219,9 +222,8 @@ class Problem(Portable):
 
     def switches(self, constraint: Constraint) -> Sequence[Switches]:
         """The functions of the coordinates on whose signs one of the constraints switches."""
-        constraint = constraint.place if isinstance(constraint, Cost) else constraint
         if constraint.name not in self._switches:
-            self._switches[constraint.name] = find_switches(constraint)
+            self._switches[constraint.name] = find_switches(constraint.located)
         return self._switches[constraint.name]
 
     @cached_property

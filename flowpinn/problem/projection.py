@@ -32,7 +32,7 @@ class LevelFunction:
     @property
     def box(self) -> Array:
         """The lowest and the highest corner `(2, axes)` of the domain."""
-        return np.array([*self.switches.domain.bounds.values()]).T
+        return self.switches.domain.bounding_box
 
     @property
     def widths(self) -> Array:

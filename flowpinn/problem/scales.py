@@ -44,23 +44,34 @@ class Scales:
 
 def estimate_scales(problem: "Problem") -> Scales:
     """Estimate the scales of a problem's solution. The reference takes no part."""
-    flat = flat_states(problem)
-    flat = _moved(flat, _offsets_of(flat) + _implied_levels(problem, flat))
-    return _scales(problem, flat, nonlinear=True)
+    guessed = _guessed(problem)
+    flat, means = _flat_states(problem, guessed)
+    flat = _moved(flat, _offsets_of(flat) + _implied_levels(flat, means))
+    return _scales(problem, flat, guessed, nonlinear=True)
 
 
 def first_order_scales(problem: "Problem") -> Scales:
     """The same from the conditions linearised about the stated values, with no correction."""
-    return _scales(problem, flat_states(problem), nonlinear=False)
+    guessed = _guessed(problem)
+    return _scales(problem, _flat_states(problem, guessed)[0], guessed, nonlinear=False)
 
 
 def flat_states(problem: "Problem") -> dict[Constraint, State]:
     """Points of each constraint, with every field constant at the mean of its stated values."""
+    return _flat_states(problem, _guessed(problem))[0]
+
+
+def _flat_states(
+    problem: "Problem", guessed: Mapping[int, Tensor]
+) -> tuple[dict[Constraint, State], list[list[float]]]:
+    """The `flat_states`, and the `_stated_means` that they come from."""
     sampler = Sampler(random_stream(Stream.PROBE))
     samples = {c: c.sample(POINTS, sampler) for c in problem.constraints}
-    means = [fmean(found) if found else 0.0 for found in _stated_means(problem, samples)]
+    stated = _stated_means(problem, samples, guessed)
+    means = [fmean(found) if found else 0.0 for found in stated]
     offsets = torch.tensor(means, dtype=torch.float64).nan_to_num(0, 0, 0)
-    return {c: flat_state(sample, c.derivative_set, offsets) for c, sample in samples.items()}
+    flat = {c: flat_state(sample, c.derivative_set, offsets) for c, sample in samples.items()}
+    return flat, stated
 
 
 def unknown_scales(problem: "Problem", scales: Scales) -> Tensor:
@@ -79,12 +90,14 @@ def unknown_scales(problem: "Problem", scales: Scales) -> Tensor:
     found = found.where(found > 0, torch.inf).amin(dim=0)
     found = found.where(found.isfinite(), guesses.abs().where(guesses != 0, 1))
     for name, law in problem.laws.items():  # its terms are of order 1, in its span or out of it
-        level = [*problem.scalars].index(name)
+        (level,) = problem.scalar_indices([name])
         found[level + 1 : level + len(law.coefficients)] = 1 if law.positive else found[level]
     return found
 
 
-def _stated_means(problem: "Problem", samples: Mapping[Constraint, Sample]) -> list[list[float]]:
+def _stated_means(
+    problem: "Problem", samples: Mapping[Constraint, Sample], guessed: Mapping[int, Tensor]
+) -> list[list[float]]:
     """For each field, the means of its initial, boundary and observed values."""
     means: list[list[float]] = [[] for _ in problem.fields]
     for given in given_values(problem.constraints):
@@ -97,22 +110,21 @@ def _stated_means(problem: "Problem", samples: Mapping[Constraint, Sample]) -> l
         for series, mean in zip(observed.series.values(), (values * shares).mean(0), strict=True):
             if series.symbol and not any(series.symbol.indices[0]):
                 means[series.symbol.field].append(mean.item())
-    for field, guess in _guessed(problem).items():
+    for field, guess in guessed.items():
         means[field] = [guess.mean().item()]
     return means
 
 
 def _guessed(problem: "Problem") -> dict[int, Tensor]:
     """What a model would hold at some points, for each field that has a first guess."""
-    if all(options.guess is None for options in problem.options.values()):
+    if not problem.first_guesses:
         return {}
     return held_guesses(problem, problem.domain.fixed_points(POINTS, Stream.PROBE))
 
 
-def _implied_levels(problem: "Problem", flat: Mapping[Constraint, State]) -> Tensor:
+def _implied_levels(flat: Mapping[Constraint, State], stated: list[list[float]]) -> Tensor:
     """For a field with no stated value, the constant that the conditions on its level ask for, such
     as the ambient temperature of Robin walls. Zero unless it suits all of them better."""
-    stated = _stated_means(problem, {c: state.sample for c, state in flat.items()})
     levels = torch.zeros(len(stated), dtype=torch.float64)
     if all(stated):
         return levels
@@ -162,12 +174,17 @@ def _varied(
     return varied
 
 
-def _scales(problem: "Problem", flat: Mapping[Constraint, State], nonlinear: bool) -> Scales:
+def _scales(
+    problem: "Problem",
+    flat: Mapping[Constraint, State],
+    guessed: Mapping[int, Tensor],
+    nonlinear: bool,
+) -> Scales:
     offsets = _offsets_of(flat)
     frequencies = estimate_frequencies(problem, flat, offsets)
     balance = _Balance(flat, frequencies)
     sizes = balance.corrected_sizes() if nonlinear else balance.linear_sizes()
-    for field, guess in _guessed(problem).items():
+    for field, guess in guessed.items():
         sizes[field] = sizes[field].maximum(guess.std())
     for field, name in sourced(problem).items():  # what is held must cancel its part on the walls
         points = problem.domain.fixed_points(POINTS, Stream.PROBE)

@@ -120,7 +120,7 @@ class _Survey:
         self.flats: dict[tuple[int, float], Flat] = {}
         self._domain, self._marks = domain, Marks(domain.bounds)
         self._marks.add(wall for walls in domain.walls.values() for wall in walls)
-        self._low, self._high = np.array([*domain.bounds.values()]).T
+        self._low, self._high = domain.bounding_box
         self._widths = self._high - self._low
 
     def add_interface(self, interface: InterfaceConstraint) -> None:

@@ -155,7 +155,7 @@ def find_switches(constraint: Constraint) -> list[Switches]:
 
 def spread_points(domain: Domain) -> Array:
     """A few points `(N, axes)` all over the bounding box, which cost next to nothing."""
-    low, high = np.array([*domain.bounds.values()]).T
+    low, high = domain.bounding_box
     return low + (high - low) * _unit_points(len(low))
 
 

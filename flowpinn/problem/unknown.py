@@ -42,7 +42,12 @@ class Unknown:
                 f"The first guess {self.guess:g} must lie strictly between {low:g} and {high:g}."
             )
 
+    def admits(self, value: object) -> bool:
+        """Whether a value is a number that lies strictly within its limits."""
+        return isinstance(value, Real) and self.limits[0] < float(value) < self.limits[1]
+
     def is_at_bound(self, value: float) -> bool:
+        """Whether a value is over 10,000 times nearer to a limit than the first guess was."""
         gap, first = (min(abs(each - end) for end in self.limits) for each in (value, self.guess))
         return gap < _AT_BOUND * first < math.inf
 

@@ -65,10 +65,10 @@ class Bands:
         def normal(key: int, size: int) -> Tensor:
             return torch.from_numpy(np.random.default_rng([seed, key]).normal(size=(count, size)))
 
-        variations, scalars = self.variations, [*self.evaluator.problem.scalars]
+        variations, problem = self.variations, self.evaluator.problem
         draws = normal(variations.experiment, variations.count)
         if variations.shared:
-            rows = variations.unknowns[[*map(scalars.index, variations.shared)]]
+            rows = variations.unknowns[problem.scalar_indices(variations.shared)]
             basis, triangle = torch.linalg.qr(rows.T)
             basis = basis * triangle.diagonal().sign()
             alike = torch.cat(

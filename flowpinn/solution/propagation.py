@@ -7,24 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.geometry import Domain, Sample
-from flowpinn.problem import Constraint, Expression, State
+from flowpinn.geometry import Sample
+from flowpinn.problem import Constraint, Expression
+from flowpinn.problem.constraints import Evaluated
 from flowpinn.problem.spread import Spread, dependences
 from flowpinn.solution.evaluation import Evaluator
 from flowpinn.verdict import Variations
 
 _CHUNK = 8192  # points at a time, each of which has a row of all variations
-
-
-class _Quantity(Constraint):
-    """An expression as if it were a residual, which knows its own slopes."""
-
-    def __init__(self, domain: Domain, expression: Expression) -> None:
-        super().__init__("", domain, (), expression.symbols.values())
-        self._expression = expression
-
-    def _components(self, state: State) -> dict[str, Tensor]:
-        return self._expression.columns(state)
 
 
 def propagated(
@@ -35,7 +25,7 @@ def propagated(
     reduce: Callable[[Tensor], Tensor],
 ) -> Tensor:
     """What `reduce` makes of the variations `(parts, n, K)` of an expression, joined over n."""
-    quantity = _Quantity(evaluator.problem.domain, expression)
+    quantity = Evaluated("", evaluator.problem.domain, (), expression)
     return torch.cat([*map(reduce, effects(evaluator, variations, quantity, sample))], dim=1)
 
 

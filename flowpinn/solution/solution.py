@@ -23,7 +23,7 @@ from flowpinn.patches import Patches
 from flowpinn.patches.model import cells_to_data
 from flowpinn.problem import Problem, UnknownFunction, first_non_finite
 from flowpinn.problem.context import Names
-from flowpinn.problem.expression import components
+from flowpinn.problem.expression import titled
 from flowpinn.problem.neighbours import coefficients_of
 from flowpinn.solution.bands import Bands
 from flowpinn.solution.evaluation import Coordinates, Evaluator, Named, evaluate, inner_names
@@ -39,7 +39,9 @@ from flowpinn.solution.storage import Contents, read_solution, write_solution
 from flowpinn.solution.weights import fits_probe, take_probe
 from flowpinn.verdict import Variations, Verdict
 
-_SCORING_POINTS = 2**14
+ERROR_POINTS = 2**14
+"""The number of points on which a solution's true errors are measured."""
+
 _STAGES_SHOWN = 12
 
 
@@ -128,9 +130,6 @@ class Solution:
             )
         return self._verdict.variations
 
-    def _rows_of(self, names: Sequence[str], variations: Variations) -> Tensor:
-        return variations.unknowns[[*map([*self.problem.scalars].index, names)]]
-
     @property
     def scalars(self) -> dict[str, float]:
         """Every number that was found: the unknowns, with each function as its coefficients."""
@@ -144,7 +143,8 @@ class Solution:
             if isinstance(stated, UnknownFunction):
                 names, variations = [*stated.scalars(name)], self.verdict.variations
                 law = stated.law.with_coefficients([self._scalars[each] for each in names])
-                rows = None if variations is None else self._rows_of(names, variations)
+                indices = self.problem.scalar_indices(names)
+                rows = None if variations is None else variations.unknowns[indices]
                 found[name] = replace(law, variations=rows)
         return found
 
@@ -157,7 +157,8 @@ class Solution:
     @property
     def covariance(self) -> np.ndarray:
         """That of the unknown numbers, in their order in `unknowns`."""
-        rows = self._rows_of(self.problem.vocabulary.numbers, self._variations())
+        indices = self.problem.scalar_indices(self.problem.vocabulary.numbers)
+        rows = self._variations().unknowns[indices]
         return (rows @ rows.T).numpy()
 
     @property
@@ -249,7 +250,7 @@ class Solution:
         Fixing coordinates, as in `errors(t=1)`, gives the errors on that section.
         """
         domain, evaluator = self.problem.domain, self._evaluator()
-        points = domain.fixed_points(_SCORING_POINTS, Stream.SCORING)
+        points = domain.fixed_points(ERROR_POINTS, Stream.SCORING)
         for axis, value in fixed.items():
             points[:, domain.axes.index(one_of("A coordinate", axis, domain.axes))] = value
         if fixed:  # a section may cross a hole
@@ -270,8 +271,7 @@ class Solution:
         """The fields and these quantities at points that are already known to lie in the domain."""
         found = self(extrapolate=True, **coordinates)
         for label, quantity in quantities.items():
-            values = components(self.evaluate(quantity, extrapolate=True, **coordinates))
-            found |= {f"{label}_{key}" if key else label: each for key, each in values.items()}
+            found |= titled(label, self.evaluate(quantity, extrapolate=True, **coordinates))
         return found
 
     def _gridded(self, given: Mapping[str, Any]) -> tuple[Evaluate, dict[str, Any]]:

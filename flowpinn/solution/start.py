@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from flowpinn.geometry import MARGIN, Stream
-from flowpinn.problem import Law, Problem, Unknown
+from flowpinn.problem import Problem
 from flowpinn.problem.holding import Stated, held
 from flowpinn.solution.solution import Solution
 
@@ -32,8 +32,7 @@ def check_start(start: object, problem: Problem, model: object) -> None:
             f"start is a solution on {theirs.domain}, so it says nothing of {problem.domain}. "
             "To go on in time from its end, state its last values in fp.Initial."
         )
-    trained = model.parameters() if isinstance(model, nn.Module) else ()
-    if not set(map(id, trained)).isdisjoint(map(id, start.model.parameters())):
+    if shares_weights(model, start):
         raise ValueError(
             "model shares weights with start.model, which training would change. Leave out "
             "model to go on from a copy, or leave out start to train it in place."
@@ -63,17 +62,15 @@ def model_of(start: Solution, problem: Problem) -> nn.Module:
 
 def guesses_from(start: Solution, problem: Problem) -> dict[str, Any]:
     """A start's unknowns as first guesses for a problem, where names, kinds and bounds allow."""
-    guesses, laws = {}, problem.laws
-    for name, found in start.unknowns.items():
-        if isinstance(found, Law):
-            law = laws.get(name)
-            suits = law is not None and (len(law.of), law.positive) == (
-                len(found.of),
-                found.positive,
-            )
-        else:
-            own = problem.unknowns.get(name)
-            suits = isinstance(own, Unknown) and own.limits[0] < found < own.limits[1]
-        if suits:
-            guesses[name] = found
-    return guesses
+    stated = problem.unknowns
+    return {
+        name: found
+        for name, found in start.unknowns.items()
+        if name in stated and stated[name].admits(found)
+    }
+
+
+def shares_weights(model: object, solution: Solution) -> bool:
+    """Whether training this model would change a solution."""
+    trained = model.parameters() if isinstance(model, nn.Module) else ()
+    return not set(map(id, trained)).isdisjoint(map(id, solution.model.parameters()))

@@ -69,7 +69,7 @@ def conclude(
     reason, doubt = next(doubts, (Reason.CONVERGED if small else Reason.LARGE_RESIDUAL, ""))
     standard_errors = {
         name: found.unknown_slopes[at] * found.unknown_deviations[at] if found else math.inf
-        for at, name in _stated_unknowns(problem)
+        for at, name in zip(problem.scalar_indices(problem.unknowns), problem.unknowns, strict=True)
     }
     noises = {
         term: reading.noise * reading.constraint.crowding**0.5
@@ -90,11 +90,6 @@ def conclude(
         tolerance,
         variations=found.variations if found else None,
     )
-
-
-def _stated_unknowns(problem: Problem) -> list[tuple[int, str]]:
-    """The places of the numbers, and of the levels of functions, whose other terms may be loose."""
-    return [(at, name) for at, name in enumerate(problem.scalars) if name in problem.unknowns]
 
 
 def _constants(problem: Problem, readings: Readings) -> list[str]:
@@ -154,8 +149,11 @@ def _negative_fields(
 def _loose_unknowns(
     problem: Problem, readings: Readings, found: Uncertainty, limit: float
 ) -> Iterator[_Doubt]:
-    """All is in units of each unknown's weight, whose unit change is its guessed scale."""
-    for at, name in _stated_unknowns(problem):
+    """All is in units of each unknown's weight, whose unit change is its guessed scale.
+
+    Of an unknown function only the level counts, since its other terms may rightly be loose.
+    """
+    for at, name in zip(problem.scalar_indices(problem.unknowns), problem.unknowns, strict=True):
         if problem.costs and problem.scalars[name].is_at_bound(found.unknown_values[at]):
             continue  # where a cost may well want it
         scale = min(1, _RANGES * found.unknown_ranges[at])
