@@ -92,7 +92,7 @@ def distil(
     if (fit := problem_of_values(values, problem, _FITTED_POINTS)) is None:
         raise ValueError("The solution is next to nowhere finite, so it has no values to fit.")
     module = model if isinstance(model, nn.Module) else model(problem)
-    trainer = Trainer(seed, started, progress, None, None, None, None, communicator, None)
+    trainer = Trainer(seed, started, progress, communicator)
     trainer.network(problem, module)  # it must be able to stand for a solution of the problem
 
     def stages(objective: Objective) -> list[Stage]:

@@ -13,7 +13,7 @@ from torch import cos, exp, sin
 
 import flowpinn as fp
 from flowpinn.joint.gaussian import Gaussian
-from flowpinn.problem.series import Series, frequencies, terms
+from flowpinn.problem.series import SeriesSum, frequencies, terms
 from own import fits
 
 
@@ -26,7 +26,7 @@ def test_the_derivatives_of_the_series_are_those_of_plain_autograd(index):
         autograd_derivative(lambda x, f=f: f(x)[:, None], places, index)
         for f in (
             lambda x: terms(x, none) @ coefficients,
-            lambda x: Series.apply(x, coefficients, none),
+            lambda x: SeriesSum.apply(x, coefficients, none),
         )
     )
     assert torch.allclose(own, plain)

@@ -18,10 +18,10 @@ from flowpinn.verdict.readings import noise_in
 
 
 class Likelihood(NamedTuple):
-    """A Gaussian in some `freed` unknowns, with the `place` and the `noises` that it rests on."""
+    """A Gaussian in some `freed` unknowns, with the `values` and `noises` that it rests on."""
 
     gaussian: Gaussian
-    place: Tensor
+    values: Tensor
     noises: dict[str, float]
 
 

@@ -81,7 +81,7 @@ class _Experiment:
         move, widening = _OF_LAWS if has_laws else _OF_NUMBERS
         changes = (moves - move * after).maximum(widens - widening * after)
         # A likelihood holds only near where it was found, which a solve may have stopped short of.
-        lags = (readings @ (new - self.likelihood.place)).abs() - _LAG * after
+        lags = (readings @ (new - self.likelihood.values)).abs() - _LAG * after
         changes = changes if has_laws else changes.maximum(lags - _UNSEEN)
         return bool(changes.max() > _NEGLIGIBLE)
 

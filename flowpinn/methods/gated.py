@@ -155,7 +155,7 @@ class _Block(nn.Module):
 
 
 class _Projection(JetModule):
-    """The trained projection that gives PirateNet's Fourier features their angles."""
+    """A linear head without a bias, which starts from the given weights."""
 
     def __init__(self, weight: torch.Tensor) -> None:
         super().__init__()

@@ -22,7 +22,7 @@ from flowpinn.problem.grading import graded
 from flowpinn.problem.operators import lean_derivative_set
 from flowpinn.problem.spread import Spread, Spreads, Surroundings
 
-_MOST_SUPPLE_WEIGHTS = 4000
+_MOST_CHEAP_WEIGHTS = 4000  # past this, a verdict takes a surrogate's Jacobian
 _GAUSS_POINTS = 8  # in each panel of an integral, which is about ten digits of a smooth network
 _NODES, _ENTRIES = 8192, 2**22  # of an integral and of its Jacobian, that are worked on at once
 _MOST_RIDING_ROWS = 1536  # the arithmetic on these takes about as long as a pass's Python
@@ -45,10 +45,10 @@ class Network:
         self._own = [p for p in (module.parameters() if only is None else only) if p.requires_grad]
         self.parameters = self._own + ([] if unknowns is None else [unknowns.to(self.like).shifts])
         self.size = sum(p.numel() for p in self.parameters)
-        sharp = [part for part in module.modules() if isinstance(part, EnrichedEmbedding)]
-        self.breaks = list(dict.fromkeys(each for part in sharp for each in part.breaks))
+        enriched = [part for part in module.modules() if isinstance(part, EnrichedEmbedding)]
+        self.breaks = list(dict.fromkeys(each for part in enriched for each in part.breaks))
         # Windows have layers of their own, which are not those of the whole span.
-        self.layers = sharp[0].layers if sharp and not isinstance(module, Windowed) else []
+        self.layers = enriched[0].layers if enriched and not isinstance(module, Windowed) else []
         self.carrier = _carrier(module)
         self.lean_sets: dict[Constraint, DerivativeSet] = {}
         """They hold the numbers in the conditions, so must be cleared if those may have changed."""
@@ -111,7 +111,7 @@ class Network:
         if not isinstance(self.carrier, Model) or flow is None or isinstance(flow, ODEFlow):
             return False
         whole = all(parameter.requires_grad for parameter in self.module.parameters())
-        return whole and self.size <= _MOST_SUPPLE_WEIGHTS
+        return whole and self.size <= _MOST_CHEAP_WEIGHTS
 
     @property
     def like(self) -> Tensor:

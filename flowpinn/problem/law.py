@@ -14,7 +14,7 @@ from flowpinn.arguments import as_listed
 from flowpinn.errors import ProblemError
 from flowpinn.problem.constraints import jacobian_columns
 from flowpinn.problem.portable import Portable
-from flowpinn.problem.series import HALF_WAVES, REACH, Series, frequencies
+from flowpinn.problem.series import HALF_WAVES, REACH, SeriesSum, frequencies
 from flowpinn.problem.unknown import Unknown
 
 _AT_ONCE = 8192  # points, each of which has a row of all terms
@@ -60,7 +60,7 @@ class Law(Portable):
         coefficients = coefficients.as_subclass(Tensor)
         columns = [each.as_subclass(Tensor) for each in torch.broadcast_tensors(*arguments)]
         places = self.places(torch.stack(columns, dim=-1).view(-1, len(columns)))
-        series = Series.apply(places, coefficients[1:], (0,) * len(columns)).view_as(columns[0])
+        series = SeriesSum.apply(places, coefficients[1:], (0,) * len(columns)).view_as(columns[0])
         if self.positive:
             value = coefficients[0] * series.exp()
             return value if self.base is None else value * self.base(*columns)

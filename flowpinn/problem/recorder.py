@@ -25,7 +25,7 @@ _LEAVING = {"numpy", "array", "tolist"}
 _UNWRAPPED = {"abs", "absolute", "square", "pow", "remainder", "mod"}
 
 
-class Reading(NamedTuple):
+class RecordedSwitch(NamedTuple):
     """One switch: it lies where a column of `values` `(N, K)` passes one of the `thresholds`.
 
     `axes` are the coordinates that the values were computed from, and `dimension` is the one along
@@ -72,7 +72,7 @@ class Recorder(TorchFunctionMode):
 
     def __init__(self, count: int, axes: int, dimensions: Mapping[int, int] | None = None) -> None:
         super().__init__()
-        self.readings: list[Reading | None] = []
+        self.readings: list[RecordedSwitch | None] = []
         self._count, self._axes, self._dimensions = count, axes, dimensions
         self._origins: dict[int, tuple[weakref.ref[Tensor], _Origin]] = {}
         self._escaped = self._folds = self._absorbed = 0
@@ -147,7 +147,7 @@ class Recorder(TorchFunctionMode):
 
     def _reading(
         self, switching: Switching, axes: tuple[int, ...], rows: Tensor | None
-    ) -> Reading | None:
+    ) -> RecordedSwitch | None:
         if self._dimensions is not None and len(self.readings) not in self._dimensions:
             return None
         values, thresholds = self._against_thresholds(switching)
@@ -160,7 +160,7 @@ class Recorder(TorchFunctionMode):
         if not found or not values.is_floating_point() or not values.numel():
             return None
         table = values.as_subclass(Tensor).movedim(found[0], 0).reshape(self._count, -1)
-        return Reading(table.cpu().to(torch.float64, copy=True), thresholds, axes, found[0])
+        return RecordedSwitch(table.cpu().to(torch.float64, copy=True), thresholds, axes, found[0])
 
     def _against_thresholds(self, switching: Switching) -> tuple[Tensor, Thresholds]:
         """A constant side is kept apart, since subtracting it could round the other away."""

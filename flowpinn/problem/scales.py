@@ -182,8 +182,8 @@ def _scales(
 ) -> Scales:
     offsets = _offsets_of(flat)
     frequencies = estimate_frequencies(problem, flat, offsets)
-    balance = _Balance(flat, frequencies)
-    sizes = balance.corrected_sizes() if nonlinear else balance.linear_sizes()
+    estimate = _SizeEstimate(flat, frequencies)
+    sizes = estimate.corrected_sizes() if nonlinear else estimate.linear_sizes()
     for field, guess in guessed.items():
         sizes[field] = sizes[field].maximum(guess.std())
     for field, name in sourced(problem).items():  # what is held must cancel its part on the walls
@@ -192,7 +192,7 @@ def _scales(
     return Scales(offsets, sizes.maximum(least_sizes(problem)), frequencies)
 
 
-class _Balance:
+class _SizeEstimate:
     """Finds how far each field must move to cancel what constant fields leave of the residuals.
 
     A field of unit size changes a residual by about its gain, Σ_α |∂r/∂(∂^α u)| ω^α.

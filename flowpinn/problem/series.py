@@ -43,7 +43,7 @@ def terms(places: Tensor, index: MultiIndex) -> Tensor:
     return torch.cat([places, waves - means], dim=1)
 
 
-class Series(torch.autograd.Function):
+class SeriesSum(torch.autograd.Function):
     """A derivative of the sum of those terms, whose own derivatives are such sums again.
 
     Autograd through the terms would keep a tensor `(N, terms)` for each unknown's column.
@@ -63,6 +63,6 @@ class Series(torch.autograd.Function):
                 tuple(order + (at == axis) for at, order in enumerate(ctx.index))
                 for axis in range(len(ctx.index))
             )
-            slopes = [Series.apply(*ctx.saved_tensors, index) for index in raised]
+            slopes = [SeriesSum.apply(*ctx.saved_tensors, index) for index in raised]
             by_places = gradient[:, None] * torch.stack(slopes, dim=1)
         return by_places, gradient @ ctx.terms if ctx.needs_input_grad[1] else None, None

@@ -19,7 +19,7 @@ from flowpinn.geometry.solids.solid import resolution
 from flowpinn.problem.constraints import Constraint
 from flowpinn.problem.expression import Expression, components
 from flowpinn.problem.portable import Portable
-from flowpinn.problem.recorder import Enough, Reading, Recorder
+from flowpinn.problem.recorder import Enough, RecordedSwitch, Recorder
 from flowpinn.problem.symbols import Coordinate, State
 from flowpinn.problem.zeros import Thresholds, find_zeros, rounded
 
@@ -109,7 +109,7 @@ class _RecordedSwitches(Switches):
         self,
         constraint: Constraint,
         function: Expression,
-        readings: Mapping[int, Reading],
+        readings: Mapping[int, RecordedSwitch],
         hidden: set[int],
     ) -> None:
         self._constraint, self.function, self.domain = constraint, function, constraint.domain
@@ -143,7 +143,7 @@ def find_switches(constraint: Constraint) -> list[Switches]:
         if not any(isinstance(symbol, Coordinate) for symbol in function.symbols.values()):
             continue
         readings, hidden = _probe(constraint, function)
-        groups: dict[tuple[int, ...], dict[int, Reading]] = defaultdict(dict)
+        groups: dict[tuple[int, ...], dict[int, RecordedSwitch]] = defaultdict(dict)
         for number, reading in enumerate(readings):
             if reading:
                 groups[reading.axes][number] = reading
@@ -164,7 +164,9 @@ def _unit_points(axes: int) -> Array:
     return probe_points(_PROBES, axes)
 
 
-def _probe(constraint: Constraint, function: Expression) -> tuple[list[Reading | None], set[int]]:
+def _probe(
+    constraint: Constraint, function: Expression
+) -> tuple[list[RecordedSwitch | None], set[int]]:
     """Every switch that a function meets, and the numbers of those that leave no trace."""
     points = torch.from_numpy(spread_points(constraint.domain))
     recorder = Recorder(*points.shape)

@@ -87,7 +87,7 @@ def _count(domain: Domain, axis: str, count: int) -> int:
     return count
 
 
-def mesh(nodes: Nodes) -> dict[str, np.ndarray]:
+def meshgrid(nodes: Nodes) -> dict[str, np.ndarray]:
     """Each coordinate at every node, with a dimension for each axis that is not fixed."""
     shape = tuple(len(along) for along in nodes.values() if along.ndim)
     grids = np.meshgrid(*nodes.values(), indexing="ij")
@@ -104,7 +104,7 @@ def within(
 
 def fields_on(domain: Domain, evaluate: Evaluate, nodes: Nodes) -> dict[str, np.ndarray]:
     """The coordinates and the fields on a grid. Outside the domain, a field is NaN."""
-    arrays = mesh(nodes)
+    arrays = meshgrid(nodes)
     inside = within(domain, arrays)
     if not inside.any():
         raise ProblemError(

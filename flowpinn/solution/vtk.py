@@ -15,7 +15,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import MARGIN, TIME, Domain
 from flowpinn.geometry.mesh import read_mesh
 from flowpinn.solution.clipping import clipped
-from flowpinn.solution.grid import Evaluate, Nodes, mesh, within
+from flowpinn.solution.grid import Evaluate, Nodes, meshgrid, within
 
 MAX_FRAMES = 10_000
 _SLOTS = ("x", "y", "z")
@@ -96,7 +96,7 @@ def _frames(domain: Domain, evaluate: Evaluate, nodes: Nodes, own: Any) -> Calla
 def _grid(domain: Domain, nodes: Nodes) -> tuple[Nodes, list[tuple[str, np.ndarray]]]:
     """The points that the cells in the domain use, and those cells, cut off at its boundary."""
     free = [axis for axis in nodes if nodes[axis].ndim]
-    (kind, order), inside = _CELLS[len(free)], within(domain, arrays := mesh(nodes))
+    (kind, order), inside = _CELLS[len(free)], within(domain, arrays := meshgrid(nodes))
     points = np.stack([arrays[axis].ravel() for axis in free], axis=1)
 
     def columns(points: np.ndarray) -> Nodes:

@@ -78,8 +78,8 @@ class Remedies:
         self._problem, self._model, self._given = problem, model, given
         self._trainer, self._deadline = trainer, deadline
         self._options: dict[str, Any] = dict(PATIENT) if given and not problem.costs else {}
-        self._inverse = bool(problem.unknowns and problem.observed)
-        self._data_weight = _LEADING if self._inverse else _LEVEL
+        self._is_inverse_problem = bool(problem.unknowns and problem.observed)
+        self._data_weight = _LEADING if self._is_inverse_problem else _LEVEL
         self._histories: list[History] = []
 
     def solve(self, **first: Any) -> Solution:
@@ -87,7 +87,7 @@ class Remedies:
         # The data's lead is brief, since it only has to bring the guesses near.
         first |= (
             {"steps": 30, "tolerance": 1e-4}
-            if self._inverse or self._problem.costs
+            if self._is_inverse_problem or self._problem.costs
             else self._options
         )
         self._best = self._run(self._problem, self._model, "", (), first)
@@ -114,7 +114,7 @@ class Remedies:
             for weight in _OF_COSTS:
                 self._reweigh("less weight on the cost", weight)
             return
-        if self._inverse and not _may_follow_noise(self._best.readings):
+        if self._is_inverse_problem and not _may_follow_noise(self._best.readings):
             self._reweigh("", _LEVEL)
         if _may_follow_noise(self._best.readings):
             self._reweigh("less weight on noisy data", _YIELDING)

@@ -78,7 +78,7 @@ def train(
     if checkpoint is not None:
         journal = Checkpoint(checkpoint, problem, settings, through, writes=leads)
     trainer = Trainer(
-        seed, started, progress and leads, device, dtype, journal, given, communicator, tolerance
+        seed, started, progress and leads, communicator, device, dtype, journal, given, tolerance
     )
     try:
         with as_raised(), salvaging(partial(trainer.unfinished, problem)):

@@ -41,13 +41,13 @@ class Trainer:
     seed: int
     started: float
     progress: bool
-    device: torch.device | str | None
-    dtype: torch.dtype | None
-    checkpoint: Checkpoint | None
-    weights: GivenWeights | None
-    """None to balance the terms."""
     communicator: Communicator
-    tolerance: float | None
+    device: torch.device | str | None = None
+    dtype: torch.dtype | None = None
+    checkpoint: Checkpoint | None = None
+    weights: GivenWeights | None = None
+    """None to balance the terms."""
+    tolerance: float | None = None
     """The relative error that every verdict is held to."""
     latest: Run | None = None
 

@@ -42,7 +42,7 @@ class Window:
         return replace(self, history=self.history.marked(reason=StopReason.INTERRUPTED))
 
 
-class March:
+class _SolvedWindows:
     """The windows that are solved so far. Each starts from where the last one ends.
 
     Each is trained until its own estimated error is under the `aim`, if there is one.
@@ -127,7 +127,7 @@ def march(
 ) -> Solution:
     """Solve each of the given windows, on its share of the time left and of the `aim`."""
     aim = None if aim is None else aim / (_GROWTH * (len(edges) - 1))
-    done, histories = March(problem, trainer, aim, start), list[History]()
+    done, histories = _SolvedWindows(problem, trainer, aim, start), list[History]()
     for end in edges[1:]:
         now = trainer.communicator.now()
         is_saved = trainer.checkpoint is not None and trainer.checkpoint.has_more_runs

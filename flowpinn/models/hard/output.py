@@ -120,6 +120,7 @@ class HardConstraints(OutputMap):
         return head.multiply(head.like(phi)).add(head.like(psi))
 
     def psi(self, field: int, points: Tensor) -> Tensor:
+        """ψ of the field with this index, `(N,)`, at points `(N, axes)`."""
         if field in self._own:
             return self._own[field][0].at(points)
         function: Function = partial(self._from_start, field)
@@ -128,6 +129,7 @@ class HardConstraints(OutputMap):
         return function(points)
 
     def phi(self, field: int, points: Tensor) -> Tensor:
+        """φ of the field with this index, `(N,)`, at points `(N, axes)`."""
         if field in self._own:
             return self.sizes[field] * self._own[field][1].at(points)
         faces, phi = self._faces[field], self.sizes[field].to(points).expand(len(points))
