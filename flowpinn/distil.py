@@ -70,13 +70,16 @@ def distil(
 
     Args:
         solution: the one to imitate. It is never changed, and the new one keeps its unknowns.
-        model: a module from `(N, axes)` to `(N, fields)`, which is trained in place. Or a function
+        model: a module from `(N, axes)` to `(N, fields)`, which is trained in place, or a function
             that builds one from the problem, such as `fp.ResPINN` or `fp.OPINN`.
         tolerance: the relative L2 error against `solution` to stop at, from 1e-13 to 0.1. By
             default the fit goes on to about 1e-6, or until it stalls.
         seed: decides the points of each step.
         seconds: a budget of wall time for the fit. The verdict comes after it.
-        progress: show a progress bar on a terminal or in a notebook.
+        progress: whether to show a progress bar on a terminal or in a notebook.
+
+    Returns:
+        A `Distillation`, which has the flow's `solution` and its `errors` against the original.
 
     Warns:
         ConvergenceWarning: if an error is over a `tolerance` that was given.

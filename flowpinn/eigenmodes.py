@@ -27,12 +27,22 @@ def eigenmodes(
     tolerance: float | None = None,
     seconds: float | None = None,
 ) -> list[Solution]:
-    """The `count` modes whose eigenvalues are nearest to an unknown's guess, in ascending order.
+    """Find the modes of a linear problem whose eigenvalues are nearest to a guess, on patches.
 
     The conditions must be linear and homogeneous in the fields, and linear in the unknown or in its
-    square or fourth power. Each mode has an L2 norm of 1, and its eigenvalue in `unknowns`. A
-    repeated one comes as often as it occurs, with orthogonal modes. `tolerance` and `seconds` are
-    as for `solve`.
+    square or fourth power. A repeated eigenvalue comes as often as it occurs, with orthogonal
+    modes.
+
+    Args:
+        problem: a problem with one `Unknown`, whose guess says where to look.
+        unknown: the name of that unknown, which is the eigenvalue.
+        count: how many modes to find, up to 100.
+        tolerance: the relative error to aim at, from 1e-13 to 0.1.
+        seconds: a budget of wall time for the whole search.
+
+    Returns:
+        A `Solution` for each mode, in ascending order of the eigenvalue. Each has an L2 norm of 1,
+        and its eigenvalue in `unknowns`.
 
     Warns:
         ConvergenceWarning: if a mode cannot be trusted.

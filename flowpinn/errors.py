@@ -2,7 +2,10 @@
 
 
 class ProblemError(ValueError):
-    """A mistake in the statement of a problem."""
+    """A mistake in the statement of a problem, or in what is asked of its solution.
+
+    The message names the condition or the argument at fault, and says how to mend it.
+    """
 
 
 class FunctionError(ProblemError):
@@ -18,7 +21,10 @@ class ExportError(ValueError):
 
 
 class IntegrationError(ArithmeticError):
-    """An adaptive solver could not integrate a model's flow."""
+    """The adaptive solver of an `ODEFlow` met a state that is not finite, or took too many steps.
+
+    Within a solve it only rejects a trial step or ends a stage as diverged.
+    """
 
 
 class OutOfTime(Exception):
@@ -26,4 +32,7 @@ class OutOfTime(Exception):
 
 
 class ConvergenceWarning(UserWarning):
-    """Training ended with residuals too large to trust the solution."""
+    """A result cannot be trusted, or has missed the tolerance that was asked for.
+
+    The result is returned all the same, and the message says which test it failed.
+    """

@@ -32,15 +32,26 @@ def solve_progressively(
     seconds: float | None = None,
     progress: bool = True,
 ) -> list[Solution]:
-    """Return one solution for each round. Later rounds leave earlier ones as they were.
+    """Train a residual flow in rounds, each of which adds blocks and trains only what is new.
 
     Each round after the first adds blocks and a fresh head to a frozen copy of the last round's
     encoder and blocks.
 
     Args:
-        model: `model(problem, blocks=…, seed=…)` builds a residual network, as
-            `functools.partial(fp.ResPINN, width=12)` does.
-        stages, weights, seconds: what each round runs, on which loss, and for how long at most.
+        problem: the problem to solve.
+        model: a function such that `model(problem, blocks=…, seed=…)` builds a residual network
+            with untied blocks, as `functools.partial(fp.ResPINN, width=12)` does.
+        stages: the optimisers that each round runs, as for `solve`.
+        rounds: how many rounds to run.
+        first_blocks: the number of blocks in the first round.
+        added_blocks: the number of blocks that each later round adds.
+        weights: the weights of the loss's terms, as for `solve`.
+        seed: decides the points and the first weights.
+        seconds: a budget of wall time for each round.
+        progress: whether to show a progress bar on a terminal or in a notebook.
+
+    Returns:
+        A `Solution` for each round. Later rounds leave the earlier ones as they were.
     """
     rounds, added = whole_number("rounds", rounds), whole_number("added_blocks", added_blocks)
     if isinstance(model, Patches) or getattr(model, "func", model) is Patches:

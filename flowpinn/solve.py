@@ -60,28 +60,34 @@ def solve(
     """Solve a problem, and judge the solution on points that were not fitted.
 
     Args:
-        problem: or a list of experiments with some unknowns `shared`, which gives a list of
-            solutions. `model` and `start` may then be lists too.
-        model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place.
-            Or a function that builds one from a problem. By default, `Patches` on one or two axes,
-            and on three for one field without data. Otherwise, or with `stages`, `windows`,
-            `weights` or float32, a small `ResPINN`.
-        stages: what a network runs, in order. By default, Gauss-Newton, with remedies if it stalls.
+        problem: the problem, or a list of experiments that have some unknowns in common. `model`
+            and `start` may then be lists too.
+        model: any pointwise module from `(N, axes)` to `(N, fields)`, which is trained in place, or
+            a function that builds one from a problem. The default is `Patches` on one or two axes,
+            and on three for one field without data, unknowns or a cost. Otherwise, or with
+            `stages`, `windows`, `weights` or float32, it is a small `ResPINN`.
+        stages: the optimisers that train a network, in order. The default is Gauss-Newton, with
+            remedies if it stalls.
+        shared: the names of the unknowns that a list of experiments has in common.
         tolerance: the relative error to aim at, from 1e-13 to 0.1. The solution is then converged
             only if its estimated error is under it. Stages that you pass run as they are written.
         start: a solution of this or a neighbouring problem to begin from. It is never changed.
         seed: decides the points, and the default model's weights.
         seconds: a budget of wall time for the whole solve.
-        windows: solve in this many spans of time, or cut at these times, each with a model of its
-            own and all the stages.
+        windows: solve in this many spans of time, or cut at these times. Each span has a model of
+            its own, and runs all the stages.
         through: easier problems, such as lower Reynolds numbers, that the model learns first.
         weights: λ_i by condition or term, for the loss Σ mean(λ_i r_i²). Each is a number or a
             function of coordinates. Those not named weigh 1, so `{}` is the textbook loss. By
             default, the terms are balanced.
-        device, dtype: where to move the model. By default it stays as it is.
+        device: where to move the model. By default it stays where it is.
+        dtype: `torch.float64` or `torch.float32`, to convert the model to.
         checkpoint: a file that is kept up to date, and from which the same call resumes.
         group: processes that all make this same call, and share each step of a network.
-        progress: show a progress bar on a terminal or in a notebook.
+        progress: whether to show a progress bar on a terminal or in a notebook.
+
+    Returns:
+        A `Solution`, whether or not it has converged, or one for each of a list of experiments.
 
     Raises:
         Exception: one that a function of the problem raises in mid-run, as it was raised. Its

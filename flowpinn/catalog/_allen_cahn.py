@@ -15,7 +15,11 @@ from flowpinn.training import GaussNewton
 
 
 def allen_cahn() -> Problem:
-    """u_t = 10⁻⁴ u_xx + 5 (u - u³), periodic on [-1, 1], from x² cos πx: the common benchmark."""
+    """u_t = 10⁻⁴ u_xx + 5 (u - u³), periodic on [-1, 1], from x² cos πx: the common benchmark.
+
+    It is `allen_cahn_case1(gamma1=1e-4)`. Time runs from 0 to 1. The reference is a spectral
+    solution, computed at its first use and cached.
+    """
     return allen_cahn_case1(gamma1=1e-4)
 
 
@@ -24,6 +28,13 @@ def allen_cahn_case1(gamma1: float = 1e-3, gamma2: float = 5.0) -> Problem:
 
     The start has a corner at the seam, which diffusion removes at once. The solution of
     `allen_cahn` differs by 5%, so errors on the two do not compare.
+
+    Time runs from 0 to 1. The reference is a spectral solution, computed at its first use and
+    cached.
+
+    Args:
+        gamma1: the diffusivity γ₁.
+        gamma2: the rate γ₂ of the reaction.
     """
     return _on_a_line(gamma1, gamma2, lambda x: x**2 * torch.cos(math.pi * x))
 
@@ -32,12 +43,27 @@ def allen_cahn_case2(gamma1: float = 1e-3, gamma2: float = 4.0) -> Problem:
     """u_t = γ₁ u_xx + γ₂ (u - u³), periodic on [-1, 1], from x² sin 2πx.
 
     Four fronts form, one of them on the seam, where the start has a jump in u_xx.
+
+    Time runs from 0 to 1. The reference is a spectral solution, computed at its first use and
+    cached.
+
+    Args:
+        gamma1: the diffusivity γ₁.
+        gamma2: the rate γ₂ of the reaction.
     """
     return _on_a_line(gamma1, gamma2, lambda x: x**2 * torch.sin(2 * math.pi * x))
 
 
 def allen_cahn_2d(gamma1: float = 1e-4, gamma2: float = 1.0) -> Problem:
-    """u_t = γ₁ Δu + γ₂ (u - u³), periodic on [0, 1]², from sin 4πx cos 4πy."""
+    """u_t = γ₁ Δu + γ₂ (u - u³), periodic on [0, 1]², from sin 4πx cos 4πy.
+
+    Time runs from 0 to 1. The reference is a spectral solution, computed at its first use and
+    cached.
+
+    Args:
+        gamma1: the diffusivity γ₁.
+        gamma2: the rate γ₂ of the reaction.
+    """
 
     def start(x: Tensor, y: Tensor) -> Tensor:
         return torch.sin(4 * math.pi * x) * torch.cos(4 * math.pi * y)

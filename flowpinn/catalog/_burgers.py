@@ -18,7 +18,13 @@ from flowpinn.transfer import to_device
 
 
 def burgers_1d(nu: float = 0.01 / math.pi) -> Problem:
-    """u_t + u u_x = ν u_xx on [-1, 1] with zero ends, from -sin πx. A shock forms at x = 0."""
+    """u_t + u u_x = ν u_xx on [-1, 1] with zero ends, from -sin πx. A shock forms at x = 0.
+
+    Time runs from 0 to 1. The reference is Cole and Hopf's integral.
+
+    Args:
+        nu: the viscosity ν.
+    """
     positive_number("nu", nu)
 
     def exact(t: Tensor, x: Tensor) -> Tensor:
@@ -45,13 +51,19 @@ def burgers_1d(nu: float = 0.01 / math.pi) -> Problem:
 
 
 def burgers_2d(nu: float = 1e-3, smoothing: float = 0.0) -> Problem:
-    """(u, v) carries itself with viscosity ν, periodic on [0, 1]², from random waves.
+    """Burgers' equation for (u, v) with viscosity ν, periodic on [0, 1]², from random waves.
 
-    PINNacle's domain is 4 × 4 copies of this one. The start is a stand-in: it is drawn again by
-    PINNacle's recipe and seed, but was not compared with its file.
+    That is u_t + u u_x + v u_y = ν Δu, and the same for v. PINNacle's domain is 4 × 4 copies of
+    this one. The start is a stand-in: it is drawn again by PINNacle's recipe and seed, but was not
+    compared with its file.
 
-    `smoothing` is an artificial viscosity, which the equation gets and the reference does not. A
-    front that is too thin for the network moves at the wrong speed.
+    Time runs from 0 to 1. The reference is a spectral solution, computed at its first use and
+    cached.
+
+    Args:
+        nu: the viscosity ν.
+        smoothing: an artificial viscosity, which the equation gets and the reference does not. A
+            front that is too thin for the network moves at the wrong speed.
     """
     viscosity = positive_number("nu", nu)
     if smoothing != 0:

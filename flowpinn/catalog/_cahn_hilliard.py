@@ -14,6 +14,13 @@ def cahn_hilliard(epsilon1: float = 1e-2, epsilon2: float = 1e-4) -> Problem:
     """u_t = ε₁ (u³ - u - ε₂ u_xx)_xx, periodic on [-1, 1], from -cos 2πx.
 
     Four fronts stay in place while their slope grows from 6 to 67.
+
+    Time runs from 0 to 1. The reference is a spectral solution, computed at its first use and
+    cached.
+
+    Args:
+        epsilon1: the mobility ε₁.
+        epsilon2: ε₂, the square of the scale of a front's width.
     """
 
     def start(x: Tensor) -> Tensor:

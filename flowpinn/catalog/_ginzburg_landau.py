@@ -16,7 +16,15 @@ _EPSILON, _KAPPA = 0.004, 10.0
 
 
 def ginzburg_landau(epsilon: float = _EPSILON, kappa: float = _KAPPA) -> Problem:
-    """A_t = ε ΔA + κ (A - (1 + 1.5i) |A|² A) for A = u + iv, periodic on [-1, 1]²: a spiral."""
+    """A_t = ε ΔA + κ (A - (1 + 1.5i) |A|² A) for A = u + iv, periodic on [-1, 1]²: a spiral.
+
+    The fields are u and v, from A = 10 (y + ix) exp(-25 (x² + y²)). Time runs from 0 to 1. The
+    reference is a spectral solution, computed at its first use and cached.
+
+    Args:
+        epsilon: the diffusivity ε.
+        kappa: the rate of growth κ.
+    """
     positive_number("epsilon", epsilon)
     positive_number("kappa", kappa)
 

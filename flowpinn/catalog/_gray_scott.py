@@ -20,6 +20,14 @@ def gray_scott(
 
     u_t = ε₁ u_xx + b (1 - u) - u v² and v_t = ε₂ v_xx - (b + k) v + u v², with the feed rate b and
     the kill rate k. A pulse of v grows and splits in two.
+
+    The reference is a spectral solution, computed at its first use and cached.
+
+    Args:
+        epsilon1: the diffusivity ε₁ of u.
+        epsilon2: the diffusivity ε₂ of v.
+        feed: the feed rate b.
+        kill: the kill rate k.
     """
 
     def u0(x: Tensor) -> Tensor:
@@ -61,6 +69,10 @@ def gray_scott_2d() -> Problem:
     """Gray-Scott reaction and diffusion, periodic on [-1, 1]², where a spot grows up to t = 200.
 
     Most of the square stays at (u, v) = (1, 0), so only the error of v says much.
+
+    The equations are those of `gray_scott`, with diffusivities of 1e-5 and 5e-6, a feed rate of
+    0.04 and a kill rate of 0.06. The reference is a spectral solution, computed at its first use
+    and cached.
     """
 
     def u0(x: Tensor, y: Tensor) -> Tensor:

@@ -11,6 +11,11 @@ def heat(alpha: float = 0.1) -> Problem:
     """u_t = α u_xx on [0, 1] with cold ends, from sin πx.
 
     The solution is exp(-απ²t) sin πx: one smooth mode, which shows how many digits a method has.
+
+    Time runs from 0 to 1. The reference is the closed form.
+
+    Args:
+        alpha: the diffusivity α.
     """
     return Problem(
         Box(t=(0, 1), x=(0, 1)),

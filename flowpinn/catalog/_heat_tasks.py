@@ -23,8 +23,11 @@ from flowpinn.training import GaussNewton
 def heat_2d_vc() -> Problem:
     """u_t - ∇·(a∇u) = 200 sin πx sin 5πy sin πt in a random medium, where a is 1 or 2.
 
-    The flux q = a∇u is a field, which gives the conservative form. That form and these values of
-    a are the ones that fit PINNacle's data; its code has others.
+    The flux q = a∇u is a field, which gives the conservative form. That form and these values of a
+    are the ones that fit PINNacle's data; its code has others.
+
+    The fields u, qx and qy lie on [0, 1]² up to t = 5, and u is zero at the start and on the sides.
+    The reference is a finite-element solution for u, which needs scikit-fem.
     """
     a = two_materials(2, (0, 1))
 
@@ -67,7 +70,10 @@ def heat_2d_vc() -> Problem:
 
 
 def heat_2d_ms() -> Problem:
-    """u_t = u_xx / (500π)² + u_yy / π² on [0, 1]² with cold sides, from sin 20πx sin πy."""
+    """u_t = u_xx / (500π)² + u_yy / π² on [0, 1]² with cold sides, from sin 20πx sin πy.
+
+    Time runs from 0 to 5. The reference is the closed form.
+    """
     along, across = 1 / (500 * math.pi) ** 2, 1 / math.pi**2
 
     def start(x: Tensor, y: Tensor) -> Tensor:
@@ -86,7 +92,12 @@ def heat_2d_ms() -> Problem:
 
 
 def heat_2d_cg() -> Problem:
-    """u_t = Δu from zero, in a plate that 17 pipes heat: ∂ₙu + u is 5, 1 or 0.1."""
+    """u_t = Δu from zero, in a plate that 17 pipes heat: ∂ₙu + u is 5, 1 or 0.1.
+
+    The plate is [-8, 8] × [-12, 12], and time runs from 0 to 3. Those three values hold on the
+    large pipes, the small pipes and the sides. The reference is a finite-element solution, which
+    needs scikit-fem.
+    """
     centres = [*product((-4, 4), (-9, -3, 3, 9)), *product([0], (-6, 0, 6))]
     large = [Hole(centre, 1) for centre in centres]
     small = [Hole(centre, 0.4) for centre in product((-3.2, 3.2), (-6, 0, 6))]
@@ -111,7 +122,11 @@ def heat_2d_cg() -> Problem:
 
 
 def heat_nd() -> Problem:
-    """u_t = Δu/5 + f in the unit ball of five dimensions, with the solution exp(|x|²/2 + t)."""
+    """u_t = Δu/5 + f in the unit ball of five dimensions, with the solution exp(|x|²/2 + t).
+
+    The axes of space are x1 to x5, and the normal derivative is given on the sphere. Time runs from
+    0 to 1. The reference is the closed form.
+    """
 
     def square(*x: Tensor) -> Tensor:
         return torch.stack(x).square().sum(dim=0)

@@ -11,7 +11,14 @@ from flowpinn.reference import SpectralSolution
 
 
 def kdv(delta: float = 0.022) -> Problem:
-    """u_t + u u_x + δ² u_xxx = 0, periodic on [-1, 1], from cos πx, which breaks into solitons."""
+    """u_t + u u_x + δ² u_xxx = 0, periodic on [-1, 1], from cos πx, which breaks into solitons.
+
+    This is the Korteweg-de Vries equation. Time runs from 0 to 1. The reference is a spectral
+    solution, computed at its first use and cached.
+
+    Args:
+        delta: δ, whose square is the coefficient of dispersion.
+    """
 
     def start(x: Tensor) -> Tensor:
         return torch.cos(math.pi * x)

@@ -15,6 +15,8 @@ def kuramoto_sivashinsky() -> Problem:
 
     From cos(x/16) (1 + sin((x - 1)/16)), one oscillating shock forms, but no chaos yet. The paper
     prints u_xxx for u_xxxx, which would make the problem ill-posed.
+
+    The reference is a spectral solution, computed at its first use and cached.
     """
 
     def start(x: Tensor) -> Tensor:

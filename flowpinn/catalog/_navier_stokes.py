@@ -20,7 +20,11 @@ _REYNOLDS, _SHARPNESS = 1000.0, 100.0
 
 
 def ns_2d_c() -> Problem:
-    """Navier-Stokes flow in a square cavity at Re = 100, under a lid that moves at 4x (1 - x)."""
+    """Navier-Stokes flow in a square cavity at Re = 100, under a lid that moves at 4x (1 - x).
+
+    The steady fields u, v and p lie on [0, 1]², with p = 0 at the origin. The reference is a
+    finite-element solution, which needs scikit-fem.
+    """
     return _driven(0.01, lambda x: 4 * x * (1 - x))
 
 
@@ -29,6 +33,13 @@ def cavity(reynolds: float = _REYNOLDS, sharpness: float = _SHARPNESS) -> Proble
 
     The speed is 1 - cosh(s (x - ½)) / cosh(s/2), for the sharpness s. With `math.inf` it is the
     uniform lid of Ghia's tables, whose corners have an infinite pressure.
+
+    The steady fields u, v and p lie on [0, 1]², with p = 0 at the origin. The reference is a
+    finite-element solution, which needs scikit-fem.
+
+    Args:
+        reynolds: the Reynolds number, which is 1 over the viscosity.
+        sharpness: s. The lid slows within about 1/s of its ends.
     """
     viscosity = 1 / positive_number("reynolds", reynolds)
     if sharpness == math.inf:
@@ -44,6 +55,9 @@ def ns_2d_cg() -> Problem:
 
     PINNacle asks only for p = 0 at the outlet, which leaves many solutions. As in the model behind
     its data, the flow here also leaves at a right angle; unlike there, it may flow back in.
+
+    The steady fields u, v and p lie on [0, 4] × [0, 2] less [0, 2] × [1, 2], and the inflow is u =
+    4y (1 - y). The reference is a finite-element solution, which needs scikit-fem.
     """
 
     def inflow(y: Tensor) -> Tensor:

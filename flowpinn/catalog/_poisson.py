@@ -19,7 +19,11 @@ _SIDES = ["x_min", "x_max", "y_min", "y_max"]
 
 
 def poisson_2d_c() -> Problem:
-    """Δu = 0 on a square with four holes; u = 1 on its sides and 0 on the holes."""
+    """Δu = 0 on a square with four holes; u = 1 on its sides and 0 on the holes.
+
+    The square is [-½, ½]², and the holes have a radius of 0.1. The reference is a finite-element
+    solution, which needs scikit-fem.
+    """
     span, holes = (-0.5, 0.5), [Hole((x, y), 0.1) for x in (-0.3, 0.3) for y in (-0.3, 0.3)]
     elements = Elliptic(
         mesh=lambda refinement: perforated([span] * 2, holes, 0.016 / refinement),
@@ -39,7 +43,11 @@ def poisson_2d_c() -> Problem:
 
 
 def poisson_2d_cg() -> Problem:
-    """-Δu + 64 u = f on a square with four unequal holes; u = 0.2 on its sides and 1 on those."""
+    """-Δu + 64 u = f on a square with four unequal holes; u = 0.2 on its sides and 1 on those.
+
+    The square is [-1, 1]², and f = 10 (17 + x² + y²) sin πx sin 4πy. The reference is a
+    finite-element solution, which needs scikit-fem.
+    """
     holes = [
         Hole((0.5, 0.5), 0.2),
         Hole((0.4, -0.4), 0.4),
@@ -73,6 +81,8 @@ def poisson_3d_cg() -> Problem:
     """-Δu + k² u = f in an insulated cube with four cavities; k is 8 below z = ½, and 10 above.
 
     Of the three versions of f in PINNacle's code, this is the one in its main program.
+
+    The cube is [0, 1]³. The reference is a finite-element solution, which needs scikit-fem.
     """
     holes = [
         Hole((0.4, 0.3, 0.6), 0.2),
@@ -107,7 +117,10 @@ def poisson_3d_cg() -> Problem:
 
 
 def poisson_nd() -> Problem:
-    """-Δu = (π²/4) Σ sin(πx_i/2) on [0, 1]⁵, with the values of its solution on the boundary."""
+    """-Δu = (π²/4) Σ sin(πx_i/2) on [0, 1]⁵, with the values of its solution on the boundary.
+
+    The axes are x1 to x5. The reference is the closed form, Σ sin(πx_i/2).
+    """
 
     def exact(x1: Tensor, x2: Tensor, x3: Tensor, x4: Tensor, x5: Tensor) -> Tensor:
         return sin(math.pi / 2 * torch.stack([x1, x2, x3, x4, x5])).sum(dim=0)

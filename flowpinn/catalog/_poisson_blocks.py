@@ -34,6 +34,13 @@ def poisson_2d_ms(folder: str | PathLike[str] | None = None, form: str = "energy
     The "strong" `form` is the equation in each block, with interfaces. Its residuals have no finite
     square where four blocks meet, so heat leaks there. The "energy" form has a second field ψ, and
     asks that a∇u = (-∫f dx + ψ_y, -ψ_x), which is a flux that cannot leak.
+
+    The blocks fill [-10, 10]². The reference is a finite-element solution for u, which needs
+    scikit-fem.
+
+    Args:
+        folder: the folder with poisson_a_coef.dat and poisson_f_coef.dat. It must be given.
+        form: "energy" or "strong".
     """
     conditions = _FORMS[one_of("form", form, _FORMS)]
     if folder is None:

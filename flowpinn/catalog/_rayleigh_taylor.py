@@ -24,6 +24,9 @@ def rayleigh_taylor() -> Problem:
 
     This is a stand-in, since the published problem's coefficients and start are in a file that was
     not available. Like that one, it starts from a classical solver's state, here at t = 1.25.
+
+    The fields u, v, theta and p lie on [0, 1] × [0, 2], which is periodic in x, up to t = 9.25. The
+    reference is a spectral solution for all but p.
     """
     nu, kappa = math.sqrt(_PRANDTL / _RAYLEIGH), 1 / math.sqrt(_PRANDTL * _RAYLEIGH)
     layer = RisingLayer(

@@ -11,8 +11,13 @@ from flowpinn.problem import Equation, Initial, Periodic, Problem
 def reaction(rho: float = 5.0) -> Problem:
     """u_t = ρ u (1 - u), periodic on [0, 2π], from a Gaussian.
 
-    Each point grows logistically on its own. Nothing smooths the Gaussian's corner at the seam,
-    so only values match there.
+    Each point grows logistically on its own. Nothing smooths the Gaussian's corner at the seam, so
+    only values match there.
+
+    Time runs from 0 to 1. The reference is the closed form.
+
+    Args:
+        rho: the rate of growth ρ.
     """
 
     def bump(x: Tensor) -> Tensor:

@@ -11,8 +11,10 @@ from flowpinn.problem import Equation, Initial, Periodic, Problem
 def schrodinger() -> Problem:
     """h_t = i h_xx + i |h|² h for h = u + i v, periodic on [-π, π], up to t = 2.
 
-    From 2 / (2 - √2 cos x) - 1, the solution is an Akhmediev breather: a peak of height 1 + √2
-    that relaxes to the background.
+    From 2 / (2 - √2 cos x) - 1, the solution is an Akhmediev breather: a peak of height 1 + √2 that
+    relaxes to the background.
+
+    The fields are u and v. The reference is the closed form.
     """
 
     def dispersion(

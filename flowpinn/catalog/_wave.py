@@ -22,6 +22,11 @@ def wave(beta: int = 3) -> Problem:
     """u_tt = 4 u_xx on [0, 1] with fixed ends, from sin πx + ½ sin βπx at rest.
 
     The two modes swing independently. β is a whole number, so that the second meets the ends.
+
+    Time runs from 0 to 1. The reference is the closed form.
+
+    Args:
+        beta: β, the number of half waves of the second mode.
     """
     if beta % 1:
         raise ProblemError(f"beta counts half waves, so it must be a whole number, not {beta}.")
@@ -45,7 +50,10 @@ def wave(beta: int = 3) -> Problem:
 
 
 def wave_1d_c() -> Problem:
-    """u_tt = 4 u_xx on [0, 1] with fixed ends, from sin πx + ½ sin 4πx at rest."""
+    """u_tt = 4 u_xx on [0, 1] with fixed ends, from sin πx + ½ sin 4πx at rest.
+
+    It is `wave(beta=4)`. Time runs from 0 to 1. The reference is the closed form.
+    """
     return wave(4)
 
 
@@ -54,6 +62,9 @@ def wave_2d_cg() -> Problem:
 
     This is the pointwise form, which PINNacle trains on; its data solve u_tt = ∇·(c∇u). The two
     values of c are stand-ins, taken from its generator, since its table was not available.
+
+    The square is [-1, 1]², with ∂ₙu = 0 on its sides, and time runs from 0 to 5. The reference is a
+    finite-element solution, which needs scikit-fem.
     """
     c = _medium()
 

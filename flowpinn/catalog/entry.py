@@ -21,8 +21,13 @@ class Entry:
 
     A recipe is tuned to its problem, and a few use knowledge of the solution; see docs/catalog.md.
 
-    `model(problem, seed=…)` builds the network, and `seconds` caps the training on a slow machine.
-    `weights` are those of `solve`, or a function from the parameters of `problem` to them.
+    Attributes:
+        problem: the function that builds the problem from its parameters.
+        model: if given, `model(problem, seed=…)` builds the network.
+        stages: those of `solve`.
+        seconds: a budget of wall time, which caps the training on a slow machine.
+        windows: those of `solve`.
+        weights: those of `solve`, or a function from the parameters of `problem` to them.
     """
 
     problem: Callable[..., Problem]
@@ -34,13 +39,19 @@ class Entry:
 
     @property
     def name(self) -> str:
+        """The name of its function in `fp.catalog`, by which the command knows it."""
         return self.problem.__name__
 
     @property
     def summary(self) -> str:
+        """One line on the problem, which is the first of that function's docstring."""
         return (self.problem.__doc__ or "").partition("\n")[0]
 
     def solve(self, seed: int = 0, seconds: float | None = None, **parameters: Any) -> Solution:
+        """Build the problem with these `parameters`, and solve it by the recipe.
+
+        `seed` decides the points and the first weights, and `seconds` replaces the entry's budget.
+        """
         return solve(
             self.problem(**parameters),
             None if self.model is None else partial(self.model, seed=seed),

@@ -74,7 +74,11 @@ class ErrorMap:
         return f"NOT converged: {self.doubt}. The relative L2 difference is {found}"
 
     def plot(self, ax: Any = None, label: str = "", name: str | None = None) -> Any:
-        """One field's signed error over the domain: a line on one axis, and colours on two."""
+        """Draw one field's signed error over the domain: a line on one axis, and colours on two.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        `name` is the field, by default the first.
+        """
         name = one_of("name", name or next(iter(self.errors)), self.errors)
         cut, problem = section(self.correction, {}, most_free=2), self.correction.problem
         values = cut.predicted[name].copy()
@@ -115,8 +119,11 @@ def error_map(
     a tenth of their difference from it. Of several solutions, that finds the one near the model.
 
     Args:
-        model: a module, or a solution, whose unknowns are then corrected too.
+        problem: the model's problem.
+        model: a module, or a solution, whose unknowns are then corrected too. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
         seconds: a budget of wall time for the correction.
+        max_gigabytes: a request that would need more memory is refused.
 
     Warns:
         ConvergenceWarning: if the correction cannot be trusted that far.

@@ -27,12 +27,18 @@ _MOST_ROWS = 1024
 
 @dataclass(frozen=True)
 class Kernel:
-    """The neural tangent kernel of a model on a problem.
+    """The neural tangent kernel K = J Jᵀ of a model on a problem, as `ntk` returns it.
 
-    K = J Jᵀ for the residuals r = (w_i r_i) at `points`, whose terms have the given `rows`.
+    J is the Jacobian, by the model's weights θ, of the R residuals r = (w_i r_i) of all terms i.
+    For a model that is linear in θ, gradient flow on L = ½ Σ_i w_i² mean(r_i²) gives r(τ) = exp(-K
+    W τ) r(0), where the diagonal matrix W has 1/N_i in the N_i rows of term i.
 
-    For a model linear in θ, gradient flow on L gives r(τ) = exp(-K W τ) r(0), where the diagonal
-    W, `shares`, has 1/N_i in the rows of term i.
+    Attributes:
+        matrix: K, `(R, R)`.
+        residuals: r, `(R,)`.
+        shares: the diagonal of W, `(R,)`.
+        rows: by term, the slice of its rows.
+        points: by condition, its points `(N, axes)`.
     """
 
     matrix: np.ndarray
@@ -44,18 +50,23 @@ class Kernel:
     """The model's; eigenvalues this far under the largest are rounding, and are not drawn."""
 
     def block(self, first: str, second: str) -> np.ndarray:
+        """The block of K with the rows of the term `first` and the columns of the term `second`."""
         return self.matrix[self.rows[first], self.rows[second]]
 
     @cached_property
     def rates(self) -> np.ndarray:
-        """The eigenvalues of K W, the largest first."""
+        """The eigenvalues `(R,)` of K W, the largest first. They are the rates of decay of r."""
         return _eigenvalues(self.matrix * np.sqrt(np.outer(self.shares, self.shares)))
 
     def block_rates(self, term: str) -> np.ndarray:
-        """Those that one term would have alone."""
+        """The `rates` that one term would have if it were the whole loss."""
         return _eigenvalues(self.block(term, term)) * self.shares[self.rows[term]][0]
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        """Draw the rates of all terms together, and dotted, those of each alone.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        """
         ax = prepared(ax, "index", "eigenvalues of K W", log=True)
         floor = _floor(self.rates, self.precision)
         _draw(ax, self.rates, floor, "-", label, "all terms")
@@ -66,10 +77,13 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Curvature:
-    """The Hessian or the Gauss-Newton matrix of a model's loss, with its spectrum.
+    """The curvature of a model's loss, as `hessian` and `gauss_newton` return it.
 
-    `eigenvalues` run from the largest down. `matrix` is None if there are more weights than
-    residuals and Gauss-Newton's eigenvalues came from the kernel; the rest are then zero.
+    Attributes:
+        eigenvalues: those of the matrix, the largest first.
+        matrix: `(weights, weights)`. That of `gauss_newton` is None if there are more weights than
+            residuals. The eigenvalues then come from the kernel, and all further ones are zero.
+        points: by condition, its points `(N, axes)`.
     """
 
     eigenvalues: np.ndarray
@@ -79,6 +93,10 @@ class Curvature:
     """The model's; eigenvalues this far under the largest are rounding, and are not drawn."""
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        """Draw the positive eigenvalues, and dotted, the sizes of any negative ones.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        """
         ax = prepared(ax, "index", "curvature of the loss", log=True)
         floor = _floor(self.eigenvalues, self.precision)
         _draw(ax, self.eigenvalues, floor, "-", label)
@@ -157,7 +175,19 @@ def ntk(
     balanced: bool = False,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Kernel:
-    """The kernel on `points` for each equation and `boundary_points` for each other condition."""
+    """Compute the neural tangent kernel, whose eigenvalues say how fast each residual is learnt.
+
+    Terms that the model has built in are left out.
+
+    Args:
+        problem: the model's problem.
+        model: any pointwise network, which is left as it is. Patches are refused.
+        points: the points of each equation: a count of Sobol points, or an array `(N, axes)`.
+        boundary_points: the number of points for each other condition.
+        balanced: whether the terms' weights w_i are those that `solve` would choose for the model
+            as it stands. By default they are 1, as in the papers.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     return _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced).kernel()
 
 
@@ -170,7 +200,19 @@ def gauss_newton(
     balanced: bool = False,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Curvature:
-    """Jᵀ W J, the Hessian without the residuals' own curvature."""
+    """Compute the Gauss-Newton matrix Jᵀ W J of the loss L = ½ Σ_i w_i² mean(r_i²).
+
+    That is the Hessian without the residuals' own curvature. See `Kernel` for J and W.
+
+    Args:
+        problem: the model's problem.
+        model: any pointwise network, which is left as it is. Patches are refused.
+        points: the points of each equation: a count of Sobol points, or an array `(N, axes)`.
+        boundary_points: the number of points for each other condition.
+        balanced: whether the terms' weights w_i are those that `solve` would choose for the model
+            as it stands. By default they are 1, as in the papers.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     rows = _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced)
     size = rows.subject.network.size
     if size > rows.estimate:
@@ -194,7 +236,19 @@ def hessian(
     balanced: bool = False,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Curvature:
-    """∇²L by autograd, at the cost of one backward pass for each weight."""
+    """Compute the Hessian, by the model's weights, of the loss L = ½ Σ_i w_i² mean(r_i²).
+
+    It is found by autograd, at the cost of one backward pass for each weight.
+
+    Args:
+        problem: the model's problem.
+        model: any pointwise network, which is left as it is. Patches are refused.
+        points: the points of each equation: a count of Sobol points, or an array `(N, axes)`.
+        boundary_points: the number of points for each other condition.
+        balanced: whether the terms' weights w_i are those that `solve` would choose for the model
+            as it stands. By default they are 1, as in the papers.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     rows = _Rows(Subject(problem, model, points, max_gigabytes), boundary_points, balanced)
     network = rows.subject.network
     rows.subject.require(3 * network.size**2, f"A Hessian of {network.size:,} weights")

@@ -23,8 +23,14 @@ _PREDICTED_PAIRS = 16
 class Decorrelation:
     """How fast the Jacobians of nearby inputs lose their likeness with depth.
 
-    For J_k = ∂z_k/∂ξ at pairs of nearby inputs: the mean cosine between the two, and the mean of
-    ‖J_k‖² / width, each `(steps + 1,)`. The predictions are mean-field theory's from z_0 on.
+    They are J_k = ∂z_k/∂ξ, of the state after k steps by the coordinates ξ that span [-1, 1]. Each
+    array is `(steps + 1,)`.
+
+    Attributes:
+        cosine: the mean cosine between the Jacobians at the two points of a pair.
+        squared_norm: the mean of ‖J_k‖² / width.
+        predicted_cosine: that cosine by mean-field theory, from the state z_0 on.
+        predicted_squared_norm: that norm by the same theory.
     """
 
     cosine: np.ndarray
@@ -33,7 +39,10 @@ class Decorrelation:
     predicted_squared_norm: np.ndarray
 
     def plot(self, axes: Any = None, label: str = "") -> Any:
-        """Cosine and norm on two Axes, with the predictions dashed."""
+        """Draw the cosine and the norm against depth, with the predictions dashed.
+
+        It draws on the two `axes` or on new ones, and returns them. `label` goes into the legend.
+        """
         axes = new_axes(1, 2, scale=1.2) if axes is None else axes
         panels = [
             ("cosine of nearby Jacobians", self.cosine, self.predicted_cosine, False),
@@ -55,10 +64,18 @@ def decorrelation(
     distance: float = 0.1,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Decorrelation:
-    """Pair each point with one `distance` away, in the coordinates ξ that span [-1, 1].
+    """Measure gradient shattering: how the Jacobians at nearby inputs part ways with depth.
 
     The hidden states' Jacobians are used, since the cosine of a scalar output's is mostly noise.
     The theory assumes independent weights, so for a trained model it is only a baseline.
+
+    Args:
+        problem: the model's problem.
+        model: an `fp.Model` with a flow, such as `fp.ResPINN(problem)`. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
+        distance: how far each point is from its partner, in a random direction and in the
+            coordinates that span [-1, 1].
+        max_gigabytes: a request that would need more memory is refused.
     """
     subject = Subject(problem, model, points, max_gigabytes)
     distance, model = positive_number("distance", distance), subject.model.requires_grad_(False)

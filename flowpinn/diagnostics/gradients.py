@@ -23,7 +23,10 @@ _BINS = 40
 class InputGradients:
     """A model's slopes by its inputs, beside those of the reference.
 
-    ∂u/∂x by field, each `(N, axes)`. `exact` is by central differences of the reference.
+    Attributes:
+        axes: the names of the coordinates, in the order of the columns.
+        predicted: by field, the model's gradient at each point, `(N, axes)`.
+        exact: the same for each field that has a reference, by central differences.
     """
 
     axes: tuple[str, ...]
@@ -31,7 +34,11 @@ class InputGradients:
     exact: dict[str, np.ndarray]
 
     def plot(self, axes: Any = None, label: str = "model", name: str | None = None) -> Any:
-        """Two histograms of one field's slopes along the first two axes, on the same bins."""
+        """Draw histograms of one field's slopes along the first two axes, predicted and exact.
+
+        It draws on the two `axes` or on new ones, and returns them. `label` is the title of the
+        first, and `name` is the field, by default the first that has a reference.
+        """
         name = one_of("name", name or next(iter(self.exact)), self.exact)
         axes = new_axes(1, 2, scale=1.2) if axes is None else axes
         slopes = [self.predicted[name][:, :2], self.exact[name][:, :2]]
@@ -56,7 +63,14 @@ def input_gradients(
     *,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> InputGradients:
-    """Works for any module, and needs a reference."""
+    """Compute a model's gradients by the coordinates, and those of the reference.
+
+    Args:
+        problem: the model's problem, which must have a reference.
+        model: any pointwise module from `(N, axes)` to `(N, fields)`. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     subject = Subject(problem, model, points, max_gigabytes)
     dimension = len(problem.axes)
     subject.require(4 * subject.count * dimension * len(problem.fields), "The gradients")

@@ -26,14 +26,19 @@ LOSSES = {
 
 @dataclass(frozen=True)
 class UpdateSizes:
-    """How much each step of a flow changes the state.
+    """How much each step of a flow changes its state.
 
-    `ratios[k, n]` is ‖z_{k+1} - z_k‖ / ‖z_k‖ at point n.
+    Attributes:
+        ratios: `(steps, N)`, with ‖z_{k+1} - z_k‖ / ‖z_k‖ for each step k and each point.
     """
 
     ratios: np.ndarray
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        """Draw the median ratio by step, with a band from the 10th to the 90th percentile.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        """
         ax = prepared(ax, "step", "‖T(z)‖ / ‖z‖")
         name_line(ax, spread(ax, self.ratios), label)
         return ax
@@ -41,17 +46,22 @@ class UpdateSizes:
 
 @dataclass(frozen=True)
 class Alignment:
-    """How closely each step of a flow follows the descent of a loss.
+    """How closely each step of a flow follows the descent of a loss L.
 
-    `cosines[k, n]` is between z_{k+1} - z_k and -∂L/∂z_k at point n, for the named `loss`.
-
-    It is NaN where either vector is zero.
+    Attributes:
+        cosines: `(steps, N)`, with the cosine between z_{k+1} - z_k and -∂L/∂z_k for each step k
+            and each point. It is NaN where either vector is zero.
+        loss: the name of L, as `alignment` takes it.
     """
 
     cosines: np.ndarray
     loss: str
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        """Draw the median cosine by step, with a band from the 10th to the 90th percentile.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        """
         ax = prepared(ax, "step", "cosine of step and descent")
         ax.set_title(f"L is {LOSSES[self.loss]}", fontsize="medium")
         name_line(ax, spread(ax, self.cosines), label)
@@ -63,14 +73,23 @@ class Alignment:
 class Readout:
     """How good a solution the state at each depth already is.
 
-    Relative L2 errors of z_0 … z_K, `(steps + 1, fields)`: through the model's own `head`, and
-    through the `best` affine map to the reference, which says what the state knows.
+    Each array is `(steps + 1, fields)`, with the relative L2 errors of the states z_0 … z_K, for
+    the fields that have a reference.
+
+    Attributes:
+        head: the errors through the model's own head and output map.
+        best: the errors through the affine map that fits the reference best, which says how much
+            the state knows.
     """
 
     head: np.ndarray
     best: np.ndarray
 
     def plot(self, ax: Axes | None = None, label: str = "") -> Axes:
+        """Draw the worst field's error against depth, and dashed, that under the best head.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        """
         ax = prepared(ax, "depth", "relative L2 error (worst field)", log=True)
         (line,) = ax.plot(self.head.max(axis=1), marker=".")
         name_line(ax, line, label, "own head")
@@ -87,6 +106,14 @@ def update_sizes(
     *,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> UpdateSizes:
+    """Measure how much each step of a flow changes its state, relative to the state's size.
+
+    Args:
+        problem: the model's problem.
+        model: an `fp.Model` with a flow, such as `fp.ResPINN(problem)`. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     subject = Subject(problem, model, points, max_gigabytes)
     steps = subject.model.flow.step_maps(subject.pilot())
     subject.require(2 * len(steps) * subject.count, "The update sizes")
@@ -105,6 +132,16 @@ def readout(
     *,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Readout:
+    """Measure the error of the fields that are read out of the state after each step.
+
+    The problem must have a reference, and the points must be over twice the flow's width.
+
+    Args:
+        problem: the model's problem.
+        model: an `fp.Model` with a flow, such as `fp.ResPINN(problem)`. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     subject = Subject(problem, model, points, max_gigabytes)
     steps, width = subject.model.flow.step_maps(subject.pilot()), subject.model.flow.width
     subject.require(4 * (len(steps) + 1) * (width + len(problem.fields)) ** 2, "The fitted heads")
@@ -142,10 +179,19 @@ def alignment(
     loss: str = "residual",
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> Alignment:
-    """`loss` is one of `LOSSES`; the last two need a reference.
+    """Measure how closely each step of a flow follows the descent of a loss.
 
-    A residual depends on the state's derivatives too, so for it the vectors are the whole stacks,
-    with derivatives by the coordinates that span [-1, 1].
+    A residual depends on the state's derivatives too, so for that loss the vectors are the whole
+    stacks, with derivatives by the coordinates that span [-1, 1].
+
+    Args:
+        problem: the model's problem.
+        model: an `fp.Model` with a flow, such as `fp.ResPINN(problem)`. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
+        loss: "residual" for the equations' balanced squared residual, "error" for the squared error
+            after all later steps, or "readout" for the squared error of the state as it is read out
+            at once. The last two need a reference.
+        max_gigabytes: a request that would need more memory is refused.
     """
     subject = Subject(problem, model, points, max_gigabytes)
     one_of("loss", loss, LOSSES)

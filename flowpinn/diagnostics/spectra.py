@@ -16,9 +16,12 @@ from flowpinn.problem import Problem
 class SingularValues:
     """The singular values of a flow's Jacobians, which show how it stretches its state.
 
-    Of ∂z_{k+1}/∂z_k and of ∂z_{k+1}/∂z_0, each `(steps, N, width)`, the largest first.
+    Each array is `(steps, N, width)`, with the largest value first. They are found in float64. One
+    that is lost in rounding is 0, and its condition number is infinite.
 
-    They are found in float64. One that is lost in rounding is 0, and its condition number is inf.
+    Attributes:
+        per_step: those of ∂z_{k+1}/∂z_k, the Jacobian of one step.
+        end_to_end: those of ∂z_{k+1}/∂z_0, the Jacobian of the flow so far.
     """
 
     per_step: np.ndarray
@@ -26,15 +29,20 @@ class SingularValues:
 
     @property
     def per_step_condition(self) -> np.ndarray:
-        """σ_max / σ_min, `(steps, N)`."""
+        """The condition number σ_max / σ_min of each step's Jacobian, `(steps, N)`."""
         return _condition(self.per_step)
 
     @property
     def end_to_end_condition(self) -> np.ndarray:
+        """The condition number σ_max / σ_min of the Jacobian of the flow so far, `(steps, N)`."""
         return _condition(self.end_to_end)
 
     def plot(self, ax: Axes | None = None, label: str = "", end_to_end: bool = False) -> Axes:
-        """The median over points of each singular value, with the extreme ones drawn in full."""
+        """Draw each singular value's median over the points by step, with the extremes in bold.
+
+        It draws on `ax` or on new Axes, and returns them. `label` names the model in the figure.
+        `end_to_end` chooses the values of the flow so far, in place of each step's.
+        """
         kind = "the flow so far" if end_to_end else "each step"
         ax = prepared(ax, "step", f"singular values of {kind}", log=True)
         medians = np.median(self.end_to_end if end_to_end else self.per_step, axis=1)
@@ -55,6 +63,14 @@ def singular_values(
     *,
     max_gigabytes: float = MAX_GIGABYTES,
 ) -> SingularValues:
+    """Compute the singular values of the Jacobian of each step, and of the flow up to that step.
+
+    Args:
+        problem: the model's problem.
+        model: an `fp.Model` with a flow, such as `fp.ResPINN(problem)`. It is left as it is.
+        points: a count of Sobol points, or an array `(N, axes)`.
+        max_gigabytes: a request that would need more memory is refused.
+    """
     subject = Subject(problem, model, points, max_gigabytes)
     if subject.network.like.is_mps:  # which has no float64
         subject.model.cpu()

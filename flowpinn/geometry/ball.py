@@ -11,9 +11,14 @@ from flowpinn.geometry.solids.simple import Round
 
 
 class Ball(Shape):
-    """A ball of any dimension, given by its centre: `Ball(x=0, y=0, radius=1, name="rim")`.
+    """The points within a distance of a centre, in any dimension: `Ball(x=0, y=0, radius=1)`.
 
-    `name` selects its surface in a condition.
+    A ball lies in space. To add time, multiply it by `Box(t=(0, 1))`.
+
+    Args:
+        radius: its radius, which must be positive.
+        name: the name by which a condition selects its surface, or its inside as a part.
+        **centre: the coordinate of its centre along each axis. These name the axes too.
     """
 
     def __init__(self, *, radius: float = 1.0, name: str | None = None, **centre: float) -> None:

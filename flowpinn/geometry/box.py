@@ -32,10 +32,16 @@ _MANY_FACES = 24  # past this, a sequence of its own for each face takes longer 
 
 
 class Box(Shape):
-    """A box of any dimension, such as `Box(t=(0, 1), x=(0, 2))`. The axis `t` is time.
+    """A product of intervals on any number of named axes, such as `Box(t=(0, 1), x=(0, 2))`.
 
-    Its faces are "x_min", "x_max" and so on; "boundary" is every face but those of time. With
-    `name="inlet"`, they are also "inlet.x_min" and so on, and "inlet" together.
+    The axis `t` is time, and all others are space. The faces are called "x_min", "x_max" and so on,
+    and "boundary" is every face but those of time. Shapes combine by `a - b`, `a | b` and `a & b`,
+    and `a * b` is the product of shapes on different axes.
+
+    Args:
+        **bounds: for each axis its two ends, the lower first. Their order is that of a model's
+            inputs. With `name="inlet"` among them, the faces in space are also called "inlet.x_min"
+            and so on, and "inlet" together.
     """
 
     def __init__(self, **bounds: tuple[float, float] | str | None) -> None:
@@ -148,9 +154,13 @@ class Box(Shape):
 
 
 class Parameters(Box):
-    """Ranges of coefficients to solve for at once: `shape * Parameters(k=(1, 2))`.
+    """Ranges of coefficients to solve for all at once: `shape * Parameters(k=(1, 2))`.
 
-    Each is an input of the model, but has no faces and takes no part in the Laplacian.
+    Each is an input of the model and a name that functions may ask for. Unlike an axis in space, it
+    has no faces and takes no part in the Laplacian.
+
+    Args:
+        **bounds: for each coefficient its two ends, the lower first.
     """
 
     def __init__(self, **bounds: tuple[float, float]) -> None:

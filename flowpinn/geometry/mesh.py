@@ -37,10 +37,15 @@ _QUADS = [(0, 1, 2, 3), (4, 5, 6, 7), (0, 1, 5, 4), (1, 2, 6, 5), (2, 3, 7, 6), 
 
 
 class Mesh(Shape):
-    """The shape in a file, on the axes x, y and, unless it is flat, z. `name` selects its walls.
+    """A shape that is read from a file, on the axes x, y and, unless it is flat, z.
 
-    STL, OBJ, PLY and OFF files hold a closed surface. Any other that meshio reads, such as Gmsh's,
-    holds cells: a named group of faces is then a boundary, and a named group of cells is a part.
+    Only the shape is taken from the file, and no solver uses its cells. STL, OBJ, PLY and OFF files
+    hold a closed surface, and need trimesh. Any other that meshio reads, such as Gmsh's, holds
+    cells: a named group of faces is then a boundary, and a named group of cells is a part.
+
+    Args:
+        path: the file, whose suffix tells its format.
+        name: the name by which a condition selects all its walls.
     """
 
     def __init__(self, path: str | PathLike[str], *, name: str | None = None) -> None:

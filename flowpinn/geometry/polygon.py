@@ -18,12 +18,16 @@ _USAGE = "as in Polygon([(0, 0), (1, 0), (0, 1)]) or Polygon(r=[0, 1, 0], z=[0, 
 
 
 class Polygon(Shape):
-    """A simple polygon, given by its vertices.
+    """The inside of a closed line of straight edges that does not cross or touch itself.
 
-    `Polygon([(0, 0), (1, 1), (1, -1)])` on the axes x and y, or `Polygon(r=[…], z=[…])`.
+    Write `Polygon([(0, 0), (1, 1), (1, -1)])` for the axes x and y, or name the axes, as in
+    `Polygon(r=[0, 1, 0], z=[0, 0, 1])`.
 
-    The vertices go round either way, and the last may repeat the first. `name` selects every edge.
-    `edges` has a name, or None, for the edge from each vertex to the next.
+    Args:
+        vertices: `(E, 2)`, in order around it either way. The last may repeat the first.
+        name: the name by which a condition selects all its edges.
+        edges: a name, or None, for the edge from each vertex to the next.
+        **columns: in place of `vertices`, their coordinates along each of two named axes.
     """
 
     def __init__(

@@ -17,10 +17,14 @@ _USAGE = 'as in shape - fp.Slit(x=(0, 1), y=0, name="crack")'
 
 
 class Slit:
-    """A flat cut across one axis: `shape - Slit(x=(0, 1), y=0, name="crack")`.
+    """A flat cut such as a crack, to take from a shape: `shape - Slit(x=(0, 1), y=0)`.
 
-    Fields may differ on its two sides, which `name` selects. So that a point can lie on one or the
-    other, they are set apart by 1e-8 of the shape's width.
+    Fields may differ on its two sides. So that a point can lie on one or the other, the sides are
+    set apart by 1e-8 of the shape's width.
+
+    Args:
+        name: the name by which a condition selects both its sides.
+        **place: a number for the axis that it cuts across, and a range for each of the others.
     """
 
     def __init__(self, *, name: str | None = None, **place: Any) -> None:

@@ -38,12 +38,18 @@ class _Gate(nn.Module):
 
 
 class ModifiedMLP(JetNetwork):
-    """An MLP in which every layer gates two encodings of the input.
+    """An MLP in which every layer mixes two encodings of the input, under a linear head.
 
-    `depth` layers h ← G(tanh Lin(h)), and a linear head; see `PirateNet` for the gate G.
+    From the features Φ of `Harmonics(problem, modes, constant=True)`, each layer is h ← G(tanh
+    Lin(h)). The gate is G(f) = f ⊙ U + (1 - f) ⊙ V, with U, V = tanh Lin(Φ), and each Lin is a
+    linear layer of its own. Wang, Teng and Perdikaris, arXiv:2001.04536.
 
-    Its input is `Harmonics(problem, modes, constant=True)`. Wang, Teng and Perdikaris,
-    arXiv:2001.04536.
+    Args:
+        problem: the problem that it is for.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        modes: the number of harmonics on each periodic axis.
+        seed: decides the first weights.
     """
 
     def __init__(
@@ -73,18 +79,23 @@ class ModifiedMLP(JetNetwork):
 
 
 class PirateNet(JetNetwork):
-    """Gated residual blocks on trained Fourier features Φ = (cos Bz, sin Bz).
+    """A network of gated residual blocks on trained Fourier features Φ = (cos Bz, sin Bz).
 
-    From h = Φ, a block takes f = G(tanh Lin(h)), g = G(tanh Lin(f)) and
-    h ← α tanh Lin(g) + (1 - α) h, where G(f) = f ⊙ U + (1 - f) ⊙ V and U, V = tanh Lin(Φ). Each α
-    starts at 0, so the network starts linear in Φ. Wang, Li, Chen and Perdikaris, arXiv:2402.00326.
+    From h = Φ, a block takes f = G(tanh Lin(h)), g = G(tanh Lin(f)) and h ← α tanh Lin(g) + (1 - α)
+    h. The gate is G(f) = f ⊙ U + (1 - f) ⊙ V, with U, V = tanh Lin(Φ), and each Lin is a linear
+    layer of its own. Each α starts at 0, so the network starts linear in Φ. Wang, Li, Chen and
+    Perdikaris, arXiv:2402.00326.
 
     Args:
-        scale: the deviation of B's entries.
-        periodic: z has (cos, sin) in place of each periodic coordinate.
-        factorised: train each Lin as a scale for each output times a matrix.
-        fit_start: start the head, which then has no bias, as the least-squares fit of the initial
-            values, held constant in time. A field without any starts at zero.
+        problem: the problem that it is for.
+        width: the number of features, and of units in each layer. It must be even.
+        blocks: the number of residual blocks.
+        scale: the standard deviation of B's first entries.
+        periodic: whether the input z has a cosine and a sine in place of each periodic coordinate.
+        factorised: whether each Lin is trained as a scale for each output times a matrix.
+        fit_start: whether the head, which then has no bias, starts as the least-squares fit of the
+            initial values, held constant in time. A field without any starts at zero.
+        seed: decides the first weights.
     """
 
     def __init__(
@@ -118,6 +129,7 @@ class PirateNet(JetNetwork):
         self.head = self._fitted_head(problem, start) if start else layer(len(problem.fields))
 
     def features(self, jet: Jet) -> Jet:
+        """The jet of the Fourier features Φ, from that of the coordinates."""
         angles = self.inputs.carry(jet).linear(self.frequencies)
         return angles.circle()
 

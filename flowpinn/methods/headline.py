@@ -20,9 +20,18 @@ def ResPINN(
     activation: str = "wavelet",
     seed: int = 0,
 ) -> Model:
-    """A linear encoder, `blocks` steps z ← z + α T_k(z) of three layers each, and a linear head.
+    """Build the network of *Physics-Informed Residual Flows*, Section F.2, at its published size.
 
-    *Physics-Informed Residual Flows*, Section F.2. It gives no α; ours is from a pilot.
+    It has a linear encoder, steps z ← z + α T_k(z) of three layers each, and a linear head. Unlike
+    `fp.ResPINN`, it scales neither the coordinates nor the fields.
+
+    Args:
+        problem: the problem that it is for.
+        width: the size of the state z, and of each layer.
+        blocks: the number of steps.
+        alpha: the step size α. The paper gives none, and the default is from a pilot of ours.
+        activation: "wavelet", "sine" or "tanh".
+        seed: decides the first weights.
     """
     flow = EulerFlow(width, blocks, _LAYERS, alpha, activation)
     return PINN(problem, flow=flow, linear_encoder=True, seed=seed)
@@ -31,7 +40,18 @@ def ResPINN(
 def OPINN(
     problem: Problem, *, width: int = 64, steps: int = 2, activation: str = "wavelet", seed: int = 0
 ) -> Model:
-    """One block of `ResPINN` as a field, which `steps` steps of RK4 integrate over a depth of 1."""
+    """Build the network of continuous depth from *Physics-Informed Residual Flows*.
+
+    It is `ResPINN` with one block of three layers as a field, which the method "rk4" integrates
+    over a depth of 1.
+
+    Args:
+        problem: the problem that it is for.
+        width: the size of the state z, and of each layer.
+        steps: the number of Runge-Kutta steps.
+        activation: "wavelet", "sine" or "tanh".
+        seed: decides the first weights.
+    """
     flow = ODEFlow(width, _LAYERS, "rk4", steps, activation=activation)
     return PINN(problem, flow=flow, linear_encoder=True, seed=seed)
 
@@ -45,10 +65,19 @@ def HCPINN(
     decay: float = 1.0,
     seed: int = 0,
 ) -> Model:
-    """e^{-Ct} u0 + t·u, for C = `decay` and a tanh network u on t, 1 and `modes` harmonics.
+    """Build the network of *Stability in Training PINNs for Stiff PDEs*, at its published size.
 
-    *Stability in Training PINNs for Stiff PDEs*, with the modes and first weights of its first
-    author's notebooks. Unlike there, a corner of u0 at a periodic seam is allowed to diffuse.
+    It is e^{-Ct} u0 + t·u, for the initial values u0 and a tanh network u on t, 1 and some
+    harmonics. Its modes and first weights are those of the first author's notebooks. Unlike there,
+    a corner of u0 at a periodic seam is allowed to diffuse.
+
+    Args:
+        problem: the problem that it is for.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        modes: the number of harmonics on each periodic axis.
+        decay: the rate C.
+        seed: decides the first weights.
     """
     start = HardConstraints(problem, decay=decay, ramp="linear", scaled=False)
     return notebook_network(problem, width, depth, modes, start, seed)

@@ -20,10 +20,14 @@ _SPLINES = _INTERVALS + 3
 class KAN(nn.Module):
     """A Kolmogorov-Arnold network, whose edges are trained splines.
 
-    Layers y_o = b_o + Σ_i [α_oi silu(x_i) + β_oi Σ_m c_oim B_m(x_i)], of these hidden `widths`.
+    Each layer is y_o = b_o + Σ_i [α_oi silu(x_i) + β_oi Σ_m c_oim B_m(x_i)], where the B_m are the
+    eight cubic B-splines on the knots -2.2, -1.8, …, 2.2. Inputs are not scaled, so beyond those
+    knots only silu acts. Liu et al., arXiv:2404.19756.
 
-    The B_m are the eight cubic B-splines on the knots -2.2, -1.8, …, 2.2. Inputs are not scaled, so
-    beyond those knots only silu acts. Liu et al., arXiv:2404.19756.
+    Args:
+        problem: the problem that it is for, whose derivatives must be of second order at most.
+        widths: the number of units in each hidden layer.
+        seed: decides the first weights.
     """
 
     def __init__(self, problem: Problem, *, widths: Sequence[int] = (5, 5), seed: int = 0) -> None:
@@ -44,6 +48,7 @@ class KAN(nn.Module):
         self.layers = nn.Sequential(*(_Layer(inputs, outputs, rng) for inputs, outputs in sizes))
 
     def forward(self, points: Tensor) -> Tensor:
+        """The fields `(N, fields)` at points `(N, axes)`."""
         return self.layers(points)
 
 

@@ -19,13 +19,16 @@ BIAS = 0.01
 
 
 class Harmonics(Embedding):
-    """The unscaled embedding of the comparison methods.
+    """The embedding of the comparison methods, which leaves coordinates in the problem's units.
 
-    The coordinates in the user's units, with each periodic one, of period P, replaced by (cos
-    2πkx/P, sin 2πkx/P) for k = 1 … `modes`.
+    Each periodic coordinate x, of period P, is replaced by cos 2πkx/P and sin 2πkx/P for k = 1 …
+    `modes`.
 
-    With no modes, nothing is replaced. `constant` adds the feature 1. `axes` defaults to the
-    problem's periodic axes.
+    Args:
+        problem: the problem that it is for.
+        modes: the number of harmonics on each periodic axis. With none, nothing is replaced.
+        constant: whether to add the feature 1.
+        axes: the names of the periodic axes. By default they are the problem's `periodic_axes`.
     """
 
     wavenumbers: Tensor

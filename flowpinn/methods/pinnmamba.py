@@ -21,20 +21,30 @@ _MOST_STATES = 1024
 
 
 class PINNMamba(SequenceNetwork):
-    """One gated state-space block across the members of a point.
+    """A gated state-space block across a short sequence in time, whose members are (t + jΔ, x).
 
-    With ω the wavelet and M a network of two hidden layers, from e = Lin(z):
+    With ω the wavelet activation and M a network of two hidden layers, it takes each member z to
 
-        v = ω(softplus(Lin(Lin(e)))),  u = M(ω(e + Lin(S(v) ⊙ ω(Lin(e)))))
+        e = Lin(z),  v = ω(softplus(Lin(Lin(e)))),  u = M(ω(e + Lin(S(v) ⊙ ω(Lin(e)))))
 
-    for the `StateSpace` model S. That is causal, so the prediction u_0 sees no other member.
-    Xu et al., arXiv:2502.00318.
+    for a selective state-space model S along the members. That is causal, so the prediction u_0
+    sees no other member. The loss averages over the members, and Gauss-Newton cannot train it. Xu
+    et al., arXiv:2502.00318.
 
     Args:
-        variant: "none" leaves S out, and "mlp" has a network of as many weights in its place.
-            Their members are aligned as they stand.
-        width, states, head: the widths of e, of each channel's state, and of M.
-        members, spacing, derivatives, alignment: see `SequenceNetwork`.
+        problem: the problem that it is for, which must have time.
+        variant: "full" is the whole network. "none" leaves S out, and "mlp" has a network of as
+            many weights in its place. Those two have no alignment term.
+        width: the size of e.
+        states: the size of each channel's state in S.
+        head: the width of M.
+        members: the length of the sequence.
+        spacing: Δ, as a share of the problem's span of time.
+        derivatives: "exact" gives each member the derivatives of its output by the point, with
+            which all members move. "summed" gives it those of the sum of all outputs by its own
+            coordinates, which are the derivatives of no one output.
+        alignment: the weight, beside the equation's, of mean (u_j(t + Δ) - u_{j+1}(t))².
+        seed: decides the first weights.
     """
 
     def __init__(

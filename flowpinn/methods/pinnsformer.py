@@ -22,20 +22,30 @@ _HEADS = 2
 
 
 class PINNsFormer(SequenceNetwork):
-    """One encoder and one decoder layer of a transformer, across the members of a point.
+    """A small transformer across a short sequence in time, whose members are (t + jΔ, x).
 
-    With ω the wavelet, A attention and M a network of two hidden layers, from e = Lin(z):
+    With ω the wavelet activation, A attention and M a network of two hidden layers, it takes each
+    member z to e = Lin(z), and then
 
         encoder   a = ω(e),  h = e + A(a, a),     m = ω(h + M(ω(h)))
         decoder              g = e + A(ω(e), m),  d = ω(g + M(ω(g)))
 
-    and u = M(d). Zhao, Ding and Prakash, arXiv:2307.11833.
+    and u = M(d). The prediction is member 0. The loss averages over the members, and Gauss-Newton
+    cannot train it. Zhao, Ding and Prakash, arXiv:2307.11833.
 
     Args:
-        variant: "encoder" has no decoder. "linear" and "mlp" also replace its attention by a linear
-            map, or by a network of one hidden layer.
-        width, hidden, head: the widths of e, of M in the two layers, and of the last M.
-        members, spacing, derivatives: see `SequenceNetwork`.
+        problem: the problem that it is for, which must have time.
+        variant: "full" is the whole network, and "encoder" has no decoder. "linear" and "mlp" also
+            replace the encoder's attention by a linear map, or by a network of one hidden layer.
+        width: the size of e, which must be even.
+        hidden: the width of M in the encoder and the decoder.
+        head: the width of the last M.
+        members: the length of the sequence.
+        spacing: Δ, as a share of the problem's span of time.
+        derivatives: "exact" gives each member the derivatives of its output by the point, with
+            which all members move. "summed" gives it those of the sum of all outputs by its own
+            coordinates, which are the derivatives of no one output.
+        seed: decides the first weights.
     """
 
     def __init__(

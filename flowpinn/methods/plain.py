@@ -27,9 +27,18 @@ def PINN(
     output: OutputMap | None = None,
     seed: int = 0,
 ) -> Model:
-    """The textbook network: `depth` tanh layers on unscaled coordinates, from Glorot's weights.
+    """Build the textbook network: tanh layers on unscaled coordinates, from Glorot's weights.
 
-    Another `flow` takes the place of all layers but the first, and starts in the same way.
+    Args:
+        problem: the problem that it is for.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        flow: a flow to take the place of all layers but the first, with its own width and
+            activation. Its weights are drawn again in the same way.
+        linear_encoder: whether to leave out the activation of the first layer.
+        embedding: the features of the coordinates. By default, they are the coordinates themselves.
+        output: the output map. By default, the head's numbers are the fields.
+        seed: decides the first weights.
     """
     if flow is None:
         flow = PlainFlow(width, whole_number("depth", depth) - 1, "tanh")
@@ -41,18 +50,32 @@ def PINN(
 
 
 def FLS(problem: Problem, *, width: int = 512, depth: int = 3, seed: int = 0) -> Model:
-    """`PINN` with a sine in its first layer. Wong et al., arXiv:2109.09338."""
+    """Build a `PINN` whose first layer has a sine in place of tanh.
+
+    Wong et al., arXiv:2109.09338.
+
+    Args:
+        problem: the problem that it is for.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        seed: decides the first weights.
+    """
     model = PINN(problem, width=width, depth=depth, seed=seed)
     model.encoder.layers[-1] = Sine()
     return model
 
 
 class QRes(JetNetwork):
-    """A network of quadratic residual layers.
+    """A network of quadratic residual layers, under a linear head.
 
-    `depth` layers h ← sigmoid(p ⊙ q + p), for affine maps p and q of h, and a linear head.
+    Each layer is h ← sigmoid(p ⊙ q + p), for two affine maps p and q of h. Bu and Karpatne,
+    arXiv:2101.08366.
 
-    Bu and Karpatne, arXiv:2101.08366.
+    Args:
+        problem: the problem that it is for.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        seed: decides the first weights.
     """
 
     def __init__(
@@ -84,9 +107,15 @@ class _Quadratic(JetModule):
 class CINN(JetNetwork):
     """A network that follows the characteristics of an advection equation.
 
-    u = N(x - ct) for a tanh network N, so that u_t + c·∇u = 0 holds whatever the weights.
+    It is u = N(x - ct) for a tanh network N, so that u_t + c·∇u = 0 holds whatever the weights.
+    Braga-Neto, arXiv:2212.14012.
 
-    `velocity` gives c by axis, as in `{"x": 50}`. Braga-Neto, arXiv:2212.14012.
+    Args:
+        problem: the problem that it is for, which must have time and another axis.
+        velocity: c by axis, as in `{"x": 50}`. Along an axis that is left out, it is zero.
+        width: the number of units in each hidden layer.
+        depth: the number of hidden layers.
+        seed: decides the first weights.
     """
 
     characteristics: Tensor

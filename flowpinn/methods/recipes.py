@@ -29,11 +29,24 @@ class Recipe(TypedDict):
 def causal_training(
     problem: Problem, *, steps: int = 300_000, width: int = 128, points: int = 25_600, seed: int = 0
 ) -> Recipe:
-    """Four tanh layers on ten harmonics, with `fp.Causal` weights for each time of a fixed grid.
+    """Build the arguments of `fp.solve(problem, **recipe)` for causal training.
 
-    The Allen-Cahn set-up of Wang, Sankaran and Perdikaris, arXiv:2203.07404. They have ε = 100 for
+    It is the Allen-Cahn set-up of Wang, Sankaran and Perdikaris, arXiv:2203.07404: four tanh layers
+    on ten harmonics, with `fp.Causal` weights for each time of a fixed grid. They have ε = 100 for
     100 times; ε is scaled here so that a time's weight does not depend on how many there are. See
     `fp.Causal` for their patent notice.
+
+    Args:
+        problem: the problem that it is for.
+        steps: the number of Adam steps. Their rate starts at 1e-3, and falls by a tenth in every
+            5,000.
+        width: the number of units in each hidden layer.
+        points: the number of points for each equation.
+        seed: decides the first weights.
+
+    Returns:
+        A dict with the `model`, the `stages` and the `weights`, which count initial values
+        100-fold.
     """
     inputs = Harmonics(problem, _MODES, constant=True)
     model = PINN(problem, width=width, depth=4, embedding=inputs)
@@ -45,10 +58,23 @@ def causal_training(
 def enhanced_rba(
     problem: Problem, *, steps: int = 300_000, width: int = 128, points: int = 25_600, seed: int = 0
 ) -> Recipe:
-    """A `ModifiedMLP` on ten harmonics, with `fp.ResidualAttention` on fixed points.
+    """Build the arguments of `fp.solve(problem, **recipe)` for residual-based attention.
 
-    The Allen-Cahn set-up of Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805, with
-    their optional start, in which the first step sets the weights in full.
+    It is the Allen-Cahn set-up of Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805: a
+    `ModifiedMLP` on ten harmonics, with `fp.ResidualAttention` on fixed points. It has their
+    optional start, in which the first step sets the weights in full.
+
+    Args:
+        problem: the problem that it is for.
+        steps: the number of Adam steps. Their rate starts at 1e-3, and falls by a tenth in every
+            5,000.
+        width: the number of units in each hidden layer.
+        points: the number of points for each equation.
+        seed: decides the first weights.
+
+    Returns:
+        A dict with the `model`, the `stages` and the `weights`, which count initial values
+        100-fold.
     """
     model = ModifiedMLP(problem, width=width, modes=_MODES, seed=seed)
     return _recipe(problem, model, ResidualAttention(), "latin", steps, points)

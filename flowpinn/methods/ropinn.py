@@ -23,11 +23,21 @@ _SCALED_LOSS = 1e4  # at the start: torch drops curvature pairs under an absolut
 
 @dataclass(frozen=True)
 class RoPINN(Stage):
-    """L-BFGS on regions: at each evaluation, every coordinate of an equation's points moves by
-    U[0, ρ] from its place, with ρ = min(`radius` / σ, `largest`) in the problem's own units.
+    """A stage of L-BFGS on small regions around the points, in place of the points themselves.
 
-    A step is up to 20 updates. σ is the `spread` of the mean gradients of the last `window` steps.
-    A point that would leave the domain stays. Wu et al., arXiv:2405.14369.
+    At each evaluation, every coordinate of an equation's points moves from its place by a uniform
+    draw from [0, ρ], with ρ = min(`radius` / σ, `largest`) in the problem's own units. Here σ is
+    the relative spread of the mean gradients of the last steps. A point that would leave the domain
+    stays. Wu et al., arXiv:2405.14369.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
+
+    Args:
+        steps: how many steps to take, of which each is up to 20 updates.
+        radius: the size of a region where σ is 1.
+        largest: the greatest size of a region.
+        window: the number of steps over which σ is measured.
+        memory: how many pairs L-BFGS remembers.
     """
 
     _: KW_ONLY
@@ -49,7 +59,7 @@ class RoPINN(Stage):
         whole_number("memory", self.memory)
 
     def region(self, gradients: Sequence[Tensor]) -> float:
-        """ρ, given the mean gradients of the last steps."""
+        """The size ρ of the regions, given the mean gradients of the last steps."""
         return min(self.radius / (spread(gradients) or 1), self.largest)
 
     def start(self, objective: Objective) -> Stepper:

@@ -15,10 +15,17 @@ from flowpinn.training.stage import Stage, Stepper
 
 @dataclass(frozen=True)
 class SelfScaled(Stage):
-    """A quasi-Newton method whose dense inverse Hessian is rescaled at every step.
+    """A stage of a quasi-Newton method whose dense inverse Hessian is rescaled at every step.
 
-    `update` is "broyden" or "bfgs". Unlike L-BFGS, it keeps its memory when the points change.
-    Urbán, Stefanou and Pons, arXiv:2405.04230.
+    Unlike L-BFGS, it keeps its memory when the points change. Urbán, Stefanou and Pons,
+    arXiv:2405.04230.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
+
+    Args:
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
+        update: the formula that updates the matrix, which is "broyden" or "bfgs".
+        max_gigabytes: a model whose matrix needs more memory is refused before training starts.
     """
 
     _: KW_ONLY

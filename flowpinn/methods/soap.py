@@ -14,11 +14,19 @@ from flowpinn.training.stage import Stepper
 
 @dataclass(frozen=True)
 class SOAP(Adam):
-    """Adam in the eigenbases of each gradient's second moments, from pytorch-optimizer.
+    """A stage of Adam in the eigenbases of each gradient's second moments.
 
-    The bases are renewed `every` so many steps. The rate rises linearly to `lr` over `warmup`
-    steps, and then decays exponentially to `final_lr`, if that is given. Vyas et al.,
-    arXiv:2409.11321, with the settings of jaxpi: no weight decay, and vectors rotated too.
+    It needs the package pytorch-optimizer. Vyas et al., arXiv:2409.11321, with the settings of
+    jaxpi: no weight decay, and vectors rotated too.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
+
+    Args:
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
+        lr: the learning rate.
+        final_lr: if given, the rate decays exponentially to this one after the warmup.
+        warmup: the number of steps over which the rate rises linearly from 0 to `lr`.
+        every: the number of steps between renewals of the bases.
     """
 
     _: KW_ONLY

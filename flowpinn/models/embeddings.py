@@ -26,7 +26,11 @@ class Embedding(JetModule):
 
 
 class RawEmbedding(Embedding):
-    """The plain embedding, which maps each coordinate to ξ in [-1, 1]."""
+    """The plain embedding, which maps each coordinate linearly to ξ in [-1, 1].
+
+    Args:
+        problem: the problem whose bounding box is mapped to [-1, 1] along each axis.
+    """
 
     centre: Tensor
     half_widths: Tensor
@@ -45,12 +49,15 @@ class RawEmbedding(Embedding):
 
 
 class PeriodicEmbedding(Embedding):
-    """An embedding that makes any network exactly periodic.
+    """An embedding that makes any network exactly periodic, with an axis's length as its period.
 
-    (cos kπξ, sin kπξ) for k = 1 … `modes` on each periodic axis, and ξ on the others.
+    With each coordinate mapped to ξ in [-1, 1], its features are cos kπξ and sin kπξ for k = 1 …
+    `modes` on each periodic axis, and ξ itself on the others.
 
-    Whatever follows is then exactly periodic, with each axis's length as its period. `axes`
-    defaults to the problem's periodic axes.
+    Args:
+        problem: the problem that it is for.
+        modes: the number of harmonics on each periodic axis.
+        axes: the names of the periodic axes. By default they are the problem's `periodic_axes`.
     """
 
     harmonics: Tensor
@@ -79,10 +86,15 @@ class PeriodicEmbedding(Embedding):
 
 
 class FourierEmbedding(Embedding):
-    """Random Fourier features (cos Be, sin Be) of the periodic embedding e, with B fixed.
+    """Random Fourier features (cos Be, sin Be) of the `PeriodicEmbedding` e, with B fixed.
 
-    B has `features` rows of normal entries. Their deviation is `scale`, or by default what the
-    problem's expected frequencies suggest for each axis.
+    Args:
+        problem: the problem that it is for.
+        features: the number of rows of B. The embedding has twice as many outputs.
+        scale: the standard deviation of B's normal entries. By default it is what the problem's
+            expected frequencies suggest for each axis.
+        axes: the names of the periodic axes. By default they are the problem's `periodic_axes`.
+        seed: decides B.
     """
 
     matrix: Tensor

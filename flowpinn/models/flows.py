@@ -70,7 +70,14 @@ class Flow(JetModule):
 
 
 class PlainFlow(Flow):
-    """The degenerate flow of an MLP, whose step replaces the state: z ← σ(W_k z + b_k)."""
+    """The degenerate flow of an MLP, whose step replaces the state: z ← σ(W_k z + b_k).
+
+    Args:
+        width: the size of the state `(N, width)`.
+        layers: the number of steps, which may be 0.
+        activation: σ, which is "sine", "tanh" or "wavelet".
+        seed: decides the first weights.
+    """
 
     def __init__(
         self, width: int = 20, layers: int = 2, activation: str = "sine", seed: int = 0
@@ -88,9 +95,16 @@ class PlainFlow(Flow):
 
 
 class EulerFlow(Flow):
-    """Residual blocks as Euler steps, z ← z + α T_k(z). Each T_k has `layers` layers.
+    """A flow of residual blocks, each of which is an Euler step z ← z + α T_k(z).
 
-    With `tied`, all blocks share one field.
+    Args:
+        width: the size of the state `(N, width)`, and of each layer.
+        blocks: the number of steps.
+        layers: the number of layers in each T_k, of which each is a linear map and an activation.
+        alpha: the step size α.
+        activation: "sine", "tanh" or "wavelet".
+        tied: whether all blocks share one T.
+        seed: decides the first weights.
     """
 
     def __init__(

@@ -16,7 +16,8 @@ class JetModule(nn.Module, ABC):
     """A pointwise map defined on jets. Called on a tensor `(N, W)`, it maps values alone."""
 
     @abstractmethod
-    def carry(self, jet: Jet) -> Jet: ...
+    def carry(self, jet: Jet) -> Jet:
+        """Map a jet, which has values `(N, W)` with their derivatives, to that of the result."""
 
     def forward(self, values: Tensor) -> Tensor:
         return self.carry(Jet.of_values(values)).value

@@ -26,20 +26,29 @@ from flowpinn.problem import Problem
 
 
 class Model(nn.Module):
-    """A network from points `(N, axes)` to fields `(N, fields)`.
+    """A network from points `(N, axes)` to fields `(N, fields)`, built around a latent flow.
+
+    It computes output(x, head(flow(encoder(embedding(x))))). The encoder is one layer, which gives
+    the flow's first state `(N, width)`, and the head is linear. `MLP`, `ResPINN`, `OPINN` and
+    `HCPINN` build the usual ones.
 
     Args:
-        embedding: "periodic" (the default; raw on axes that are not periodic), "raw", "fourier",
-            or an `Embedding`.
-        flow: a `Flow`; by default an `EulerFlow`.
-        output: an `OutputMap`, or any pointwise function of (points, head values).
+        problem: gives the axes and the fields, and the scales from which the first weights are
+            drawn.
+        embedding: "periodic" (the default, which is raw on axes that are not periodic), "raw",
+            "fourier", or an `Embedding`.
+        flow: a `PlainFlow`, an `EulerFlow` (the default) or an `ODEFlow`.
+        output: an `OutputMap` such as `HardConstraints`, or any pointwise function of the points
+            `(N, axes)` and the head's values `(N, fields)`. By default, each field is scaled and
+            shifted to its expected size and level.
         breaks: planes (axis, position) on which the fields may have corners, such as
-            `problem.breaks`. The problem's interfaces always have them.
+            `problem.breaks`. They may always have corners on the problem's interfaces.
         boundary_layers: (axis, position, thickness) of each thin layer at the end of an axis.
         corners: each `Corner` at which the given values of two faces disagree.
         halos: (boundary, thickness) of each group of round holes that the fields follow.
-        linear_encoder: leave out the activation between the encoder and the flow.
+        linear_encoder: whether to leave out the activation between the encoder and the flow.
         seed: decides every weight that the model draws itself.
+        dtype: the precision of the weights.
     """
 
     units: Tensor
@@ -92,6 +101,7 @@ class Model(nn.Module):
             )
 
     def forward(self, points: Tensor) -> Tensor:
+        """The fields `(N, fields)` at points `(N, axes)`, whose columns are the problem's axes."""
         differentiated = points.requires_grad and torch.is_grad_enabled()
         if differentiated and isinstance(self.flow, ODEFlow) and self.flow.adjoint:
             raise ValueError(
@@ -101,7 +111,7 @@ class Model(nn.Module):
         return self.decode(points, self.flow(self.encode(points)))
 
     def encode(self, points: Tensor) -> Tensor:
-        """The flow's first state z_0, `(N, width)`."""
+        """The flow's first state z_0, `(N, width)`, at points `(N, axes)`."""
         return self.encoder(self.embedding(points))
 
     def decode(self, points: Tensor, state: Tensor) -> Tensor:

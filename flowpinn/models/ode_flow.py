@@ -28,14 +28,25 @@ _Module = TypeVar("_Module", bound=nn.Module)
 
 
 class ODEFlow(Flow):
-    """The flow of an O-PINN, in continuous depth.
+    """A flow in continuous depth k: the state `(N, width)` follows dz/dk = T(z, k).
 
-    dz/dk = T(z, k) for k in [0, `horizon`], with one field T of `layers` layers.
+    An adaptive method keeps the local error of values and derivatives alike under
+    `atol + rtol·|z|`. Its points share one step size, so results depend on the batch, within that
+    tolerance.
 
-    A fixed-step `method` takes `steps` steps ("rk4" is Kutta's 3/8 rule). An adaptive one keeps
-    the local error of values and derivatives alike under `atol + rtol·|z|`; its points share one
-    step size, so results depend on the batch, within that tolerance. `adjoint` finds gradients by
-    integrating backwards, which saves memory.
+    Args:
+        width: the size of the state z, and of each layer.
+        layers: the number of layers in T, of which each is a linear map and an activation.
+        method: the solver. "euler", "midpoint" and "rk4" (Kutta's 3/8 rule) take fixed steps.
+            "dopri5", "dopri8", "bosh3", "fehlberg2" and "adaptive_heun" are adaptive.
+        steps: the number of steps of a fixed-step method, by default 2.
+        horizon: the depth up to which the flow is integrated, from 0.
+        activation: "sine", "tanh" or "wavelet".
+        sees_depth: whether T takes the depth k as one more input.
+        adjoint: whether to find gradients by integrating backwards, which saves memory.
+        rtol: the relative tolerance of an adaptive method, by default 1e-7, or 1e-4 in float32.
+        atol: its absolute tolerance, by default the same as `rtol`.
+        seed: decides the first weights.
     """
 
     def __init__(

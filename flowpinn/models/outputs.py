@@ -19,9 +19,11 @@ class OutputMap(nn.Module, ABC):
     """The periodic axes along which a periodic head does not give periodic fields."""
 
     @abstractmethod
-    def carry(self, points: Tensor, head: Jet) -> Jet: ...
+    def carry(self, points: Tensor, head: Jet) -> Jet:
+        """The jet of the fields, from that of the head's values at points `(N, axes)`."""
 
     def forward(self, points: Tensor, head: Tensor) -> Tensor:
+        """The fields `(N, fields)`, from the head's values at points `(N, axes)`."""
         return self.carry(points, Jet.of_values(head)).value
 
 

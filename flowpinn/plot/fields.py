@@ -26,12 +26,21 @@ def field(
     at: Mapping[str, float] | None = None,
     axes: Any = None,
 ) -> Any:
-    """Draw prediction, reference and absolute error, one row for each field, and return the Axes.
+    """Draw each field's prediction, and beside it any reference and the absolute error.
 
-    Without a reference there is one column. `name` chooses one field, or any other name or
-    function of the names. `at` fixes coordinates; past two free ones, parameters are held at their
-    middle, then time at its end, then later axes at their middle. Outside the shape, it is blank.
-    A prediction shows any data, and along a line its 95% band.
+    One free axis gives lines, and two give maps, which are blank outside the shape. A prediction
+    shows any data, and along a line its 95% band.
+
+    Args:
+        solution: the solution to draw.
+        name: one field, or any other name or function of the names. By default, all fields.
+        at: a number for each coordinate to fix. While over two are left free, parameters are held
+            at their middle, then time at its end, and then the last axes at their middle.
+        axes: the Axes to draw on, with a row for each field and three columns, or one column where
+            there is no reference. By default, a new figure is made.
+
+    Returns:
+        The Axes, as `pyplot.subplots` gives them.
     """
     cut = section(solution, at or {}, 2, quantities := _quantities(solution, name))
     names = _names(solution, name, cut)
@@ -67,9 +76,18 @@ def std(
     at: Mapping[str, float] | None = None,
     axes: Any = None,
 ) -> Any:
-    """Draw the standard deviation of each field, with the places of the data on a plane.
+    """Draw the standard deviation that the noise in the data leaves in each field.
 
-    The arguments are as for `field`.
+    A map also shows the places of the data.
+
+    Args:
+        solution: a fit to data.
+        name: one field, or any other name or function of the names. By default, all fields.
+        at: a number for each coordinate to fix, as for `field`.
+        axes: the Axes to draw on, one for each field. By default, a new figure is made.
+
+    Returns:
+        The Axes, as `pyplot.subplots` gives them.
     """
     cut = section(solution, at or {}, 2, quantities := _quantities(solution, name))
     names, found = _names(solution, name, cut), deviations(solution, cut, quantities)
@@ -93,9 +111,18 @@ def snapshots(
     at: Mapping[str, float] | None = None,
     axes: Any = None,
 ) -> Any:
-    """Draw a plane in space at some times, and return the Axes.
+    """Draw a plane in space at several times, with a row and one colour scale for each field.
 
-    Each field has a row and one colour scale. `name` and `at` are as for `field`.
+    Args:
+        solution: a solution on time and two or more axes of space.
+        times: the times to draw. By default, four from the start to the end.
+        name: one field, or any other name or function of the names. By default, all fields.
+        at: a number for each other coordinate to fix, as for `field`.
+        axes: the Axes to draw on, with a row for each field and a column for each time. By default,
+            a new figure is made.
+
+    Returns:
+        The Axes, as `pyplot.subplots` gives them.
     """
     domain, at = solution.problem.domain, at or {}
     if TIME not in domain.axes or len(set(domain.space_axes) - set(at)) < 2:
@@ -124,9 +151,16 @@ def slices(
     at: Mapping[str, float] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw one field along its first free axis in space at some times, the reference dashed.
+    """Draw one field along its first free axis in space, with a line for each of several times.
 
-    A fit has its 95% bands, and the data at those times.
+    Any reference is dashed. A fit also has its 95% bands, and the data at those times.
+
+    Args:
+        solution: a solution on time and space.
+        times: the times to draw. By default, five from the start to the end.
+        name: a field, or any other name or function of the names. By default, the first field.
+        at: a number for each other coordinate to fix, as for `field`.
+        ax: the Axes to draw on, which are returned. By default, a new figure is made.
     """
     problem = solution.problem
     if TIME not in problem.axes or len(problem.axes) < 2:

@@ -31,6 +31,10 @@ def cells(solution: Solution, *, ax: Axes | None = None) -> Axes:
     On one axis, each cell's width is drawn over its place. On two, each box is clipped to the shape
     and coloured by its narrower side. Widths are on a logarithmic scale, and a box that is too thin
     to see is drawn as a line or a dot of its colour.
+
+    Args:
+        solution: a solution whose model is `Patches`, on one or two axes.
+        ax: the Axes to draw on, which are returned. By default, a new figure is made.
     """
     if not isinstance(solution, Solution):
         raise TypeError(f"fp.plot.cells takes a Solution, not a {type(solution).__name__}.")

@@ -12,10 +12,14 @@ from flowpinn.solution import Solution
 
 
 def history(solution: Solution, *, ax: Axes | None = None) -> Axes:
-    """Draw each term's mean square against the step, with the stages marked.
+    """Draw each term's mean square residual against the step, with the stages marked.
 
     That of a flow is measured on held-out points. That of patches is of their own scaled residuals,
     and a step is one fit: of a slab of time, or of all the cells after some were split.
+
+    Args:
+        solution: the solution whose history is drawn.
+        ax: the Axes to draw on, which are returned. By default, a new figure is made.
     """
     ax = new_axes(scale=1.4) if ax is None else ax
     run, on_patches = solution.history, isinstance(solution.model, Patches)

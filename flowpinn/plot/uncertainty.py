@@ -19,7 +19,15 @@ _MOST_DOTS, _NODES = 2000, 200
 
 
 def unknown(solution: Solution, name: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """Draw an unknown function over its span: with its 95% band, or for two arguments as a map."""
+    """Draw an unknown function over the values that its arguments take in the solution.
+
+    A function of one argument is a line with its 95% band, and one of two is a map.
+
+    Args:
+        solution: the solution of a problem with an `UnknownFunction`.
+        name: the name of that function. By default, the first.
+        ax: the Axes to draw on, which are returned. By default, a new figure is made.
+    """
     laws = {key: each for key, each in solution.unknowns.items() if callable(each)}
     if not laws:
         raise ValueError("This solution has no unknown function. Print it for its unknown numbers.")

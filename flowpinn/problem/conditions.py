@@ -38,15 +38,18 @@ class Condition(ABC):
 
 
 class Equation(Condition):
-    """A differential equation, or a system of them, stated by its residual.
+    """A differential equation, or a system of them, stated by a residual that must vanish.
 
-    `residual` = 0 in the interior, or `on` a named boundary or a list of them.
+    `Equation(lambda u_t, u_xx: u_t - u_xx)` is the heat equation. One that reads the fields only
+    through an `Integral` or an `At` holds just along the axes on which it still depends.
 
-    A system returns a tuple or a dict of residuals. `inside` names the parts of a shape in which
-    alone it holds.
-
-    `pointwise=True` says that a coefficient which jumps, such as k in `k(x) * u_xx`, is meant as
-    written: the slope is continuous there, and the flux is not.
+    Args:
+        residual: a function of the names, which returns a tensor `(N,)`. For a system, it returns a
+            tuple or a dict of them.
+        on: the name of a boundary, or a list of them, on which it holds in place of the interior.
+        pointwise: True says that a coefficient which jumps, such as k in `k(x) * u_xx`, is meant as
+            written: the slope is continuous there, and the flux is not.
+        inside: the name of the part of a shape in which alone it holds, or a list of them.
     """
 
     def __init__(
@@ -79,13 +82,17 @@ class Equation(Condition):
 
 
 class Conservation(Condition):
-    """A conservation law, or a system of them, stated by what is conserved and how it flows.
+    """A conservation law, or a system of them, stated as ∂t density + div flux = source.
 
-    ∂t `density` + div `flux` = `source`, with one flux for each axis of space along which it flows:
-    `Conservation({"x": lambda x, u_x: -k(x) * u_x}, density=lambda u: u)`.
+    For example, `Conservation({"x": lambda x, u_x: -k(x) * u_x}, density=lambda u: u)`. Wherever a
+    coefficient jumps, and across a shock, the normal flux is continuous. For a system, each
+    function returns a tuple or a dict.
 
-    For a system, each function returns a tuple or a dict. Wherever a coefficient jumps, and across
-    a shock, the normal flux is continuous. `inside` is as for an `Equation`.
+    Args:
+        flux: for each axis of space along which something flows, a function of the names.
+        density: what is conserved, as a function of the names. Without it, the law is steady.
+        source: a number or a function of the names. By default there is none.
+        inside: the name of the part of a shape in which alone it holds, or a list of them.
     """
 
     def __init__(
@@ -133,7 +140,14 @@ class Conservation(Condition):
 
 
 class Initial(Condition):
-    """Values and velocities at the first time: `Initial(u=lambda x: torch.sin(x), u_t=0)`."""
+    """Values and velocities at the first time: `Initial(u=lambda x: torch.sin(x), u_t=0)`.
+
+    An equation of order k in time needs k such values.
+
+    Args:
+        **values: by the name of a field, a derivative or a derived quantity, a number or a function
+            of the names.
+    """
 
     def __init__(self, *unnamed: Value, **values: Value) -> None:
         if unnamed:
@@ -150,7 +164,13 @@ class Initial(Condition):
 
 
 class Dirichlet(Condition):
-    """Values on a boundary: `Dirichlet("boundary", u=0)`. A beam's `u_xx=0` may be given too."""
+    """Values on a boundary: `Dirichlet("boundary", u=0)`.
+
+    Args:
+        on: the name of a boundary, or a list of them.
+        **values: by the name of a field, a number or a function of the names. A derivative, such as
+            a beam's `u_xx`, or a derived quantity may be given a value too.
+    """
 
     def __init__(self, on: str | Sequence[str], **values: Value) -> None:
         self.on, self.values = on, values
@@ -160,7 +180,13 @@ class Dirichlet(Condition):
 
 
 class Neumann(Condition):
-    """Outward normal derivatives on a boundary: `Neumann("x_min", u=1)` means -u_x = 1."""
+    """Outward normal derivatives on a boundary: `Neumann("x_min", u=1)` means -u_x = 1.
+
+    Args:
+        on: the name of a boundary, or a list of them.
+        **values: by the name of a field u, the value of n·∇u for the outward unit normal n. Each is
+            a number or a function of the names.
+    """
 
     def __init__(self, on: str | Sequence[str], **values: Value) -> None:
         self.on, self.values = on, values
@@ -173,9 +199,14 @@ class Neumann(Condition):
 
 
 class Robin(Condition):
-    """A boundary that exchanges with its surroundings.
+    """An exchange with the surroundings, a·u + b·u_n = g: `Robin("x_max", u=(a, b, g))`.
 
-    a·u + b·u_n = g on a boundary: `Robin("x_max", u=(a, b, g))`.
+    Here u_n is the derivative along the outward unit normal.
+
+    Args:
+        on: the name of a boundary, or a list of them.
+        **values: by the name of a field, its (a, b, g). Each is a number or a function of the
+            names.
     """
 
     def __init__(self, on: str | Sequence[str], **values: tuple[Value, Value, Value]) -> None:
@@ -199,12 +230,14 @@ class Robin(Condition):
 
 
 class Periodic(Condition):
-    """An axis whose two ends are one place.
+    """An axis whose two ends are one place: `Periodic("x")`.
 
-    The value, and every derivative below the equation's order along `axis`, match at its ends.
+    The value, and every derivative below the equation's order along the axis, match at its ends.
     Where the flux of a `Conservation` differs between the ends, it matches in place of the highest.
 
-    It holds for all fields unless `fields` names some.
+    Args:
+        axis: the name of the axis, which may be time. Each periodic axis takes its own condition.
+        fields: the name of the field that is periodic, or a list of them. By default all are.
     """
 
     def __init__(self, axis: str, fields: str | Sequence[str] | None = None) -> None:

@@ -25,11 +25,16 @@ _PANELS, _GAUSS_POINTS = {1: 32, 2: 4}, 8
 
 
 class Minimize(Condition):
-    """Of all fields that meet the other conditions, take those with the least ∫ Σ f².
+    """A cost: of all fields that meet the other conditions, take those with the least ∫ Σ f².
 
-    `function` returns f, or a tuple or a dict of several: `lambda x, u, f: (u - x, 0.01 * f)`.
-    The integral runs over all axes, or `on` a boundary such as "t_max", and keeps to the parts of a
-    shape that `inside` names. Several such conditions add up.
+    For example, `Minimize(lambda x, u, f: (u - x, 0.01 * f))` brings u near x with a small control
+    f. Several such conditions add up. A problem cannot have both a cost and `Data`.
+
+    Args:
+        function: a function of the names, which returns f, or a tuple or a dict of several.
+        on: a boundary such as "t_max", or a list of them, over which the integral runs. By default
+            it runs over all axes.
+        inside: the name of the part of a shape to which the integral keeps, or a list of them.
     """
 
     def __init__(

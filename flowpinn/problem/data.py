@@ -21,16 +21,20 @@ from flowpinn.problem.table import Table, aligned, numbers
 
 
 class Data(Condition):
-    """Observations: a column for each coordinate, and for fields, derivatives or derived names.
+    """Observations that the solution is to fit, as a table: `Data({"t": times, "u": readings})`.
 
-    A unit in brackets may follow a name. Other columns are ignored, unless they nearly match a
-    quantity that has no data. Empty cells are skipped, and a number stands for a whole column.
+    The table has a column for each coordinate, and one for each field, derivative or derived
+    quantity that was observed. A unit in brackets may follow a name. Other columns are ignored,
+    unless they nearly match a quantity that has no data. Empty cells are skipped, and a number
+    stands for a whole column.
 
     Args:
-        columns: any mapping of names to arrays, such as a dict or a DataFrame.
-        noise: the standard deviation of the observations: a number, one for each row, the name of
-            a column, or a dict of those by observed name.
-        weights: in place of `noise`, how much each squared misfit counts beside the others.
+        columns: any mapping of names to arrays `(rows,)`, such as a dict or a DataFrame.
+        noise: the standard deviation of the observations: a number, one for each row, the name of a
+            column, or a dict of those by observed name. By default it is estimated from the
+            misfits.
+        weights: in place of `noise`, and in the same forms, how much each squared misfit counts
+            beside the others.
     """
 
     def __init__(self, columns: Any, *, noise: Any = None, weights: Any = None) -> None:

@@ -13,14 +13,14 @@ from flowpinn.problem.expression import Value
 
 @dataclass(frozen=True)
 class Field:
-    """A field with options: `fields={"c": fp.Field(positive=True), "u": fp.Field()}`.
+    """What is known of a field beside its name: `fields={"c": fp.Field(positive=True)}`.
 
-    Attributes:
-        positive: it is never negative. Unless a condition gives it a zero, a model holds its
-            logarithm, so that small values are as accurate as large ones.
-        guess: a number or a function of the coordinates to start from. Of several solutions, that
-            finds the one nearby.
-        axes: those on which alone it depends.
+    Args:
+        positive: whether it is never negative. Unless a condition gives it a zero or it has a point
+            source, a model holds its logarithm, so that small values are as accurate as large ones.
+        guess: a number or a function of the coordinates to start from. Of several solutions, a
+            solve then finds the one nearby.
+        axes: the axes on which alone it depends. By default it depends on all.
         inside: the name of the part of a shape in which alone it exists, or a list of them.
         bounds: the least and the greatest value that `Minimize` may give a control. Either may be
             None.

@@ -50,8 +50,13 @@ _ROUNDING = 1e-9  # of the function's size
 class Implicit(Shape):
     """The points of a box of two or three axes at which a function of the coordinates is negative.
 
-    `Implicit(lambda x, y: x**4 + y**4 - 1, x=(-1, 1), y=(-1, 1), name="rim")`. The function is
-    written in torch, and must pass through zero with a slope. `name` selects where it is zero.
+    For example, `Implicit(lambda x, y: x**4 + y**4 - 1, x=(-1, 1), y=(-1, 1), name="rim")`.
+
+    Args:
+        function: asks for coordinates by name. It must be written in torch, and pass through zero
+            with a slope.
+        name: the name by which a condition selects the surface on which the function is zero.
+        **box: the two ends of each axis. Where the shape reaches past them, the box cuts it off.
     """
 
     def __init__(

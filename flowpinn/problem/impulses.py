@@ -36,8 +36,13 @@ _ON_A_SURFACE = (
 class Delta(Quantity):
     """Dirac's delta, for a point source or load: `derived={"tip": Delta(x=0.3, y=0.5)}`.
 
-    An equation multiplies it by the strength. Each position is a number, the name of an unknown,
-    or a function of unknowns and other coordinates. Along any axis that is left out, it is a line.
+    An equation multiplies it by the source's strength. The singular part that it causes in a field
+    is taken out exactly, so that a model holds only the rest.
+
+    Args:
+        **place: for some axes, its position: a number, the name of an unknown, or a function of
+            unknowns and other coordinates. It extends along any axis that is left out, as a line
+            source does.
     """
 
     def __init__(self, **place: str | Value) -> None:
@@ -48,6 +53,7 @@ class Delta(Quantity):
         return Expression.of_symbols({IMPULSE: along}, lambda **_: 0.0)
 
     def positions(self, context: Context) -> dict[int, Expression]:
+        """Its position along each of its axes, by the index of that axis."""
         domain, found = context.domain, {}
         for axis, position in self.place.items():
             at = domain.axis_index(axis)

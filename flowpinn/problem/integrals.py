@@ -43,14 +43,17 @@ class Quantity(ABC):
 
 
 class Integral(Quantity):
-    """The integral of a name or of a function of the names: `derived={"mass": Integral("c")}`.
+    """A derived quantity that is an integral: `derived={"mass": Integral("c")}`.
+
+    It is a function of the coordinates that it does not run along.
 
     Args:
-        over: the axes that it runs along, by default those of space. It is a function of the
-            others. For a kernel, a dict gives each a second name: with `over={"x": "s"}`, the
+        function: what is integrated: a name in quotes, a number or a function of the names.
+        over: the axes that it runs along. By default they are those of space, or time if there is
+            no space. For a kernel, a dict gives each a second name: with `over={"x": "s"}`, the
             function may ask for both x and s, and reads the fields at s.
         on: a boundary or a list of them, over which it runs in place of the interior.
-        inside: the parts of a shape to which it keeps.
+        inside: the name of the part of a shape to which it keeps, or a list of them.
         limits: along a single axis, its two ends. Each is a number or a function of the
             coordinates, as in `limits=(0, lambda t: t)`.
     """
@@ -128,10 +131,14 @@ def reach_of(
 
 
 class At(Quantity):
-    """A name or a function of the names, with some coordinates fixed: `At("c", x=0)`.
+    """A derived quantity that is a value at another place: `derived={"inlet": At("c", x=0)}`.
 
-    It is a function of the others. A position may be a function of the coordinates too, as in
-    `At("u", x=lambda x: 1 - x)`.
+    It is a function of the coordinates that are not replaced, and of those that the place reads.
+
+    Args:
+        function: what is read there: a name in quotes, or a function of the names.
+        **place: for some axes, a number or a function of the coordinates, as in
+            `At("u", x=lambda x: 1 - x)`. The place must lie in the domain.
     """
 
     def __init__(self, function: str | Value, /, **place: Value) -> None:

@@ -112,14 +112,15 @@ def _as_tensor(value: Any) -> Tensor:
 class UnknownFunction:
     """A function that the data determine: `UnknownFunction(1.0, of="u", positive=True)`.
 
-    Functions ask for it by its name k, and for its slopes by an argument as `k_u` and `k_uu`. How
-    smooth it is, is found from the data too.
+    Functions ask for it by its name k, and for its slopes by an argument as `k_u` and `k_uu`. It is
+    sought as a series of cosines, whose smoothness is found from the data too.
+    `solution.unknowns["k"]` is then a function that can be called, and has a method `std`.
 
-    Attributes:
+    Args:
         guess: a number, or a function of the arguments in their order. Where the data say little,
             the result keeps the shape of the guess.
         of: one or two names, each of a coordinate, a field, a derivative or a derived quantity.
-        positive: it stays above zero, and its logarithm is what is smooth.
+        positive: whether it stays above zero. Its logarithm is then what is smooth.
     """
 
     guess: float | Callable[..., Any]

@@ -16,9 +16,15 @@ _SEARCH_POINTS = 4096
 
 
 class Pin(Condition):
-    """Values where some coordinates are fixed: `Pin({"x": 0, "y": 0}, p=0)`.
+    """Values where some coordinates are fixed, as for the level of a pressure.
 
-    It holds at all times, and for all values of the other coordinates.
+    For example, `Pin({"x": 0, "y": 0}, p=0)`. It holds at all times, and for all values of the
+    other coordinates.
+
+    Args:
+        at: a number for each coordinate that is fixed, of which time cannot be one.
+        **values: by the name of a field, a derivative or a derived quantity, a number or a function
+            of the names.
     """
 
     def __init__(self, at: Mapping[str, float], /, **values: Value) -> None:

@@ -50,17 +50,33 @@ _GUESS_POINTS = 64
 
 @dataclass(frozen=True, eq=False)
 class Problem(Portable):
-    """A differential equation with its conditions. Immutable, and checked when it is built.
+    """A differential equation with its domain and conditions, stated once for every solver.
 
-    `fields` are names, or a dict of `Field`s. `unknowns` are numbers or functions to recover, and
-    `derived` are quantities that may then be asked for like fields, both by name. `reference` is a
-    function of the coordinates that returns the known solution, as a tensor or as a dict by field.
-    It is used for scoring only.
+    Its functions ask for what they need by the names of their parameters: a coordinate `x`, a field
+    `u`, a derivative such as `u_xx`, `lap_u` or `u_n`, an unknown, or a derived quantity. Each gets
+    a tensor `(N,)`, or a scalar one for an unknown number. A problem is immutable, and is checked
+    when it is built.
+
+    Args:
+        domain: a shape, such as a `Box`. Its axis `t`, if it has one, is time.
+        fields: the names of the functions to solve for, or a dict from those to a `Field` each.
+        conditions: by a name of your choice, each equation, initial or boundary condition, table of
+            `Data` or cost.
+        unknowns: by name, each `Unknown` number and each `UnknownFunction` to recover.
+        reference: a function of the coordinates that returns the known solution, as a tensor, a
+            tuple of them or a dict by field. It is used for scoring only, and no solver reads it.
+        derived: by name, quantities that may then be asked for like fields. Each is a function of
+            the names, a number, or an `Integral`, `At` or `Delta`.
 
     Attributes:
         scalars: every number that a solver finds: the unknowns, with each function as its
             coefficients.
         prior: what a solver is to believe of those, beside the data.
+        first_guesses: the guess of each field that has one.
+
+    Raises:
+        ProblemError: if a name is unknown, a function fails on made-up fields, or the conditions
+            leave the start open.
     """
 
     domain: Domain
@@ -156,6 +172,7 @@ class Problem(Portable):
 
     @property
     def vocabulary(self) -> Vocabulary:
+        """The names that its functions may ask for, with their meanings."""
         return self.context.vocabulary
 
     @property
@@ -165,7 +182,7 @@ class Problem(Portable):
 
     @property
     def options(self) -> Mapping[str, Field]:
-        """Those of each field that was stated with some."""
+        """The `Field` of each field, by name, if they were stated as a dict."""
         return Fields.of(self.fields).options
 
     @property
@@ -243,6 +260,7 @@ class Problem(Portable):
 
     @property
     def costs(self) -> list[Cost]:
+        """The constraints that are minimised: each `Minimize`, and the bounds of any field."""
         return [constraint for constraint in self.constraints if isinstance(constraint, Cost)]
 
     @property
@@ -260,7 +278,11 @@ class Problem(Portable):
         ]
 
     def with_guesses(self, guesses: Mapping[str, Any]) -> "Problem":
-        """The same problem with other first guesses, such as a solution's `unknowns`."""
+        """The same problem with other first guesses for some of its unknowns.
+
+        Args:
+            guesses: values by name, such as the `unknowns` or the `scalars` of a solution.
+        """
         changed, laws = dict[str, Any](), self.laws
         for name in (name for name in guesses if name in self.unknowns or name not in self.scalars):
             unknown, guess = self.unknowns[one_of("An unknown", name, self.unknowns)], guesses[name]
@@ -273,12 +295,16 @@ class Problem(Portable):
         return replace(self, unknowns={**self.unknowns, **changed}).with_prior(self.prior)
 
     def with_prior(self, prior: Prior | None) -> "Problem":
+        """The same problem with another belief about its scalars, or with none."""
         other = copy.copy(self)
         object.__setattr__(other, "prior", prior)
         return other
 
     def take_snapshots(self, scalars: Mapping[str, float]) -> dict[str, Snapshot]:
-        """That of each condition with functions, as those are now. `snapshots` has the first."""
+        """A snapshot of each condition's functions as they are now, at these values of the scalars.
+
+        `snapshots` has those that were taken when the problem was built.
+        """
         values = torch.tensor([scalars[name] for name in self.scalars], dtype=torch.float64)
         return {
             constraint.name: take_snapshot(constraint, len(self.fields), values)
@@ -296,6 +322,7 @@ class Problem(Portable):
         return replace(self) if self.changed_condition() else self
 
     def check_unchanged(self) -> None:
+        """Raise `ProblemError` if one of its functions reads a variable that has changed."""
         if name := self.changed_condition():
             raise ProblemError(
                 f"Condition {name!r} has changed since the problem was built: one of its functions "
@@ -304,7 +331,7 @@ class Problem(Portable):
             )
 
     def reference_values(self, points: Tensor) -> dict[str, Tensor]:
-        """The reference at `(N, axes)` points, for each field that it gives."""
+        """The reference at points `(N, axes)`, as a tensor `(N,)` for each field that it gives."""
         expression = self._reference_expression()
         # A reference may take minutes to compute, so it has no snapshot.
         for name, now in captured_numbers(self.reference).items():

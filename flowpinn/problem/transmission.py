@@ -34,7 +34,10 @@ _POINTS = 16
 class Jump:
     """By how much a quantity rises across an interface: `Interface(…, T=Jump(lambda q: R * q))`.
 
-    A function is read on the side that the normal leaves.
+    Args:
+        amount: the value on the side that the normal enters, less that on the side that it leaves.
+            It is a number or a function of the names, which is read on the side that the normal
+            leaves.
     """
 
     amount: Value
@@ -44,15 +47,19 @@ Crossing: TypeAlias = Value | tuple[Value, Value] | Jump
 
 
 class Interface(Condition):
-    """A surface inside the domain, such as the joint of two materials.
+    """A surface inside the domain, such as the joint of two materials, and what holds across it.
 
-    It lies where a `level` is zero, or between two named parts of a shape. The normal points to
-    positive levels, or from the first part into the second.
+    For example, `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. Fields are
+    continuous unless they are given a `Jump`. Those that no quantity mentions also stay smooth, or
+    keep the flux of their `Conservation`.
 
-    `Interface(lambda x: x - 0.5, flux=lambda x, u_n: k(x) * u_n)`. Each named quantity is the same
-    on both sides, and may be a pair with a function for each. A `Jump` goes by the name of the
-    field or derivative that jumps. Otherwise fields are continuous, and those that no quantity
-    mentions stay smooth, or keep the flux of their `Conservation`.
+    Args:
+        level: a function of the coordinates that is zero on the surface, or the names of two parts
+            of a shape that meet there. The normal points to positive levels, or from the first part
+            into the second.
+        **quantities: under a name of your choice, a function of the names that is the same on both
+            sides, or a pair with a function for each side. A `Jump` goes by the name of the field
+            or the derivative that jumps.
     """
 
     def __init__(self, level: Value | Sequence[str], /, **quantities: Crossing) -> None:

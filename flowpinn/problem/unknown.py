@@ -14,9 +14,14 @@ _AT_BOUND = 1e-4  # of the distance that the guess had from it
 
 @dataclass(frozen=True)
 class Unknown:
-    """A number that training finds, starting from `guess`.
+    """A number that a solve finds together with the fields: `unknowns={"k": Unknown(1.0)}`.
 
-    It stays above zero if `positive`, and strictly within `bounds`, either of which may be None.
+    Functions ask for it by its name, and `solution.unknowns` has the value that was found.
+
+    Args:
+        guess: the value to start from, which must lie strictly within any bounds.
+        positive: whether it stays above zero.
+        bounds: the two values that it stays strictly between. Either may be None.
     """
 
     guess: float

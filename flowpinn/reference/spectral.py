@@ -23,18 +23,22 @@ _MAX_GIGABYTES = 2
 
 @dataclass(frozen=True)
 class SpectralSolution:
-    """The solution of u_t = L u + M N(u), as a function `(t, *x)` to an array `(fields, …)`.
+    """A reference solution of u_t = L u + M N(u) on a periodic box of one or two axes.
 
-    It is computed at the first call and cached on disk. Between steps it is interpolated in time.
+    L and M are linear operators with constant coefficients, and N acts point by point. It is found
+    by Fourier collocation with ETDRK4 at the first call, and cached on disk. Between steps it is
+    interpolated in time. Each of its functions returns a list, with an entry for each field.
 
     Args:
-        time, space: the span of time, and the period of each axis, as (low, high).
+        time: the span of time, as (start, end).
+        space: the period of each axis, as a list of (low, high).
         initial: from coordinates `*x` to each field's values, real or complex.
         linear: from wavenumbers `*k` to each field's symbol of L, such as `[-k**2]` for u_xx.
-        nonlinear: from the fields' values to each N(u), point by point.
-        multiplier: from wavenumbers to each field's symbol of M, such as `[1j * k]` for ∂_x.
-        points: grid points along each axis.
-        steps: time steps, 16 or more.
+        nonlinear: from the fields' values to each N(u).
+        multiplier: from wavenumbers to each field's symbol of M, such as `[1j * k]` for ∂_x. By
+            default M is the identity.
+        points: the number of grid points along each axis.
+        steps: the number of time steps, 16 or more.
         halvings: how often the step is halved towards the start, for rough initial data.
         complex_valued: whether the fields are complex.
     """
@@ -65,10 +69,11 @@ class SpectralSolution:
             )
 
     def refined(self, factor: float) -> "SpectralSolution":
-        """The same with `factor` times the points and steps."""
+        """The same solver with `factor` times the points and steps, to check its error by."""
         return replace(self, points=round(self.points * factor), steps=round(self.steps * factor))
 
     def __call__(self, t: ArrayLike, *x: ArrayLike) -> np.ndarray:
+        """The fields at times and places that broadcast to some shape, as `(fields, *shape)`."""
         if len(x) != len(self.space):
             raise ValueError(f"Give a time and {len(self.space)} coordinate(s), not {len(x)}.")
         arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in (t, *x)))

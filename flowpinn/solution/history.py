@@ -11,7 +11,11 @@ from torch import Tensor
 
 
 class StopReason(StrEnum):
-    """Why a stage ended. Each value completes a sentence that begins with the stage's name."""
+    """Why a stage ended, as `solution.history.stop_reason` gives it for the last one.
+
+    It says nothing of accuracy, which is the matter of the verdict. Each value completes a sentence
+    that begins with the stage's name.
+    """
 
     STEPS = "took all its steps"
     SECONDS = "ran out of time"
@@ -71,7 +75,11 @@ class StageSummary:
 class History:
     """The record of a solve: its scores by step, and a summary of each stage.
 
-    `weights` has the w_i of loss = Σ w_i² mean(r_i²); a term built into the model has none.
+    Attributes:
+        weights: by term, the w_i of the loss Σ w_i² mean(r_i²). A term that is built into the model
+            has none.
+        records: a `Record` for each step at which the model was scored.
+        stages: a `StageSummary` for each stage, in the order in which they ran.
     """
 
     weights: Mapping[str, float]
@@ -80,6 +88,7 @@ class History:
 
     @property
     def steps(self) -> np.ndarray:
+        """The numbers of the steps at which the model was scored, `(records,)`."""
         return np.array([record.step for record in self.records])
 
     @property

@@ -47,11 +47,14 @@ _STAGES_SHOWN = 12
 
 @dataclass(frozen=True)
 class Errors:
-    """The relative errors of one field.
-
-    ‖u - u*‖ / ‖u*‖ in the L2, L1 and maximum norms, for a reference u*.
+    """The relative errors ‖u - u*‖ / ‖u*‖ of one field u against a reference u*.
 
     Where u* is zero throughout, they are absolute: the error's root mean square, mean and peak.
+
+    Attributes:
+        l2: the error in the L2 norm.
+        l1: the error in the L1 norm.
+        max: the error in the maximum norm.
     """
 
     l2: float
@@ -60,16 +63,24 @@ class Errors:
 
     @staticmethod
     def between(predicted: Tensor | np.ndarray, exact: Tensor | np.ndarray) -> "Errors":
+        """The errors of some values against exact ones at the same points."""
         predicted, exact = torch.as_tensor(predicted).ravel(), torch.as_tensor(exact).ravel()
         miss, scale = predicted - exact, exact if exact.any() else torch.ones_like(exact)
         return Errors(*((miss.norm(p) / scale.norm(p)).item() for p in (2, 1, float("inf"))))
 
 
 class Solution:
-    """A model with the problem that it was trained on, its history and its verdict.
+    """The result of a solve: a model with its problem, its history and a verdict on its accuracy.
 
-    It evaluates `model` as it stands, so it follows further training. It belongs to the problem as
-    that was solved, whatever becomes of the variables that the problem's functions read.
+    Call it with coordinates to get the fields, as in `solution(t=1, x=xs)["u"]`. It evaluates
+    `model` as that stands, so it follows further training. It belongs to the problem as that was
+    solved, whatever becomes of the variables that the problem's functions read.
+
+    Attributes:
+        problem: the problem that was solved.
+        model: the module from points `(N, axes)` to `(N, fields)`. For a positive field it may give
+            the logarithm, and under a point source it leaves out the singular part.
+        history: the scores by step, and a summary of each stage.
     """
 
     def __init__(
@@ -132,12 +143,19 @@ class Solution:
 
     @property
     def scalars(self) -> dict[str, float]:
-        """Every number that was found: the unknowns, with each function as its coefficients."""
+        """Every number that was found: the unknowns, with each function as its coefficients.
+
+        Those of an unknown function k are called "k", "k[1]", "k[2]" and so on.
+        """
         return dict(self._scalars)
 
     @property
     def unknowns(self) -> dict[str, Any]:
-        """The value found for each unknown, in the user's units. That of a function is callable."""
+        """The value that was found for each unknown, by name and in the problem's own units.
+
+        That of an `Unknown` is a float. That of an `UnknownFunction` can be called with its
+        arguments, in order or by name.
+        """
         found: dict[str, Any] = {name: self._scalars[name] for name in self.problem.unknowns}
         for name, stated in self.problem.unknowns.items():
             if isinstance(stated, UnknownFunction):
@@ -150,20 +168,34 @@ class Solution:
 
     @property
     def standard_errors(self) -> dict[str, Any]:
-        """That of each unknown, from the inverse Gauss-Newton matrix. A function's is callable."""
+        """The standard error of each unknown, from the inverse Gauss-Newton matrix.
+
+        That of an unknown function is a function of the same arguments. A solution that is too far
+        off to have standard errors has infinite ones.
+        """
         laws = {name: each.std for name, each in self.unknowns.items() if callable(each)}
         return {**self.verdict.standard_errors, **laws}
 
     @property
     def covariance(self) -> np.ndarray:
-        """That of the unknown numbers, in their order in `unknowns`."""
+        """The covariance matrix of the unknown numbers, in their order in `unknowns`.
+
+        Unknown functions have no rows in it.
+
+        Raises:
+            ProblemError: if there are no data or unknowns, or the solution is too far off.
+        """
         indices = self.problem.scalar_indices(self.problem.vocabulary.numbers)
         rows = self._variations().unknowns[indices]
         return (rows @ rows.T).numpy()
 
     @property
     def verdict(self) -> Verdict:
-        """The residuals on fresh points, found anew if the model's weights have changed."""
+        """Whether to trust the solution and why, with its residuals and its estimated error.
+
+        It comes from points that were not fitted, and never from the reference. It is found anew if
+        the model's weights have changed.
+        """
         if not self._is_as_judged():
             self.problem.check_unchanged()
             tolerance = self._verdict.tolerance
@@ -172,13 +204,20 @@ class Solution:
 
     @property
     def converged(self) -> bool:
-        """Whether every condition holds on fresh points; see `verdict` for the figures."""
+        """Whether the solution has passed every test of its `verdict`, which has the figures."""
         return self.verdict.converged
 
     def __call__(self, /, *, extrapolate: bool = False, **coordinates: Any) -> dict[str, Any]:
-        """Each field at coordinates that broadcast: tensors for tensors, otherwise NumPy arrays.
+        """Evaluate the fields, as in `solution(t=0.5, x=np.linspace(0, 1, 50))`.
 
-        Outside the domain the fields are NaN, unless `extrapolate`.
+        Args:
+            extrapolate: whether to give the model's values outside the domain, in place of NaN.
+            **coordinates: a number, a list, an array or a tensor for each axis. They broadcast, so
+                a column and a row make a grid.
+
+        Returns:
+            A dict with each field in the shape of the coordinates. It holds tensors if any
+            coordinate is one, and otherwise NumPy arrays.
         """
         evaluator = self._evaluator()
         given = Coordinates(self.problem, coordinates, evaluator.network.like, extrapolate)
@@ -186,26 +225,51 @@ class Solution:
         return {field: given.restore(column) for field, column in values.items()}
 
     def evaluate(self, function: Named, /, *, extrapolate: bool = False, **coordinates: Any) -> Any:
-        """A name in quotes, or any function of the names, such as `lambda u_x: -k * u_x`.
+        """Evaluate a derivative, a derived quantity or any function of the names.
 
-        Coordinates on which it does not depend, as an integral may not, can be left out.
+        Args:
+            function: a name in quotes, a function of the names such as `lambda u_x: -k * u_x`, or
+                an `Integral` or `At`.
+            extrapolate: whether to give the model's values outside the domain, in place of NaN.
+            **coordinates: as for calling the solution. Those on which the quantity does not depend,
+                as an integral may not, can be left out.
+
+        Returns:
+            Its values in the shape of the coordinates, or a tuple or a dict of such arrays if the
+            function returns one.
         """
         return evaluate(self._evaluator(), function, coordinates, extrapolate)
 
     def std(self, quantity: Named | None = None, /, **coordinates: Any) -> Any:
-        """The standard deviation that the noise in the data leaves, where `evaluate` has the value.
+        """The standard deviation that the noise in the data leaves in a quantity, to first order.
 
-        Without a quantity, it is a dict of all fields and derived quantities that need no other
-        coordinates. An integral may be passed as an `fp.Integral`.
+        Args:
+            quantity: anything that `evaluate` takes. By default, all the fields and derived
+                quantities that need no other coordinates than those given.
+            **coordinates: as for `evaluate`.
+
+        Returns:
+            An array like that of `evaluate`, or without a quantity, a dict of them by name.
+
+        Raises:
+            ProblemError: if there are no data or unknowns, or the solution is too far off.
         """
         return Bands(self._evaluator(), self._variations()).std(quantity, coordinates)
 
     def samples(
         self, count: int, quantity: Named | None = None, /, *, seed: int = 0, **coordinates: Any
     ) -> Any:
-        """Random draws of what `std` takes, along a new first axis. The dict has the unknowns too.
+        """Random draws of a quantity, from the normal distribution that `std` describes.
 
-        Under one seed, the draws of all quantities and places belong together.
+        Args:
+            count: how many draws to take.
+            quantity: as for `std`. Without one, the dict has draws of the unknown numbers too.
+            seed: decides the draws. Under one seed and count, those of all quantities and places
+                belong together.
+            **coordinates: as for `evaluate`.
+
+        Returns:
+            What `std` would, with a new first axis of length `count` on each array.
         """
         bands = Bands(self._evaluator(), self._variations())
         return bands.samples(count, quantity, seed, coordinates)
@@ -213,10 +277,21 @@ class Solution:
     def gradient(
         self, quantity: Named, /, by: str | Sequence[str] | None = None, **coordinates: Any
     ) -> Any:
-        """The derivative of what `evaluate` gives, by a number among the problem's `derived`.
+        """The derivative of a result by coefficients of the problem, without another solve.
 
-        For a list of such names, or by default for all, it is a dict. The fields follow the
-        coefficient as they would in another solve.
+        A coefficient is a plain number among the problem's `derived`. The fields and any unknowns
+        follow it as they would in another solve.
+
+        Args:
+            quantity: anything that `evaluate` takes.
+            by: the name of a coefficient, or a list of them. By default, all of them.
+            **coordinates: as for `evaluate`.
+
+        Returns:
+            For one name, an array like that of `evaluate`. Otherwise a dict of them by coefficient.
+
+        Raises:
+            ProblemError: for a fit to data, an optimum, a shock, or a flow in time windows.
         """
         if self.verdict.viscosity is not None:
             raise ProblemError("A shock has no gradient. Add a viscosity to the flux yourself.")
@@ -236,18 +311,32 @@ class Solution:
         inside: Names | None = None,
         **fixed: float,
     ) -> Any:
-        """The integral of a name or of a function of the names, as a float.
+        """Integrate a quantity over every axis that is not fixed, as in `integrate("u", t=1)`.
 
-        It runs over every axis that is not fixed, as time is in `integrate("u", t=1)`. `on` names a
-        boundary to run over, and `inside` the parts of a shape to keep to. A function that returns
-        a tuple or a dict gives one of floats.
+        Args:
+            function: a name in quotes, or a function of the names.
+            on: a boundary or a list of them, to integrate over in place of the interior.
+            inside: the name of the part of a shape to keep to, or a list of them.
+            **fixed: a number for each coordinate that is not to be integrated over.
+
+        Returns:
+            A float, or a tuple or a dict of floats if the function returns one.
         """
         return integrate(self._evaluator(), function, on, inside, fixed)
 
     def errors(self, /, **fixed: float) -> dict[str, Errors]:
-        """Relative errors by field, on 16,384 Sobol points that no training uses.
+        """The true errors against the problem's reference, on 16,384 points that no training uses.
 
-        Fixing coordinates, as in `errors(t=1)`, gives the errors on that section.
+        Args:
+            **fixed: a number for some coordinates, as in `errors(t=1)`, for the errors on that
+                section.
+
+        Returns:
+            For each field that the reference gives, its relative errors `l2`, `l1` and `max`.
+
+        Raises:
+            ProblemError: if the problem has no reference. `verdict.error` is an estimate that needs
+                none.
         """
         domain, evaluator = self.problem.domain, self._evaluator()
         points = domain.fixed_points(ERROR_POINTS, Stream.SCORING)
@@ -268,7 +357,15 @@ class Solution:
         return errors
 
     def at_nodes(self, quantities: Mapping[str, Named], /, **coordinates: Any) -> dict[str, Any]:
-        """The fields and these quantities at points that are already known to lie in the domain."""
+        """The fields and some other quantities, at points that are known to lie in the domain.
+
+        Grids and figures use it, since it does not test the points again.
+
+        Args:
+            quantities: by the title to give it, anything that `evaluate` takes. The parts of a
+                tuple or a dict are called "title_0", "title_key" and so on.
+            **coordinates: as for calling the solution.
+        """
         found = self(extrapolate=True, **coordinates)
         for label, quantity in quantities.items():
             found |= titled(label, self.evaluate(quantity, extrapolate=True, **coordinates))
@@ -286,26 +383,43 @@ class Solution:
         return partial(self.at_nodes, shown | added), {a: given[a] for a in given if a not in added}
 
     def grid(self, /, **nodes: Any) -> dict[str, Any]:
-        """Coordinates, fields and derived quantities on a grid, as arrays that are NaN outside.
+        """The coordinates, the fields and the derived quantities on a regular grid.
 
-        A keyword with a function of the names, such as `flux=lambda u_x: -u_x`, adds that too.
+        Args:
+            **nodes: for an axis, an int for so many even nodes, the nodes themselves, or a float
+                for one coordinate. By default, space and time are spread evenly and a parameter is
+                at its middle. Any other keyword with a function of the names, such as
+                `flux=lambda u_x: -u_x`, adds that quantity.
+
+        Returns:
+            A dict of NumPy arrays of one shape, with a dimension for each axis that is not fixed.
+            All but the coordinates are NaN outside the domain.
         """
         return on_grid(self.problem.domain, *self._gridded(nodes))
 
     def export(self, path: str | PathLike[str], /, **nodes: Any) -> None:
-        """Write that grid for NumPy (.npz) or for ParaView (.vtu, .vtk, or .pvd in time).
+        """Write the solution for other programs, as a grid or as a program of its own.
 
-        With `mesh=`, a file or a `meshio.Mesh`, ParaView gets its cells in place of a grid's.
+        Args:
+            path: the file, whose suffix chooses the format. A grid is written for NumPy (.npz) or
+                for ParaView (.vtu or .vtk for one time, and .pvd for a series). A .pt2 or .onnx
+                file gets a program from `(N, axes)` to `(N, fields)`, which runs without flowpinn.
+            **nodes: as for `grid`, and none for a program. With `mesh=`, a file or a `meshio.Mesh`,
+                ParaView gets those cells in place of a grid's.
 
-        A name that ends in .pt2 or .onnx gets a program from `(N, axes)` to `(N, fields)` instead,
-        which runs without flowpinn.
+        Raises:
+            ExportError: if no program computes the fields.
         """
         if is_program(path):
             return write_program(path, self._evaluator(), nodes)
         return write_grid(path, self.problem.domain, *self._gridded(nodes))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one safetensors file, which `fp.load` reads back."""
+        """Write one safetensors file, which `fp.load` reads back.
+
+        It holds the weights, the unknowns, the history, the verdict and a fingerprint of the
+        problem, but no code.
+        """
         contents = Contents(self.model, self.history, self.verdict, self._scalars)
         probe = self._probe or take_probe(self.problem, self.model)
         write_solution(path, self.problem, contents, self._fingerprint, probe)
@@ -335,10 +449,18 @@ def _calls_back(part: nn.Module) -> bool:
 
 @torch.inference_mode(False)
 def load(path: str | PathLike[str], problem: Problem, model: ModelSource | None = None) -> Solution:
-    """Read a saved solution of `problem`.
+    """Read a solution that `Solution.save` has written.
 
-    A built-in model is rebuilt, on the CPU. For one with code of your own, pass it as `model`;
-    it receives the saved weights and their precision. `Patches` receive the saved cells too.
+    Args:
+        path: the file.
+        problem: the problem that was solved, stated again, since a file holds no code.
+        model: needed only for a model from `fp.methods` or with code of your own, as a module or a
+            function that builds one. It receives the saved weights and their precision, and
+            `Patches` the saved cells too. By default, the model is rebuilt on the CPU.
+
+    Raises:
+        SolutionFileError: if the file is damaged or too new, or was saved for another problem or
+            model.
     """
     problem, contents = read_solution(file_path(path), problem, model)
     return Solution(problem, *contents)

@@ -21,7 +21,15 @@ _POINTS = 1024
 
 @dataclass(frozen=True)
 class Adam(Stage):
-    """Adam at rate `lr`, decaying exponentially to `final_lr` if that is given."""
+    """A stage that takes steps of Adam, on fresh points at each step unless told otherwise.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
+
+    Args:
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
+        lr: the learning rate.
+        final_lr: if given, the rate decays exponentially to this one over the `steps`.
+    """
 
     lr: float = 1e-3
     _: KW_ONLY
@@ -53,9 +61,17 @@ class Adam(Stage):
 
 @dataclass(frozen=True)
 class TorchOptimizer(Stage):
-    """Any torch optimiser: `TorchOptimizer(500, optimizer=lambda p: torch.optim.SGD(p, 0.1))`.
+    """A stage that runs any optimiser of torch's kind, other than its L-BFGS.
 
-    `schedule` makes a learning-rate scheduler from the optimiser; it is stepped after every step.
+    For example, `TorchOptimizer(500, optimizer=lambda p: torch.optim.SGD(p, 0.1))`.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
+
+    Args:
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
+        optimizer: a function from the list of trained parameters to the optimiser.
+        schedule: a function from that optimiser to a learning-rate scheduler, which is stepped
+            after every step.
     """
 
     _: KW_ONLY

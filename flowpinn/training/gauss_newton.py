@@ -28,11 +28,17 @@ _ALTERNATIVE = "train with [fp.Adam(…), fp.LBFGS(…)]"
 
 @dataclass(frozen=True)
 class GaussNewton(Stage):
-    """Levenberg-Marquardt on fresh points at each step: the way to many digits.
+    """A stage of damped Gauss-Newton steps (Levenberg-Marquardt), which is the way to many digits.
+
+    For the residuals r and their Jacobian J by the weights, a step is -(JᵀJ + λ)⁻¹ Jᵀ r, which is
+    then corrected for the curvature of r. Each step draws fresh points unless told otherwise.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
 
     Args:
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
         damping: the first λ, relative to the trace of JᵀJ.
-        corrections: the most curvature corrections in a step; see `LevenbergMarquardt`.
+        corrections: the most corrections in a step. Each costs one evaluation of r.
         max_gigabytes: a system that needs more memory is refused before training starts.
     """
 
@@ -86,7 +92,7 @@ class GaussNewton(Stage):
         return max(WIDE_RESIDUALS // max(len(objective.equation_terms), 1), self.batches)
 
     def shape(self, objective: Objective) -> tuple[int, int]:
-        """That of the Jacobian."""
+        """The numbers of rows and of columns that its Jacobian will have, about."""
         interior, boundary = self.point_counts(objective)
         return objective.length(interior // self.batches, boundary), objective.network.size
 

@@ -17,10 +17,17 @@ from flowpinn.training.validator import Validator
 class Loss(nn.Module):
     """A problem's loss as a module, for a training loop of one's own.
 
-    Each call draws fresh points and returns the balanced loss Σ w_i² mean(r_i²).
+    Each call draws fresh points and returns the balanced loss Σ w_i² mean(r_i²). `parameters()` has
+    the model's weights and the problem's unknowns.
 
-    `parameters()` has the model's weights and the problem's unknowns. Move the model to its device
-    and precision first. `points` and `boundary_points` are those of a stage.
+    Args:
+        problem: the problem to train on.
+        model: a pointwise module from `(N, axes)` to `(N, fields)`. Move it to its device and
+            precision first.
+        points: the number of points for each interior equation, by default 1,024.
+        boundary_points: the number for each other condition. By default it is in proportion to
+            `points`.
+        seed: decides the points.
     """
 
     def __init__(
@@ -45,10 +52,11 @@ class Loss(nn.Module):
         self._started, self._draws = time.perf_counter(), 0
 
     def forward(self) -> Tensor:
+        """The loss on fresh points, as a scalar with its graph."""
         return sum(self.terms().values(), self._objective.network.like.new_zeros(()))
 
     def terms(self) -> dict[str, Tensor]:
-        """w_i² mean(r_i²) for each term, on fresh points."""
+        """The parts w_i² mean(r_i²) of the loss by term, on fresh points and with their graphs."""
         self._draws += 1
         self._objective.network.lean_sets.clear()  # the loop may be changing a coefficient
         with as_raised():
@@ -56,11 +64,11 @@ class Loss(nn.Module):
 
     @property
     def unknowns(self) -> dict[str, float]:
-        """Their present values, in the user's units."""
+        """The present value of each unknown number, in the problem's own units."""
         return self._objective.network.scalars
 
     def solution(self) -> Solution:
-        """The model as it stands, with a verdict."""
+        """Judge the model as it stands, and return it as a `Solution`."""
         problem, network = self._objective.problem.as_it_stands(), self._objective.network
         history = Validator(self._objective, self._seed, self._started).history
         seconds, draws = time.perf_counter() - self._started, self._draws

@@ -13,10 +13,16 @@ from flowpinn.training.stage import Stage, Stepper
 
 @dataclass(frozen=True)
 class LBFGS(Stage):
-    """L-BFGS with a strong-Wolfe line search. A step is one iteration.
+    """A stage of L-BFGS with a strong-Wolfe line search, whose step is one iteration.
 
-    It remembers `memory` pairs, which belong to one loss. So points and weights change only
-    at a resampling, which clears the memory.
+    Its memory belongs to one loss. So points and weights change only at a resampling, which clears
+    the memory.
+
+    It also takes the options of every `Stage`, such as `points`, `tolerance` and `weighting`.
+
+    Args:
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
+        memory: how many pairs of a step and its change of gradient it remembers.
     """
 
     _: KW_ONLY

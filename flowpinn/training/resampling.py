@@ -32,11 +32,15 @@ class Resampling(ABC):
 
 @dataclass(frozen=True)
 class RAD(Resampling):
-    """Residual-based adaptive distribution of points.
+    """Residual-based adaptive distribution of points, for a stage's `resampling`.
 
-    Replace all points by a draw from candidates, with odds |r|^k / mean|r|^k + c.
+    It replaces all of an equation's points by a draw from fresh candidates, with odds |r|^k / mean
+    |r|^k + c for the residual r. Wu et al. (2023), doi:10.1016/j.cma.2022.115671.
 
-    Wu et al. (2023), doi:10.1016/j.cma.2022.115671. `candidates` defaults to 8 for each point.
+    Args:
+        k: the power of the residual. A higher one crowds the points more.
+        c: the part of the odds that is the same everywhere.
+        candidates: how many to draw from. By default there are 8 for each point.
     """
 
     k: float = 1.0
@@ -69,9 +73,10 @@ class RAD(Resampling):
 
 @dataclass(frozen=True)
 class R3(Resampling):
-    """Retain the points with |r| above the mean, and replace the rest by new ones.
+    """Retain, resample and release: a rule for a stage's `resampling`.
 
-    Daw et al. (2023), arXiv:2207.02338.
+    It keeps those of an equation's points at which the residual |r| is above its mean, and replaces
+    the rest by new ones. Daw et al. (2023), arXiv:2207.02338.
     """
 
     def redraw(

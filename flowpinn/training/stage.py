@@ -78,17 +78,19 @@ class Stage(ABC):
     """An optimiser with the points that it steps on. These are the options that all stages share.
 
     Args:
-        steps: how many steps to take; None runs until the held-out loss stops improving.
+        steps: how many steps to take. With None, it runs until the held-out loss stops improving.
         tolerance: stop once every relative residual is under this.
         patience: stop if the held-out residual does not halve within this many steps.
-        points: points for each interior equation; by default, chosen from the model's size.
-        boundary_points: points for each other condition; by default, in proportion to `points`.
-        sampler: "sobol", "latin", "uniform" or "grid".
-        resample_every: steps between draws of new points; None keeps the first draw. "auto" is
-            as often as suits the stage and the options below.
+        points: the number of points for each interior equation. By default it suits the stage and
+            the model's size.
+        boundary_points: the number for each other condition. By default it is in proportion to
+            `points`.
+        sampler: how points are drawn: "sobol", "latin", "uniform" or "grid".
+        resample_every: the steps between draws of new points. None keeps the first draw, and "auto"
+            draws as often as suits the stage and the options below.
         resampling: `RAD` or `R3`, to draw the equations' points by their residuals.
         batches: split the equations' points into this many mini-batches, one for each step.
-        weighting: a rule, or a list of rules, that weights points or terms.
+        weighting: a rule such as `SelfAdaptive`, or a list of rules, that weights points or terms.
     """
 
     steps: int | None = None
@@ -190,7 +192,8 @@ class Stage(ABC):
         return {name: value for name, value in plain_settings(self).items() if name != "steps"}
 
     @abstractmethod
-    def start(self, objective: Objective) -> Stepper: ...
+    def start(self, objective: Objective) -> Stepper:
+        """Set the optimiser up on an objective, and return what takes its steps."""
 
     def obstacle(self, objective: Objective) -> str | None:
         """Why this stage cannot train the objective, and what to do; None if it can."""

@@ -8,9 +8,10 @@ from flowpinn.verdict.variations import Variations
 
 
 class Reason(Enum):
-    """Why a solution is or is not converged. Each value is its message, with blanks for details.
+    """Why a solution is or is not converged, as `solution.verdict.reason` gives it.
 
-    The names are part of the file format.
+    Each value is the message of that outcome, with blanks for its details. The names are part of
+    the file format, so a program may rely on them.
     """
 
     CONVERGED = "every test is passed"

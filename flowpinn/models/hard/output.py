@@ -32,19 +32,23 @@ _PROBE_POINTS = 64
 class HardConstraints(OutputMap):
     """An output map under which initial and Dirichlet values hold exactly, whatever the weights.
 
-    Each field is ψ + φ·u, where ψ meets the initial and Dirichlet values and φ vanishes there.
-
-    With τ the time since the start, ψ begins as e^{-Cτ} u0, or e^{-Cτ} (u0 + τ (v0 + C u0)) given
-    a velocity v0, and is then corrected linearly across each axis to meet the walls. φ is the ramp,
-    squared given a velocity, times the distances to the walls in half widths.
+    Each field is ψ + φ·u for the head's value u, where ψ meets the initial and Dirichlet values and
+    φ vanishes there. With τ the time since the start, ψ begins as e^{-Cτ} u0, or as e^{-Cτ} (u0 + τ
+    (v0 + C u0)) given a velocity v0, and is then corrected linearly across each axis to meet the
+    walls. φ is a ramp in time, squared given a velocity, times the distances to the walls in half
+    widths. Only smooth values on whole faces of the bounding box are built in, and the others are
+    left to the loss.
 
     Args:
-        decay: C. By default, the rate at which the solution is expected to change.
+        problem: the problem whose conditions are built in.
+        decay: the rate C. By default it is that at which the solution is expected to change.
         ramp: "saturating" for 1 - e^{-Cτ}, or "linear" for τ over the span of time.
-        initial, dirichlet: False leaves that kind of condition to the loss.
-        psi, phi: functions of the coordinates (or dicts of them by field) in place of ours.
-        scaled: decay towards the field's offset, and give φ the field's size. False leaves
-            both out, and makes the linear ramp τ itself.
+        initial: False leaves the initial values to the loss.
+        dirichlet: False leaves the Dirichlet values to the loss.
+        psi: a function of the coordinates, or a dict of them by field, to take in place of that ψ.
+        phi: the same for φ. The two must be given together.
+        scaled: whether ψ decays towards the field's expected level, and φ has the field's expected
+            size. False leaves both out, and makes the linear ramp τ itself.
     """
 
     offsets: Tensor

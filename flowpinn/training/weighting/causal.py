@@ -15,14 +15,19 @@ from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 @dataclass(frozen=True)
 class Causal(Weighting):
-    """Weights that hold later times back until earlier ones are solved.
+    """A stage's `weighting` that holds later times back until the earlier ones are solved.
 
-    Chunk i of an equation's points, in order of time, weighs w_i = exp(-ε Σ_{j<i} ℓ_j).
+    An equation's points are cut into chunks in order of time, and chunk i weighs w_i = exp(-ε
+    Σ_{j<i} ℓ_j). Here ℓ_j is chunk j's mean square residual, in the problem's own units. A system
+    uses the smallest w_i of its equations.
 
-    ℓ_j is chunk j's mean square residual, in the problem's own units. A system uses the smallest
-    w_i of its equations. Wang, Sankaran and Perdikaris, arXiv:2203.07404. Its authors state that
-    the method is patented by the University of Pennsylvania and is not for commercial use; no
-    default and no catalogue entry uses it.
+    Wang, Sankaran and Perdikaris, arXiv:2203.07404. Its authors state that the method is patented
+    by the University of Pennsylvania and is not for commercial use; no default and no catalogue
+    entry uses it.
+
+    Args:
+        epsilon: ε. A larger one holds later times back for longer.
+        chunks: the number of chunks, which have equal numbers of points.
     """
 
     epsilon: float = 1.0

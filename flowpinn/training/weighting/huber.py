@@ -12,12 +12,11 @@ _KNEE = 3  # in medians
 
 @dataclass(frozen=True)
 class Huber(Weighting):
-    """Weights that let an equation fail at a singular point, so that it holds everywhere else.
+    """A stage's `weighting` that lets an equation fail at a singular point, to hold elsewhere.
 
-    An equation's loss is mean(r² / (1 + |r| / c)), where c is three times the median of |r|.
-
-    Large residuals then count by their size, not by its square, which is not integrable at a jump
-    in the data or at a re-entrant corner. The held-out loss uses (mean |r|)² to match.
+    An equation's loss is mean(r² / (1 + |r| / c)), where c is three times the median of |r|. Large
+    residuals then count by their size, not by its square, which is not integrable at a jump in the
+    data or at a re-entrant corner. The held-out loss uses (mean |r|)² to match.
     """
 
     weighs: ClassVar[str] = "outliers"

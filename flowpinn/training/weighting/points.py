@@ -18,11 +18,14 @@ _EPSILON = 1e-15  # as in the Adam stage
 
 @dataclass(frozen=True)
 class SelfAdaptive(Weighting):
-    """Point weights that are trained to rise where the residual stays large.
+    """A stage's `weighting` by point, with weights that rise where the residual stays large.
 
-    The loss is mean(λ² r²), and each λ, uniform in (0, 1) at first, climbs it by Adam.
+    The loss is mean(λ² r²), and each λ, uniform in (0, 1) at first, climbs it by Adam. It applies
+    to equations and initial conditions, and the stage's points stay fixed. McClenny and Braga-Neto,
+    arXiv:2009.04544.
 
-    It applies to equations and initial conditions. McClenny and Braga-Neto, arXiv:2009.04544.
+    Args:
+        lr: the learning rate of the weights λ.
     """
 
     lr: float = 5e-3
@@ -33,9 +36,11 @@ class SelfAdaptive(Weighting):
         positive_number("lr", self.lr)
 
     def applies_to(self, constraint: Constraint) -> bool:
+        """Whether a condition's points get weights. A subclass may choose others."""
         return constraint.region in ((), (START,))
 
     def first_weights(self, count: int, rng: np.random.Generator) -> Tensor:
+        """The weights λ `(count,)` that a term starts from. A subclass may choose others."""
         return torch.from_numpy(rng.random(count))
 
     def row_weights(self, view: StepView, memory: Memory) -> dict[str, Tensor]:
@@ -67,12 +72,16 @@ class SelfAdaptive(Weighting):
 
 @dataclass(frozen=True)
 class ResidualAttention(Weighting):
-    """Point weights that follow a running mean of the residual.
+    """A stage's `weighting` by point, with weights that follow a running mean of the residual.
 
-    An equation's loss is mean(λ² r²), with λ ← decay·λ + rate·|r| / max|r| from zero.
+    An equation's loss is mean(λ² r²), with λ ← decay·λ + rate·|r| / max|r| from zero. The stage's
+    points stay fixed. Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805.
 
-    `first_rate` replaces `rate` at a point's first step, so that the equation counts from the
-    start. Anagnostopoulos et al. (2024), doi:10.1016/j.cma.2024.116805.
+    Args:
+        decay: the share of λ that a step keeps, which must be under 1.
+        rate: the most that a step adds to λ.
+        first_rate: replaces `rate` at a point's first step, so that the equation counts from the
+            start.
     """
 
     decay: float = 0.999

@@ -47,7 +47,14 @@ class _Balance(Weighting):
 
 
 class GradientNormBalance(_Balance):
-    """Balances q_i = ‖∇_θ L_i‖. Wang, Teng and Perdikaris, arXiv:2001.04536."""
+    """A stage's `weighting` by term, which makes the gradients of all terms alike in size.
+
+    The loss is Σ λ_i L_i. Each update is λ_i ← 0.9 λ_i + 0.1 q̄ / (q_i + 1e-5 q̄), for the sizes
+    q_i = ‖∇_θ L_i‖ and their mean q̄. Wang, Teng and Perdikaris, arXiv:2001.04536.
+
+    Args:
+        every: the number of steps between updates. By default it suits the stage.
+    """
 
     def sizes(self, view: StepView) -> dict[str, Tensor]:
         objective = view.objective
@@ -59,9 +66,13 @@ class GradientNormBalance(_Balance):
 
 
 class NTKBalance(_Balance):
-    """Balances q_i = mean ‖∇_θ r_i‖², the kernel's diagonal.
+    """A stage's `weighting` by term, which evens out the neural tangent kernel's diagonal.
 
-    Wang, Yu and Perdikaris, arXiv:2007.14527.
+    The loss is Σ λ_i L_i. Each update is λ_i ← 0.9 λ_i + 0.1 q̄ / (q_i + 1e-5 q̄), for the sizes
+    q_i = mean ‖∇_θ r_i‖² and their mean q̄. Wang, Yu and Perdikaris, arXiv:2007.14527.
+
+    Args:
+        every: the number of steps between updates. By default it suits the stage.
     """
 
     def sizes(self, view: StepView) -> dict[str, Tensor]:
