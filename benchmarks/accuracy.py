@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from cases import CASES, Case
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import commit, cost_of
 
 RESULTS = Path(__file__).parent / "results"
@@ -54,24 +54,20 @@ def is_met(case: Case) -> bool:
 
 
 def row(case: Case) -> list[str]:
-    runs = recorded_runs(case)
-    cells = [f"`{case.name}`", short(case.target).replace(".0e", "e"), f"{case.seconds} s"]
-    if runs:
-        errors = [run["error"] for run in runs]
-        cells += [
-            f"**{short(median(errors))}**",
-            ", ".join(map(short, errors)),
-            f"{max(run['seconds'] for run in runs):.0f} s",
-            f"{max(run['gigabytes'] for run in runs):.1f} GB",
-            "met" if is_met(case) else "**missed**",
-        ]
-    else:
-        cells += ["", "", "", "", "not run"]
-    return cells
+    if not (runs := recorded_runs(case)):
+        return [f"`{case.name}`", "not run", "", "", ""]
+    errors = [run["error"] for run in runs]
+    return [
+        marked(f"`{case.name}`", is_met(case)),
+        short(median(errors)),
+        ", ".join(map(short, errors)),
+        f"{max(run['seconds'] for run in runs):.0f} s",
+        f"{max(run['gigabytes'] for run in runs):.1f} GB",
+    ]
 
 
 def table() -> str:
-    header = ["Case", "Target", "Budget", "Median", "By seed", "Slowest", "Memory", "Result"]
+    header = ["Case", "Median error", "By seed", "Longest time", "Memory"]
     return markdown(header, map(row, CASES.values()))
 
 

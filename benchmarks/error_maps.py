@@ -12,7 +12,7 @@ import warnings
 from pathlib import Path
 
 import flowpinn as fp
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import commit
 
 RESULT = Path(__file__).parent / "results" / "error_maps.json"
@@ -32,6 +32,7 @@ NAMES = [
 STEPS = (5, 40)  # of Gauss-Newton: a flow that has barely begun, and one that is often accurate
 SECONDS = 60  # for each correction
 FACTOR = 2
+NAMED = 3  # the most entries that a row lists by name
 
 
 def measure(name: str, steps: int) -> dict:
@@ -53,20 +54,25 @@ def is_met(run: dict) -> bool:
     return run["converged"] and all(1 / FACTOR <= r <= FACTOR for r in run["ratios"].values())
 
 
-def row(run: dict) -> list[str]:
+def row(runs: list[dict]) -> list[str]:
+    """The extremes over all fields of these runs."""
+    names = dict.fromkeys(f"`{run['name']}`" for run in runs)
+    title = ", ".join(names) if len(names) <= NAMED else f"{len(names)} entries"
+    true, ratios = ([x for run in runs for x in run[key].values()] for key in ("true", "ratios"))
     return [
-        f"`{run['name']}`",
-        str(run["steps"]),
-        ", ".join(map(short, run["true"].values())),
-        ", ".join(f"{ratio:.3f}" for ratio in run["ratios"].values()),
-        "met" if is_met(run) else "**missed**" if run["converged"] else "**not converged**",
+        marked(title, all(map(is_met, runs))),
+        str(len(runs)),
+        f"{short(min(true))} to {short(max(true))}",
+        f"{min(ratios):.3f} to {max(ratios):.3f}",
+        "yes" if all(run["converged"] for run in runs) else "no",
     ]
 
 
 def table(runs: list[dict] | None = None) -> str:
     runs = runs or json.loads(RESULT.read_text())["runs"]
-    header = ["Flow on", "Steps", "True error", "Found over true", "Result"]
-    return markdown(header, map(row, runs))
+    groups = ([run for run in runs if run["converged"] == each] for each in (True, False))
+    header = ["Flows on", "Runs", "True error", "Found over true", "Correction converged"]
+    return markdown(header, [row(group) for group in groups if group])
 
 
 def main(names: list[str]) -> None:
@@ -76,7 +82,7 @@ def main(names: list[str]) -> None:
     for name in names or NAMES:
         for steps in STEPS:
             runs.append(measure(name, steps))
-            print(*row(runs[-1]), flush=True)
+            print(*row(runs[-1:]), flush=True)
     if not names:
         RESULT.write_text(json.dumps({"commit": commit(), "runs": runs}, indent=1) + "\n")
         replace_table("benchmarks.md", table())

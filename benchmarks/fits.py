@@ -20,7 +20,7 @@ import torch
 
 import flowpinn as fp
 from own import fits
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import commit
 
 RESULTS = Path(__file__).parent / "results" / "fits.json"
@@ -180,20 +180,20 @@ def large_table():
     )
 
 
-JOBS = {
-    "coverage_of_rates": coverage_of_rates,
-    "coverage_of_heat": coverage_of_heat,
-    "coverage_of_laws": coverage_of_laws,
-    "sir": sir,
-    "kovasznay": kovasznay,
-    "kovasznay_with_walls": partial(kovasznay, has_walls=True),
-    "conductivity": conductivity,
-    "lorenz": partial(rates, fits.lorenz, fits.LORENZ),
-    "lotka_volterra": partial(rates, fits.lotka_volterra, fits.LOTKA_VOLTERRA),
-    "control": control,
-    "bounded_control": bounded_control,
-    "sweep": sweep,
-    "large_table": large_table,
+JOBS = {  # each with what it measures
+    "coverage_of_rates": (coverage_of_rates, "coverage of four Lotka-Volterra rates"),
+    "coverage_of_heat": (coverage_of_heat, "coverage in a fit of the heat equation"),
+    "coverage_of_laws": (coverage_of_laws, "coverage of two unknown functions"),
+    "sir": (sir, "three epidemics with shared rates, against SciPy"),
+    "kovasznay": (kovasznay, "pressure and viscosity from velocities, with no wall values"),
+    "kovasznay_with_walls": (partial(kovasznay, has_walls=True), "the same, with wall values"),
+    "conductivity": (conductivity, "a law k(u) from exact data; then from data with 1% noise"),
+    "lorenz": (partial(rates, fits.lorenz, fits.LORENZ), "successful fits, with no initial values"),
+    "lotka_volterra": (partial(rates, fits.lotka_volterra, fits.LOTKA_VOLTERRA), "the same"),
+    "control": (control, "errors in the control of Poisson's equation"),
+    "bounded_control": (bounded_control, "the same with a bound, at `tolerance=1e-2`"),
+    "sweep": (sweep, "speed-up from `start=`, when a coefficient changes by 10%"),
+    "large_table": (large_table, "time and standard error for 10⁶ rows, against 10⁵"),
 }
 
 
@@ -204,10 +204,11 @@ def recorded():
 def table():
     results = recorded()
     rows = (
-        [f"`{name}`", row["target"], row["measured"], "met" if row["is_met"] else "**missed**"]
-        for name, row in ((name, results[name]) for name in JOBS if name in results)
+        [marked(f"`{name}`", results[name]["is_met"]), subject, results[name]["measured"]]
+        for name, (_, subject) in JOBS.items()
+        if name in results
     )
-    return markdown(["Fit", "Target", "Measured", "Result"], rows)
+    return markdown(["Fit", "What is measured", "Result"], rows)
 
 
 def main(names):
@@ -216,7 +217,7 @@ def main(names):
     warnings.simplefilter("ignore", fp.ConvergenceWarning)
     fp.solve(fits.rod(0))  # so that no time includes what torch loads at its first use
     for name in names or [name for name in JOBS if name not in recorded()]:
-        row = JOBS[name]()
+        row = JOBS[name][0]()
         result = {"commit": commit(), **row._replace(is_met=bool(row.is_met))._asdict()}
         RESULTS.write_text(json.dumps(recorded() | {name: result}, indent=1) + "\n")
         print(name, *row, flush=True)

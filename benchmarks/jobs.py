@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from own import jobs
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import commit
 
 RESULTS = Path(__file__).parent / "results" / "jobs.json"
@@ -45,24 +45,18 @@ def row(name, results):
     limits = limits if isinstance(limits, dict) else dict.fromkeys(result["figures"], limits)
     is_met = result["converged"] and all(result["figures"][key] <= limits[key] for key in limits)
     is_met &= seconds is None or result["seconds"] <= seconds
-    target = ", ".join(
-        f"{each:g}" if each > 1 else short(each).replace(".0e", "e")
-        for each in dict.fromkeys(limits.values())
-    )
     return [
-        f"`{name}`",
-        target + (f" in {seconds} s" if seconds else ""),
+        marked(f"`{name}`", is_met),
         ", ".join(f"{key} {short(figure)}" for key, figure in result["figures"].items()),
         f"{result['seconds']:.1f} s",
         "yes" if result["converged"] else "no",
-        "met" if is_met else "**missed**",
     ]
 
 
 def table():
     results = recorded()
     rows = [row(name, results) for name in TARGETS if name in results]
-    return markdown(["Job", "Target", "Errors", "Time", "Converged", "Result"], rows)
+    return markdown(["Job", "Errors", "Time", "Converged"], rows)
 
 
 def main(names):

@@ -10,7 +10,7 @@ import warnings
 from pathlib import Path
 
 import flowpinn as fp
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import apart, commit, peak_gigabytes
 
 RESULT = Path(__file__).parent / "results" / "large_network.json"
@@ -39,12 +39,12 @@ def row(name, runs):
         f"{each['gigabytes']:.1f} GB"
         for each in (ours, theirs)
     )
-    return [f"`{name}`", *cells, "met" if met else "**missed**"]
+    return [marked(f"`{name}`", met), *cells]
 
 
 def table():
     runs = json.loads(RESULT.read_text(encoding="utf-8"))["runs"]
-    return markdown(["Large network", *STAGES, "Result"], (row(*each) for each in runs.items()))
+    return markdown(["Large network", *STAGES], (row(*each) for each in runs.items()))
 
 
 def main():

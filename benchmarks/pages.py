@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 DOCS = Path(__file__).parent.parent / "docs"
+MISSED = "†"
 
 
 def short(number: float) -> str:
@@ -14,6 +15,11 @@ def short(number: float) -> str:
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     first, *rest = (f"| {' | '.join(cells)} |" for cells in [header, *rows])
     return "\n".join([first, "|---" * len(header) + "|", *rest])
+
+
+def marked(title: str, is_met: bool) -> str:
+    """The title of a row, with a dagger if the run missed the target that its script sets."""
+    return title if is_met else f"{title} {MISSED}"
 
 
 def replace_table(page: str, table: str) -> None:

@@ -1,6 +1,5 @@
 """Measure `fp.solve(problem)` on problems of one or two axes, for docs/benchmarks.md.
 
-    python benchmarks/patches.py against    beside release 0.5.1's default
     python benchmarks/patches.py targets    errors and times, against fixed targets
     python benchmarks/patches.py verdict    the estimate against the true error, at several budgets
     python benchmarks/patches.py scaling    ten times the cells, and a million points
@@ -13,25 +12,19 @@ import argparse
 import json
 import math
 import os
-import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack, contextmanager
-from functools import cache
+import warnings
+from functools import cache, partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import median
 
 import flowpinn as fp
 from own import BROUGHT, DEVELOPMENT, FRONTS, HELD_OUT, NIST, SINGULAR, UNSEEN
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import apart, commit
-from solver import built, ripples
+from solver import built, ripples, scored_run, warm_up
 
-ROOT = Path(__file__).resolve().parent.parent
-RESULTS = ROOT / "benchmarks" / "results" / "patches"
-RELEASE = "cf9e9d7"  # 0.5.1
-SECONDS, SOONER, RUNGS = 40, 20, 3
-LADDER = [float(f"1e-{digits}") for digits in range(2, 17)]
+RESULTS = Path(__file__).parent / "results" / "patches"
 BUDGETS = [{"tolerance": tolerance, "seconds": 10} for tolerance in (1e-3, 1e-5, 1e-7)]
 BUDGETS += [{"seconds": 0.05}, {"seconds": 0.5}]
 WRONG, ROUNDING = 1e-2, 1e-12
@@ -53,10 +46,17 @@ TARGETS = {  # the error, the seconds, and whether the verdict must be "converge
     **dict.fromkeys(FRONTS, (5e-3, 60, True)),
     "spreading_moisture": (1e-3, 60, False),
 }
+SETS = {
+    "Physical units": BROUGHT,
+    "Physical units, unseen": UNSEEN,
+    "NIST, smooth": NIST,
+    "NIST, singular or steep": SINGULAR,
+    "Shocks and fronts": FRONTS,
+}
 
 # How far a reference may be off, where that is more than rounding.
 ACCURACY = {
-    # Finite elements: the worst field's change under coarsening, from docs/reference.md.
+    # Finite elements: the worst field's change under coarsening, from docs/benchmarks.md.
     "poisson_2d_c": 2.4e-6,
     "poisson_2d_cg": 1.3e-5,
     "poisson_2d_ms": 1.8e-5,
@@ -81,18 +81,11 @@ ACCURACY = {
 }
 
 
-def accuracy(name):
-    return ACCURACY.get(name, ROUNDING)
-
-
 @cache
-def compared():
-    names = [*DEVELOPMENT, *HELD_OUT, *fp.catalog.ENTRIES]
-    return [name for name in names if name == "poisson_2d_ms" or len(built(name).axes) <= 2]
-
-
 def judged():
-    return [*compared(), *BROUGHT, *NIST, *UNSEEN]
+    names = [*DEVELOPMENT, *HELD_OUT, *fp.catalog.ENTRIES]
+    plane = [name for name in names if name == "poisson_2d_ms" or len(built(name).axes) <= 2]
+    return [*plane, *BROUGHT, *NIST, *UNSEEN]
 
 
 def recorded(job, name):
@@ -111,48 +104,8 @@ def record(job, name, result):
     print(name, json.dumps(result), flush=True)
 
 
-@contextmanager
-def worker(source, folder):
-    """A function that solves by name, in one process that imports flowpinn from `source`."""
-    command = [sys.executable, ROOT / "benchmarks" / "solver.py"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(
-        command, env=os.environ | {"PYTHONPATH": str(source)}, **pipes
-    ) as process:
-
-        def answer():
-            if not (line := process.stdout.readline()):
-                sys.exit(f"The process that solves with {source} ended with {process.wait()}.")
-            return json.loads(line)
-
-        def solve(name, **options):
-            request = {"name": name, "folder": folder} | options
-            print(json.dumps(request), file=process.stdin, flush=True)
-            return {"options": options} | answer()
-
-        if not (found := Path(answer())).resolve().is_relative_to(source.resolve()):
-            sys.exit(f"flowpinn was to come from {source}, but came from {found}.")
-        yield solve
-
-
-@contextmanager
-def released_worker(folder):
-    with tempfile.TemporaryDirectory() as copy:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", copy], input=archive, check=True)
-        with worker(Path(copy, "src"), folder) as solve:
-            yield solve
-
-
-def against(name, solve, released, reuse):
-    earlier = reuse and recorded("against", name)
-    old = earlier["0.5.1"] if earlier else released()(name, seconds=SECONDS)
-    runs = [solve(name, seconds=SECONDS)]
-    for tolerance in [rung for rung in LADDER if rung <= old["error"]][:RUNGS]:
-        runs.append(solve(name, seconds=SECONDS, tolerance=tolerance))
-        if runs[-1]["error"] <= old["error"]:
-            break
-    return {"0.5.1": old, "reused": bool(earlier), "runs": runs}
+def solved(name, folder, **options):
+    return {"options": options} | scored_run(name, folder, **options)
 
 
 def targets(name, solve):
@@ -176,84 +129,49 @@ def _cost(run):
 
 def _judgement(run):
     estimate = "none" if run["estimate"] is None else short(run["estimate"])
-    return [estimate, "yes" if run["converged"] else "no", str(run["cells"] or "")]
+    return [estimate + ", not converged" * (not run["converged"]), str(run["cells"] or "")]
 
 
-def _outcome(is_met):
-    return "met" if is_met else "**missed**"
+def meets_target(name, result):
+    """The last run, which may have had a `tolerance`, is accurate, and no run took too long."""
+    (error, seconds, must_converge), last = TARGETS[name], result["runs"][-1]
+    return (
+        last["error"] <= error
+        and all(each["seconds"] <= seconds for each in result["runs"])
+        and (last.get("shock") or 0) <= STRAYED
+        and (last["converged"] or not must_converge)
+    )
 
 
-def matching(name, result):
-    """The quickest run that is as accurate as 0.5.1's, if any.
-
-    Failing that, the default counts as a tie if the reference cannot tell it from 0.5.1's.
-    """
-    goal, runs = result["0.5.1"]["error"], result["runs"]
-    good = [run for run in runs if run["error"] <= goal and "failure" not in run]
-    tie = runs[0] if runs[0]["error"] <= accuracy(name) else None
-    return min(good, key=lambda run: run["seconds"], default=tie)
+def problem_row(name, result):
+    default = result["runs"][0]
+    return [marked(f"`{name}`", meets_target(name, result)), *_cost(default), *_judgement(default)]
 
 
-def against_tables():
-    rows, by_default, to_its_error = [], {}, {}
-    if not (results := records("against", compared())):
-        return []
-    for name, result in results.items():
-        old, new, best = result["0.5.1"], result["runs"][0], matching(name, result)
-        notes = ["0.5.1 from an earlier run"] * result["reused"]
-        if old["error"] <= accuracy(name):
-            notes.append(f"the reference, good to {short(accuracy(name))}, cannot separate them")
-        if best and best["error"] > old["error"]:
-            notes.append("counted as a tie")
-        if "failure" not in old | new:
-            by_default[name] = old["seconds"] / new["seconds"]
-        if best and "failure" not in old:
-            to_its_error[name] = old["seconds"] / best["seconds"]
-        reached = f"{_figure(best['seconds'])} s" if best else "**not reached**"
-        ratios = (_figure(r[name]) if name in r else "" for r in (by_default, to_its_error))
-        rows.append([f"`{name}`", *_cost(old), *_cost(new), reached, *ratios, "; ".join(notes)])
-
-    def summary(title, ratios):
-        worst = min(ratios, key=ratios.get)
-        mean, count = geometric_mean(ratios.values()), f"{len(ratios)} of {len(compared())}"
-        return [title, count, _figure(mean), f"{_figure(ratios[worst])}, `{worst}`"]
-
-    header = ["Against 0.5.1", "Its error", "Its time", "Error", "Time", "Time to its error"]
-    tables = [markdown([*header, "Ratio, default", "Ratio, to its error", "Note"], rows)]
-    if by_default and to_its_error:
-        always = (
-            all(matching(*item) for item in results.items()) and min(to_its_error.values()) >= 1
-        )
-        is_met = always and geometric_mean(to_its_error.values()) >= SOONER
-        rows = [
-            [*summary("the default call", by_default), "", ""],
-            [*summary("to its error", to_its_error), f"{SOONER}, worst 1", _outcome(is_met)],
-        ]
-        header = ["Times sooner than 0.5.1", "Problems", "Geometric mean", "Worst"]
-        tables.append(markdown([*header, "Target", "Result"], rows))
-    return tables
-
-
-def target_row(name, result):
-    (error, seconds, must_converge), (first, *again) = TARGETS[name], result["runs"]
-    last, wanted = result["runs"][-1], f"{short(error).replace('.0e', 'e')} in {seconds} s"
-    in_bounds = last["error"] <= error and max(first["seconds"], last["seconds"]) <= seconds
-    in_bounds &= (last.get("shock") or 0) <= STRAYED
-    is_met = in_bounds and (last["converged"] or not must_converge)
-    asked = ", ".join(_cost(last)) + ", not converged" * (not last["converged"]) if again else ""
-    outcome = _outcome(is_met) + " with `tolerance=`" * (is_met and bool(again))
-    wanted += ", converged" * must_converge
-    return [f"`{name}`", wanted, *_cost(first), *_judgement(first), asked, outcome]
+def set_row(title, results):
+    """A summary of the default call on each problem of a set."""
+    runs = [result["runs"][0] for result in results.values()]
+    errors, seconds = ([each[key] for each in runs] for key in ("error", "seconds"))
+    return [
+        marked(title, all(meets_target(*item) for item in results.items())),
+        f"{sum(each['converged'] for each in runs)} of {len(runs)}",
+        *(short(summary(errors)) for summary in (median, max)),
+        *(f"{_figure(summary(seconds))} s" for summary in (median, max)),
+    ]
 
 
 def targets_tables():
-    header = ["Target", "Error", "Time", "Estimate", "Converged", "Cells", "With `tolerance=`"]
-    groups = {"Unseen": UNSEEN, "Singular": SINGULAR, "Fronts": FRONTS}
-    groups = {"Untuned": [n for n in TARGETS if all(n not in g for g in groups.values())]} | groups
+    catalogue = records("targets", [name for name in TARGETS if name in fp.catalog.ENTRIES])
+    problems = [problem_row(*item) for item in catalogue.items()]
+    sets = [
+        set_row(title, results)
+        for title, names in SETS.items()
+        if (results := records("targets", [name for name in names if name in TARGETS]))
+    ]
+    summaries = ["Median error", "Worst error", "Median time", "Longest time"]
     return [
-        markdown([title, *header, "Result"], [target_row(*item) for item in results.items()])
-        for title, names in groups.items()
-        if (results := records("targets", names))
+        markdown(["Catalogue entry", "Error", "Time", "Estimated error", "Cells"], problems),
+        markdown(["Set of problems", "Converged", *summaries], sets),
     ]
 
 
@@ -271,18 +189,21 @@ def verdict_row(title, results):
     left_out = [failed, len(runs) - len(estimated) - failed, len(estimated) - len(close)]
     counts = map(str, [len(results), len(runs), wrong, *left_out])
     within = f"{sum(close)} of {len(close)}, {share:.1%}"
-    return [title, *counts, within, _outcome(not wrong and not failed and share >= 0.95)]
+    return [marked(title, not wrong and not failed and share >= 0.95), *counts, within]
 
 
 def verdict_tables():
-    groups = {"the others": [name for name in judged() if name not in UNSEEN], "unseen": UNSEEN}
+    groups = {
+        "development problems": [name for name in judged() if name not in UNSEEN],
+        "unseen problems": UNSEEN,
+    }
     rows = [
         verdict_row(title, results)
         for title, names in groups.items()
         if (results := records("verdict", names))
     ]
-    header = ["Verdicts on", "Problems", "Runs", "Converged over 1e-2", "Raised", "No estimate"]
-    header += ["Too small to tell", "Within 10 times, ≥ 95%", "Result"]
+    header = ["Verdicts on", "Problems", "Runs", "Wrongly converged", "Raised", "No estimate"]
+    header += ["Too small to tell", "Estimate within a factor of 10"]
     return [markdown(header, rows)] if rows else []
 
 
@@ -299,19 +220,18 @@ def scaling_tables():
         power = 1 / math.log10(many["cells"] / few["cells"])  # as if cost were a power of cells
         for title, key, limit in [("time", "seconds", 35), ("memory", "gigabytes", 15)]:
             ratio = (many[key] / few[key]) ** power
-            cells = [f"≤ {limit}", _figure(ratio), _outcome(ratio <= limit)]
-            rows.append([f"Ten times the cells: {title}", *cells])
+            growth = f"{_figure(ratio)} times the {title}"
+            rows.append([marked("Ten times the cells", ratio <= limit), growth])
     slowest = max(run["evaluation"] for run in runs)
-    rows.append(["Evaluating 1e6 points", "≤ 1 s", f"{_figure(slowest)} s", _outcome(slowest <= 1)])
+    rows.append([marked("Evaluating a million points", slowest <= 1), f"{_figure(slowest)} s"])
     header = ["sin kπx sin kπy", "Error", "Time", "Memory above import"]
     return [
-        markdown([*header, "Estimate", "Converged", "Cells"], sizes),
-        markdown(["Scaling", "Target", "Measured", "Result"], rows),
+        markdown([*header, "Estimated error", "Cells"], sizes),
+        markdown(["Scaling", "Cost"], rows),
     ]
 
 
 TABLES = {
-    "against": against_tables,
     "targets": targets_tables,
     "verdict": verdict_tables,
     "scaling": scaling_tables,
@@ -323,7 +243,7 @@ def tables():
 
 
 def chosen(given):
-    names = {"against": compared, "targets": TARGETS.keys, "verdict": judged}[given.job]()
+    names = {"targets": TARGETS.keys, "verdict": judged}[given.job]()
     names = [name for name in names if given.pinnacle or name != "poisson_2d_ms"]
     if unknown := set(given.names) - set(names):
         sys.exit(f"Unknown problems {sorted(unknown)}. Choose from {', '.join(names)}.")
@@ -336,15 +256,11 @@ def measure(given):
             runs = [apart(ripples, k) for k in sorted(given.k or (6, 24))]
             record("scaling", "ripples", {"runs": runs})
     elif names := chosen(given):
-        with ExitStack() as stack:
-            solve = stack.enter_context(worker(ROOT, given.pinnacle))
-            released = cache(lambda: stack.enter_context(released_worker(given.pinnacle)))
-            for name in names:
-                if given.job == "against":
-                    result = against(name, solve, released, given.reuse)
-                else:
-                    result = {"targets": targets, "verdict": verdict}[given.job](name, solve)
-                record(given.job, name, result)
+        measured = {"targets": targets, "verdict": verdict}[given.job]
+        warnings.simplefilter("ignore", fp.ConvergenceWarning)
+        warm_up()
+        for name in names:
+            record(given.job, name, measured(name, partial(solved, folder=given.pinnacle)))
 
 
 def main():
@@ -355,7 +271,6 @@ def main():
     parser.add_argument("names", nargs="*", help="the problems to run, recorded or not")
     parser.add_argument("--again", action="store_true", help="run all, recorded or not")
     parser.add_argument("--pinnacle", metavar="FOLDER", help="PINNacle's files, for poisson_2d_ms")
-    parser.add_argument("--reuse", action="store_true", help="against: keep 0.5.1's recorded side")
     parser.add_argument("--k", nargs=2, type=int, help="scaling: the two sizes (default: 6 24)")
     given = parser.parse_intermixed_args()
     measure(given)

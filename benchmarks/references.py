@@ -1,4 +1,4 @@
-"""How far the computed references can be trusted. Writes the tables of docs/reference.md.
+"""How far the computed references can be trusted. Writes the tables of docs/benchmarks.md.
 
     python benchmarks/references.py FOLDER
 
@@ -86,4 +86,4 @@ if __name__ == "__main__":
         markdown(["Re", "Uniform lid", "Default lid"], cavity_rows()),
     ):
         print(table)
-        replace_table("reference.md", table)
+        replace_table("benchmarks.md", table)

@@ -1,15 +1,10 @@
-"""Solve and score problems by name, with whichever flowpinn is on the path, 0.5.1 included.
-
-patches.py runs this as a process that answers each line of JSON with another.
-"""
+"""Solve, time and score problems by name, for patches.py."""
 
 import dataclasses
-import json
 import math
 import sys
 import time
 import warnings
-from contextlib import redirect_stdout
 from functools import lru_cache
 
 import numpy as np
@@ -57,7 +52,7 @@ def scored(solution):
     A constant field has its size for a spread. `offset` is the largest size over spread. With
     shocks, the norm is L1, and `shock` is how far the steepest one ends from its place.
     """
-    if getattr(solution.verdict, "viscosity", None):
+    if solution.verdict.viscosity:
         return {"error": max(e.l1 for e in solution.errors().values()), "shock": strayed(solution)}
     problem, errors = solution.problem, solution.errors()
     points = problem.domain.fixed_points(2**14, fp.geometry.Stream.SCORING)
@@ -85,7 +80,7 @@ def strayed(solution):
     return None if has_left else abs(exact.argmax() - found.argmax()).item() / len(exact)
 
 
-def run(name, folder, **options):
+def scored_run(name, folder, **options):
     """Each run has a new problem, so that it finds nothing that another left there."""
     problem = dataclasses.replace(built(name, folder), reference=reference_of(name, folder))
     began = time.perf_counter()
@@ -131,13 +126,3 @@ def ripples(k):
     began = time.perf_counter()
     solution(x=x, y=y)
     return {"k": k, "evaluation": time.perf_counter() - began} | result | scored(solution)
-
-
-if __name__ == "__main__":
-    warnings.simplefilter("ignore", fp.ConvergenceWarning)
-    answers = sys.stdout
-    with redirect_stdout(sys.stderr):
-        warm_up()
-        print(json.dumps(fp.__file__), file=answers, flush=True)
-        for line in sys.stdin:
-            print(json.dumps(run(**json.loads(line))), file=answers, flush=True)

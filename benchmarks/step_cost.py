@@ -22,7 +22,7 @@ from flowpinn.models.ode_flow import without_adjoint
 from flowpinn.objective import Network, balanced_objective
 from flowpinn.optim.levenberg_marquardt import DampedInverse
 from flowpinn.training.batch_sampler import BatchSampler
-from pages import markdown, replace_table
+from pages import MISSED, markdown, marked, replace_table
 from process import apart, commit, peak_gigabytes
 
 RESULT = Path(__file__).parent / "results" / "step_cost.json"
@@ -140,26 +140,19 @@ def measure():
     return {"limits": limits, "gradients": gradients}
 
 
-def _result(is_met):
-    return "met" if is_met else "**missed**"
-
-
 def tables():
     result = json.loads(RESULT.read_text(encoding="utf-8"))
     gradients = []
     for title, cores, theirs, ours, share in result["gradients"]:
         target, times = GRADIENTS[title][-1], [f"{1000 * t:.0f} ms" for t in (theirs, ours)]
-        ratios = [f"{share:.0%}", f"≥ {target:g}", f"{theirs / ours:.2f}"]
-        gradients.append([title, str(cores), *times, *ratios, _result(theirs / ours >= target)])
+        cells = [str(cores), *times, f"{theirs / ours:.2f}", f"{share:.0%}"]
+        gradients.append([marked(title, theirs / ours >= target), *cells])
     limits = [
-        [title, f"≤ {target:g}", f"{ratio:.2f}", _result(ratio <= target)]
+        [marked(title, ratio <= target), f"{ratio:.2f}"]
         for title, target, ratio in result["limits"]
     ]
-    header = ["Loss and gradient", "Cores", "Nested", "flowpinn", "Of peak", "Target", "Speed-up"]
-    return [
-        markdown([*header, "Result"], gradients),
-        markdown(["Ratio", "Target", "Measured", "Result"], limits),
-    ]
+    header = ["Loss and gradient", "Cores", "Nested", "flowpinn", "Speed-up", "Of peak"]
+    return [markdown(header, gradients), markdown(["Ratio", "Measured"], limits)]
 
 
 def main(flags):
@@ -170,7 +163,7 @@ def main(flags):
     for table in tables():
         replace_table("benchmarks.md", table)
         print(table, end="\n\n")
-    return int("--check" in flags and "missed" in "".join(tables()))
+    return int("--check" in flags and MISSED in "".join(tables()))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ import botella
 import flowpinn as fp
 from flowpinn.geometry import Stream
 from flowpinn.solution.solution import Errors
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import apart, commit, cost_of
 
 RESULTS = Path(__file__).parent / "results" / "tasks"
@@ -140,32 +140,23 @@ def is_met(task, result):
     return result["errors"][task.measure] <= task.target and within
 
 
-def outcome(task, result):
-    if "smoothing" in task.parameters:  # it trains on another equation than the task's
-        return "not counted"
-    return "met" if is_met(task, result) else "**missed**"
-
-
 def row(task):
-    budget = f"{task.minutes} min" if task.minutes >= 1 else f"{60 * task.minutes:.0f} s"
-    cells = [f"`{task.name}`", task.measure, short(task.target).replace(".0e", "e"), budget]
     if not (result := recorded(task)):
-        return [*cells, "", "", "", "", "", "not run"]
-    error, constant = (short(result[key][task.measure]) for key in ("errors", "best constant"))
-    cost = [f"{result['seconds']:.0f} s", f"{result['gigabytes']:.1f} GB"]
+        return [f"`{task.name}`", task.measure, "not run", "", "", "", ""]
+    has_target = "smoothing" not in task.parameters  # which trains on another equation
     return [
-        *cells,
-        f"**{error}**",
-        constant,
-        *cost,
+        marked(f"`{task.name}`", is_met(task, result) or not has_target),
+        task.measure,
+        *(short(result[key][task.measure]) for key in ("errors", "best constant")),
+        f"{result['seconds']:.0f} s",
+        f"{result['gigabytes']:.1f} GB",
         "yes" if result["converged"] else "no",
-        outcome(task, result),
     ]
 
 
 def table():
-    header = ["Task", "Measure", "Target", "Budget", "Error", "Best constant", "Time", "Memory"]
-    return markdown([*header, "Converged", "Result"], map(row, TASKS.values()))
+    header = ["Task", "Measure", "Error", "Best constant", "Time", "Memory", "Converged"]
+    return markdown(header, map(row, TASKS.values()))
 
 
 def main(folder, names):

@@ -20,7 +20,7 @@ import numpy as np
 import flowpinn as fp
 from own import DEVELOPMENT
 from own.restated import FAMILIES, UNITS
-from pages import markdown, replace_table, short
+from pages import markdown, marked, replace_table, short
 from process import commit
 
 RESULTS = Path(__file__).parent / "results" / "untuned"
@@ -86,9 +86,9 @@ def problem_table():
         result = recorded(f"own/{name}")
         for run in result["runs"]:
             is_met = run["error"] <= TARGET and result["seconds"] <= LIMIT
-            error = short(run["error"]) if is_met else f"**{short(run['error'])}, missed**"
-            cells = [error, f"{result['seconds']:.0f} s", "yes" if run["converged"] else "no"]
-            rows.append([f"`{name}`", *cells, run["model"]])
+            cells = [short(run["error"]), f"{result['seconds']:.0f} s"]
+            cells += ["yes" if run["converged"] else "no", run["model"]]
+            rows.append([marked(f"`{name}`", is_met), *cells])
     return markdown(["More axes", "Error", "Time", "Converged", "Model"], rows)
 
 

@@ -1,5 +1,7 @@
 """The documentation's code runs as printed, and its figures are the recorded ones."""
 
+import importlib
+import inspect
 import json
 import re
 import runpy
@@ -15,6 +17,7 @@ from scipy.special import gamma
 from support import Formula, is_coloured, weights_of
 
 import flowpinn as fp
+from pages import MISSED
 
 ROOT = Path(__file__).parent.parent
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
@@ -24,6 +27,8 @@ PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["example"])
+    yield
+    pyplot.close("all")
 
 
 def run_blocks(page):
@@ -33,12 +38,15 @@ def run_blocks(page):
     return names
 
 
-def test_the_readme_solves_convection_untuned_and_stops_by_itself():
-    solution = run_blocks(ROOT / "README.md")["solution"]
+def test_the_readme_solves_convection_by_a_flow_and_by_the_default():
+    names = run_blocks(ROOT / "README.md")
+    flow, solution = names["flow"], names["solution"]
     t, x = np.random.default_rng(0).random((2, 1000)) * [[1], [2 * np.pi]]
-    assert abs(solution(t=t, x=x)["u"] - np.sin(x - 50 * t)).max() < 1e-4
-    assert solution.converged
-    assert solution.history.stop_reason in (fp.StopReason.TOLERANCE, fp.StopReason.STALLED)
+    for each, limit in [(flow, 0.03), (solution, 1e-8)]:
+        assert abs(each(t=t, x=x)["u"] - np.sin(x - 50 * t)).max() < limit
+        assert each.converged
+    assert isinstance(flow.model.flow, fp.EulerFlow)
+    assert isinstance(solution.model, fp.Patches)
 
 
 def error_of(solution):
@@ -70,9 +78,30 @@ def mittag_leffler(z, order):
     return sum(z**k / gamma(order * k + 1) for k in range(40))
 
 
+def does_what_the_tutorial_says(printed, middle, largest_error, found, trained, front, fit, **_):
+    page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
+    assert f"# {middle:.4f}" in page
+    assert largest_error < 1e-7
+    assert found.l2["u"] < 1e-4
+    assert trained.history.steps[-1] < 50
+    widths = np.ptp([front.model.cells.frames.low, front.model.cells.frames.high], axis=0)[:, 1]
+    assert abs(front.model.cells.frames.low[widths.argmin(), 1]) < 0.05
+    assert abs(fit.unknowns["k"] - 0.1) < 2 * fit.standard_errors["k"]
+    assert printed.splitlines()[-1] in page
+    shown = set(re.findall(r"images/tutorial/(\w+\.png)", page))
+    assert shown == {path.name for path in Path().glob("*.png") if is_coloured(path)}
+    assert shown == {path.name for path in (ROOT / "docs" / "images" / "tutorial").iterdir()}
+    return all(each.converged for each in (trained, found, front, fit))
+
+
 # What each page's text says of its code, as a test of the code's names and output.
 CLAIMS = {
     "choosing": lambda solution, **_: abs(solution(t=7)["u"] / np.exp(7) - 1) < 1e-3,
+    "conservation": lambda wall, by_interface, by_flux_field, **_: (
+        meets_its_conditions(by_interface, two_materials)
+        and [fp.solve(each)(x=0.5)["u"] for each in (wall, by_flux_field)]
+        == pytest.approx([100 / 101] * 2)
+    ),
     "control": lambda solution, effort, force, **_: (
         solution.converged
         and effort == pytest.approx((5 * np.pi**2 / (1 + 1e-4 * 25 * np.pi**4)) ** 2 / 4)
@@ -89,8 +118,9 @@ CLAIMS = {
         [mode.unknowns["lam"] for mode in tones + hydrogen]
         == pytest.approx([9.6397238, 15.197252, 2 * np.pi**2, -1 / 2, -1 / 8, -1 / 18], rel=1e-5)
     ),
-    "export": lambda by_torch, by_onnx, error, **_: (
-        by_torch[:, 0].tolist() == pytest.approx(np.cosh([0.75, 0]) / np.cosh(1.5))
+    "export": lambda arrays, by_torch, by_onnx, error, **_: (
+        np.load("u.npz")["u"] == pytest.approx(arrays["u"])
+        and by_torch[:, 0].tolist() == pytest.approx(np.cosh([0.75, 0]) / np.cosh(1.5))
         and by_onnx == pytest.approx(by_torch.numpy(), rel=1e-12)
         and error < 1e-4
     ),
@@ -114,10 +144,9 @@ CLAIMS = {
         states.shape == (5, 1, 16) and error_of(solution) < 0.01
     ),
     "patches": lambda solution, **_: solution.converged and error_of(solution) < 1e-6,
-    "problems": lambda problem, rotation, by_interface, **_: (
+    "problems": lambda problem, rotation, **_: (
         meets_its_conditions(problem, problem.reference)
         and meets_its_conditions(rotation, lambda t: (t.cos(), t.sin()))
-        and meets_its_conditions(by_interface, two_materials)
     ),
     "quantities": lambda variance, fredholm, volterra, found, **_: (
         variance == pytest.approx(quad(well, -3, 3, (2,))[0] / quad(well, -3, 3, (0,))[0])
@@ -145,6 +174,7 @@ CLAIMS = {
         and 1 < slope / ((peaks[3] - peaks[2]) / 0.1) < 1.1
         and 0.6 < of_total["heat"] / slope < 2 / 3
     ),
+    "tutorial": does_what_the_tutorial_says,
     "uncertainty": lambda solution, bands, draws, **_: (
         abs(solution.unknowns["k"] - 0.3) < 3 * solution.standard_errors["k"] < 3e-3
         and draws["content"].std() == pytest.approx(bands["content"][0], rel=0.1)
@@ -164,6 +194,25 @@ def test_each_page_runs_and_does_what_it_says(page, capsys):
     assert CLAIMS[page.stem](**names | {"printed": capsys.readouterr().out})
 
 
+def test_the_api_reference_has_every_public_name():
+    """A module's entry stands for all of its `__all__`."""
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
+    listed = [resolved(path) for path in re.findall(r"(?m)^::: (\S+)", pages)]
+    assert [name for name in fp.__all__ if getattr(fp, name) not in listed] == []
+    for module in filter(inspect.ismodule, listed):
+        defined = {n for n, x in vars(module).items() if n[0] != "_" and is_from(module, x)}
+        assert defined <= set(module.__all__)
+
+
+def resolved(path):
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def is_from(module, value):
+    return callable(value) and value.__module__.startswith(module.__name__)
+
+
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
 
 
@@ -177,7 +226,6 @@ def test_each_example_trains_and_draws_its_picture(script, monkeypatch):
     monkeypatch.setattr(fp, "solve", solve_briefly)
     assert fell(runpy.run_path(str(script), run_name="__main__")["solution"], 1.2)
     assert is_coloured(f"{script.stem}.png")
-    pyplot.close("all")
 
 
 @pytest.mark.parametrize(
@@ -263,15 +311,16 @@ def test_the_readme_repeats_the_benchmark_page():
     assert len(rows) == 5
     for name, figures, published in rows:
         assert published in page.partition("## The papers' figures")[2]
-        assert re.search(rf"{re.escape(name)}[^|]+\|{re.escape(figures)}", page)
-    tasks = re.findall(r"GB \| (yes|no) \| (.*) \|", page)
-    unconverged = sum(converged == "no" for converged, _ in tasks)
+        assert name + figures in page
+    tasks = re.findall(r"(?m)^\| (.*?) \|.* GB \| (yes|no) \|$", page)
+    unconverged = sum(converged == "no" for _, converged in tasks)
     assert f"Of {len(tasks)} runs on" in readme
-    missed = sum("missed" in result for _, result in tasks)
+    missed = sum(MISSED in title for title, _ in tasks)
     assert f"{unconverged} are not converged, and {missed} miss" in readme
     assert f"{unconverged} of these {len(tasks)} runs are not converged" in page
-    unseen = page.partition("| Unseen |")[2].partition("\n\n")[0]
-    assert f"{unseen.count('| met |')} reach 1e-5" in readme
+    # A set has no mark after its title only if each of its problems met its target.
+    (unseen,) = re.findall(r"\| Physical units, unseen \| (\d+) of \1 \|", page)
+    assert f"{unseen} reach 1e-5" in readme
 
 
 def test_the_readme_compares_allen_cahn_at_the_coefficient_that_was_published():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 
 import pytest
 import torch
@@ -9,7 +10,6 @@ from support import Formula, points_in
 
 import flowpinn as fp
 import own
-import pages
 import patches
 import solver
 from flowpinn.derivatives import nested_derivatives
@@ -113,41 +113,37 @@ def write(tmp_path, monkeypatch):
     return lambda name, result: (tmp_path / f"{name}.json").write_text(json.dumps(result))
 
 
-def test_the_ladder_starts_under_the_old_error_and_stops_once_that_is_reached():
-    def solve(name, seconds, tolerance=1e-9):
-        return run(5 * tolerance, seconds=1e-4 / tolerance)
+def test_a_set_shows_its_default_calls_and_is_marked_if_one_problem_misses_its_target():
+    rescued = {"runs": [run(1e-6, seconds=0.2), run(1e-10, seconds=0.3)]}
+    results = {"heat": {"runs": [run(1e-10, seconds=0.4)]}, "wave": rescued}
+    row = patches.set_row("all", results)
+    assert row == ["all", "2 of 2", "5.0e-7", "1.0e-6", "0.3 s", "0.4 s"]
+    for miss in (run(1e-8), run(1e-10, seconds=2), run(1e-10) | {"shock": 0.01}):
+        assert patches.set_row("all", results | {"reaction": {"runs": [miss]}})[0] == "all †"
 
-    result = patches.against("heat", solve, lambda: lambda *_, **__: run(3e-4), reuse=False)
-    assert [each["error"] for each in result["runs"]] == pytest.approx([5e-9, 5e-4, 5e-5])
-    assert patches.matching("heat", result) is result["runs"][-1]
+
+def test_a_problem_that_is_not_converged_says_so():
+    row = patches.problem_row("diode", {"runs": [run(1e-9, estimate=1e-2, converged=False)]})
+    assert row == ["`diode` †", "1.0e-9", "1 s", "1.0e-2, not converged", "4"]
 
 
-def test_an_error_that_is_not_reached_is_a_miss_unless_the_reference_cannot_tell(write):
-    result = {"0.5.1": run(1e-4, seconds=40), "reused": False, "runs": [run(2e-4)]}
-    write("against-cavity", result)
-    rows, summary = patches.against_tables()
-    assert "cannot separate them; counted as a tie" in rows
-    assert "| met |" in summary
-    write("against-heat", result)
-    rows, summary = patches.against_tables()
-    assert "not reached" in rows
-    assert "missed" in summary
+def test_a_measurement_is_recorded_with_its_options(write, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["patches.py", "targets", "heat"])
+    monkeypatch.setattr(patches, "replace_table", lambda *_: None)
+    patches.main()
+    default = patches.recorded("targets", "heat")["runs"][0]
+    assert default["options"] == {}
+    assert default["error"] < 1e-9
 
 
 def test_the_verdict_leaves_out_only_what_cannot_be_judged():
     runs = [run(0.1, estimate=1e-4), run(1e-5, estimate=2e-5), run(1e-5), run(1e-14, estimate=0.0)]
     row = patches.verdict_row("all", {"heat": {"runs": runs}})
-    assert row[2:] == ["4", "1", "0", "1", "1", "1 of 2, 50.0%", "**missed**"]
+    assert row == ["all †", "1", "4", "1", "0", "1", "1", "1 of 2, 50.0%"]
 
 
 def test_costs_are_scaled_to_ten_times_the_cells(write):
     more = {"k": 1, "gigabytes": 0.1, "evaluation": 0.5}
     runs = [run(1e-8) | more, run(1e-8, seconds=400) | more | {"cells": 400}]
     write("scaling-ripples", {"runs": runs})
-    assert "time | ≤ 35 | 20 | met" in patches.scaling_tables()[1]
-
-
-def test_the_benchmark_page_shows_the_recorded_results():
-    page = (pages.DOCS / "benchmarks.md").read_text("utf-8")
-    for table in patches.tables():
-        assert table in page
+    assert "| Ten times the cells | 20 times the time |" in patches.scaling_tables()[1]
