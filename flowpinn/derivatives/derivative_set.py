@@ -43,7 +43,10 @@ class DerivativeSet:
         closed = {(0,) * dimension}
         for index in wanted:
             closed.update(_below(index))
-        self.indices = tuple(sorted(closed, key=lambda index: (sum(index), index[::-1])))
+        self._number(closed)
+
+    def _number(self, indices: set[MultiIndex]) -> None:
+        self.indices = tuple(sorted(indices, key=lambda index: (sum(index), index[::-1])))
         self.stream = {index: stream for stream, index in enumerate(self.indices)}
         self.order = sum(self.indices[-1])
 
@@ -51,9 +54,7 @@ class DerivativeSet:
     def exactly(dimension: int, wanted: Iterable[MultiIndex]) -> "DerivativeSet":
         """Only these, for a model that finds each derivative without the lower ones."""
         found = DerivativeSet(dimension)
-        found.indices = tuple(sorted(set(wanted), key=lambda index: (sum(index), index[::-1])))
-        found.stream = {index: stream for stream, index in enumerate(found.indices)}
-        found.order = sum(found.indices[-1])
+        found._number(set(wanted))
         return found
 
     def __len__(self) -> int:

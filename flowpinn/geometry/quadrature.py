@@ -29,7 +29,7 @@ def gauss_rule(count: int) -> Rule:
     return (nodes + 1) / 2, weights / 2
 
 
-class Nodes(NamedTuple):
+class GaussPoints(NamedTuple):
     """Points `(N, axes)`, the box of each, and its weight."""
 
     points: Array
@@ -52,38 +52,40 @@ class Quadrature:
             counts += passages(arc, self._projected(boxes))[2] > SLIVER
         return counts
 
-    def inside(self, boxes: Boxes, rule: Rule) -> Nodes:
+    def inside(self, boxes: Boxes, rule: Rule) -> GaussPoints:
         """All through cut boxes. The weights are shares of a box."""
         return self._extruded(self._filled(self._projected(boxes), rule), boxes, rule)
 
-    def on_arc(self, arc: Arc, boxes: Boxes, rule: Rule) -> tuple[Nodes, Array]:
+    def on_arc(self, arc: Arc, boxes: Boxes, rule: Rule) -> tuple[GaussPoints, Array]:
         """With the normals. The weights are lengths in the widths of a box."""
         start, end, lengths = passages(arc, self._projected(boxes))
         met = np.flatnonzero(lengths > SLIVER)
         owners, weights = met.repeat(len(rule[0])), np.outer(lengths[met], rule[1]).ravel()
         parameters = (start[met, None] + (end - start)[met, None] * rule[0]).reshape(-1, 1)
         # Each point stands for its parameter until its copies along any third axis are made.
-        nodes = self._extruded(Nodes(parameters.repeat(2, axis=1), owners, weights), boxes, rule)
+        nodes = self._extruded(
+            GaussPoints(parameters.repeat(2, axis=1), owners, weights), boxes, rule
+        )
         normals = np.zeros_like(nodes.points)
         placed = arc.place(nodes.points[:, self._plane[0]])
         nodes.points[:, self._plane], normals[:, self._plane] = placed
         return nodes, normals
 
-    def on_sides(self, sides: Boxes, across: int, cut: Mask, rule: Rule) -> Nodes:
+    def on_sides(self, sides: Boxes, across: int, cut: Mask, rule: Rule) -> GaussPoints:
         """On boxes that have no width `across` an axis. The weights are their lengths or areas."""
         if len(self._gaps) == 1:
-            return Nodes(sides.low, np.arange(len(sides)), np.ones(len(sides)))
+            return GaussPoints(sides.low, np.arange(len(sides)), np.ones(len(sides)))
         flat = self._projected(sides)
         if across != self._third:
             nodes = self._on_lines(flat, self._plane.index(across), cut, rule)
             points, owners, weights = self._extruded(nodes, sides, rule)
             depths = 1 if self._third is None else 2 * sides.halves[owners, self._third]
-            return Nodes(points, owners, weights * depths)
+            return GaussPoints(points, owners, weights * depths)
         places, owners, shares = self._filled(flat, rule)
         points, count = sides.low[owners], len(rule[0])
         points[:, self._plane] = places
         ranks = np.arange(len(owners)) - np.searchsorted(owners, owners)
-        nodes = Nodes(points, owners, shares * (2 * flat.halves).prod(axis=1)[owners])
+        nodes = GaussPoints(points, owners, shares * (2 * flat.halves).prod(axis=1)[owners])
         # A side that is not cut has one rule's worth of lines, and so makes a whole chessboard.
         return _black(nodes, ranks // count + ranks % count, ~cut[owners])
 
@@ -92,7 +94,7 @@ class Quadrature:
             return boxes
         return Boxes(boxes.low[:, self._plane], boxes.high[:, self._plane])
 
-    def _extruded(self, nodes: Nodes, boxes: Boxes, rule: Rule) -> Nodes:
+    def _extruded(self, nodes: GaussPoints, boxes: Boxes, rule: Rule) -> GaussPoints:
         """From the plane to all along the third axis of the boxes, with the same total weights."""
         if (third := self._third) is None:
             return nodes
@@ -102,10 +104,10 @@ class Quadrature:
         points = boxes.low[owners]
         points[:, self._plane] = nodes.points[rows]
         points[:, third] += 2 * boxes.halves[owners, third] * rule[0][steps]
-        every = Nodes(points, owners, nodes.weights[rows] * rule[1][steps])
+        every = GaussPoints(points, owners, nodes.weights[rows] * rule[1][steps])
         return _black(every, rows % count + steps, np.full(len(rows), count > 1))
 
-    def _on_lines(self, lines: Boxes, across: int, cut: Mask, rule: Rule) -> Nodes:
+    def _on_lines(self, lines: Boxes, across: int, cut: Mask, rule: Rule) -> GaussPoints:
         """In the plane. The `cut` lines get the whole rule on each stretch between two arcs."""
         along, crossings, gap = 1 - across, [], self._gaps[self._plane[across]]
         for arc in self._arcs if cut.any() else ():
@@ -117,9 +119,9 @@ class Quadrature:
         )
         points = lines.low[owners]
         points[:, along] = positions
-        return Nodes(points, owners, lengths)
+        return GaussPoints(points, owners, lengths)
 
-    def _filled(self, boxes: Boxes, rule: Rule) -> Nodes:
+    def _filled(self, boxes: Boxes, rule: Rule) -> GaussPoints:
         """In the plane, with weights that are shares of a box.
 
         A box is cut into strips wherever an arc enters, leaves or ends. Within a strip, every line
@@ -135,18 +137,20 @@ class Quadrature:
         lines.low[:, 0] = lines.high[:, 0] = positions
         points, line, lengths = self._on_lines(lines, 0, cut[owners], rule)
         owners = owners[line]
-        return Nodes(
+        return GaussPoints(
             points, owners, widths[line] * lengths / (2 * boxes.halves).prod(axis=1)[owners]
         )
 
 
-def _black(nodes: Nodes, squares: Indices, is_thinned: Mask) -> Nodes:
+def _black(nodes: GaussPoints, squares: Indices, is_thinned: Mask) -> GaussPoints:
     """Less those on the odd squares of a chessboard, which halves the links between two cells.
 
     The rest still determine a polynomial of the trunk's total degree; see `Trunk.nodes`.
     """
     kept = ~is_thinned | (squares % 2 == 0)
-    return Nodes(nodes.points[kept], nodes.owners[kept], (nodes.weights * (1 + is_thinned))[kept])
+    return GaussPoints(
+        nodes.points[kept], nodes.owners[kept], (nodes.weights * (1 + is_thinned))[kept]
+    )
 
 
 def passages(arc: Arc, boxes: Boxes) -> tuple[Array, Array, Array]:
