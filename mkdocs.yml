@@ -41,8 +41,12 @@ plugins:
             show_root_full_path: false
             show_symbol_type_heading: true
             show_source: false
-            show_bases: true
-            show_if_no_docstring: true
+            show_bases: false
+            show_overloads: false
+            show_attribute_values: false
+            show_labels: false
+            members: false  # most are for the solvers; each page names those that a user calls
+            line_length: 88
             separate_signature: true
             show_signature_annotations: true
             merge_init_into_class: true

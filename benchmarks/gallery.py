@@ -27,8 +27,8 @@ SECTIONS = {  # where the usual one shows little
 }
 INTRODUCTION = """# Gallery
 
-The reference of each [catalogue](catalog.md) entry, drawn by `python benchmarks/gallery.py FOLDER`.
-`flowpinn solve NAME` draws a trained solution beside it."""
+These are the reference solutions of the [catalogue](catalog.md), as drawn by
+`python benchmarks/gallery.py FOLDER`. `flowpinn solve NAME` draws a computed solution beside one."""
 
 
 class Exact(torch.nn.Module):

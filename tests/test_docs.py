@@ -81,7 +81,7 @@ def mittag_leffler(z, order):
 def does_what_the_tutorial_says(printed, middle, largest_error, found, trained, front, fit, **_):
     page = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
     assert f"# {middle:.4f}" in page
-    assert largest_error < 1e-7
+    assert largest_error < 1e-9
     assert found.l2["u"] < 1e-4
     assert trained.history.steps[-1] < 50
     widths = np.ptp([front.model.cells.frames.low, front.model.cells.frames.high], axis=0)[:, 1]
@@ -195,22 +195,20 @@ def test_each_page_runs_and_does_what_it_says(page, capsys):
 
 
 def test_the_api_reference_has_every_public_name():
-    """A module's entry stands for all of its `__all__`."""
     pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api/*.md"))
     listed = [resolved(path) for path in re.findall(r"(?m)^::: (\S+)", pages)]
     assert [name for name in fp.__all__ if getattr(fp, name) not in listed] == []
+    # A module's entry shows its `__all__`, less what lacks a docstring or has a submodule's name.
     for module in filter(inspect.ismodule, listed):
-        defined = {n for n, x in vars(module).items() if n[0] != "_" and is_from(module, x)}
-        assert defined <= set(module.__all__)
+        for name in module.__all__:
+            value = getattr(module, name)
+            assert value.__doc__ or not callable(value), name
+            assert value in listed or f"{module.__name__}.{name}" not in sys.modules, name
 
 
 def resolved(path):
     module, _, name = path.rpartition(".")
     return getattr(importlib.import_module(module), name)
-
-
-def is_from(module, value):
-    return callable(value) and value.__module__.startswith(module.__name__)
 
 
 EXAMPLES = sorted(ROOT.glob("examples/*.py"))
