@@ -28,7 +28,7 @@ SECTIONS = {  # where the usual one shows little
 INTRODUCTION = """# Gallery
 
 These are the reference solutions of the [catalogue](catalog.md), as drawn by
-`python benchmarks/gallery.py FOLDER`. `flowpinn solve NAME` draws a computed solution beside one."""
+`python benchmarks/gallery.py FOLDER`. `flowpinn solve NAME` draws a solution beside one."""
 
 
 class Exact(torch.nn.Module):
