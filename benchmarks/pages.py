@@ -12,6 +12,12 @@ def short(number: float) -> str:
     return f"{number:.1e}".replace("e-0", "e-").replace("e+00", "")
 
 
+def duration(seconds: float) -> str:
+    """To two digits, in the unit that suits it."""
+    number, unit = (1000 * seconds, "ms") if seconds < 0.0995 else (seconds, "s")
+    return f"{float(f'{number:.2g}'):g} {unit}"
+
+
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     first, *rest = (f"| {' | '.join(cells)} |" for cells in [header, *rows])
     return "\n".join([first, "|---" * len(header) + "|", *rest])
