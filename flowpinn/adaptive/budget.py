@@ -47,7 +47,7 @@ class Budget:
     def charge(self, fit: Fit) -> None:
         pattern, calls = fit.linear.jacobian.pattern, _CALL * sum(map(len, fit.linear.terms))
         flops = 6 * pattern.size * pattern.width**2
-        flops += sum((len(front.inner) + len(front.outer)) ** 3 for front in pattern.fronts)
+        flops += sum(front.size**3 for front in pattern.fronts)
         flops *= 2 if pattern.border else 1  # unknowns may take a second factor, without the data
         passes = pattern.size * pattern.width / _ENTRIES + calls / 2
         self.work += (

@@ -7,6 +7,7 @@ That needs no geometry, and on a regular mesh it amounts to nested dissection fr
 import heapq
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,14 +24,22 @@ class Front(NamedTuple):
     """One dense step of the factorisation.
 
     It stacks what is left of some `parts`, which are cells, or earlier fronts numbered after the
-    cells. `places` says where their columns go. Of its own columns, `inner` are eliminated and
-    `outer` are left.
+    cells. `places` says where their columns go. Of its own columns, which are in rising order, the
+    run `inner` is eliminated and `outer` are left.
     """
 
     parts: list[int]
     places: list[Tensor]
-    inner: Tensor
+    inner: slice
     outer: Tensor
+
+    @property
+    def eliminated(self) -> int:
+        return self.inner.stop - self.inner.start
+
+    @property
+    def size(self) -> int:
+        return self.eliminated + len(self.outer)
 
 
 class _Group(NamedTuple):
@@ -40,53 +49,80 @@ class _Group(NamedTuple):
     inner: int
 
 
-def dissect(
-    first: Indices, second: Indices, links: list[Indices], border: int, like: Tensor
-) -> list[Front]:
-    """The fronts for links between these cells, given the columns of each cell's `links`.
+class Dissection:
+    """The tree of fronts for links between the cells `first` and `second`.
 
-    The first `border` columns belong to every cell, and the last front eliminates them.
+    The shared columns are those of the links, in the order in which they are eliminated, and then
+    the `border`, which belongs to every cell.
+
+    Attributes:
+        columns: `(links,)`, that of each link.
     """
-    columns = [np.concatenate([np.arange(border), own]) for own in links]
-    fronts: list[Front] = []
 
-    def close(parts: list[int], is_last: bool = False) -> int:
-        distinct, places, counts = np.unique(
-            np.concatenate([columns[part] for part in parts]),
-            return_inverse=True,
-            return_counts=True,
+    def __init__(self, first: Indices, second: Indices, cells: int, border: int) -> None:
+        pairs, pair, counts = np.unique(
+            first * cells + second, return_inverse=True, return_counts=True
         )
-        is_inner = ((counts > 1) & (distinct >= border)) | is_last
-        order = np.argsort(~is_inner, kind="stable")
-        spread = to_device(order.argsort()[places], like, torch.long)
-        inner, outer = (to_device(distinct[m], like, torch.long) for m in (is_inner, ~is_inner))
-        fronts.append(
-            Front(parts, list(spread.split([len(columns[p]) for p in parts])), inner, outer)
-        )
-        columns.append(distinct[~is_inner])
-        return len(columns) - 1
+        ends = np.stack(np.divmod(pairs, cells))
+        self._parts = _tree(_merges(ends, counts, cells), cells, border)
+        fronts = _meeting(ends, self._parts, cells)[pair] - cells
+        self.columns = fronts.argsort(kind="stable").argsort()
+        self._stops = np.bincount(fronts, minlength=len(self._parts)).cumsum()
+        self._stops[-1:] += border
 
-    groups = {cell: _Group([cell], 0) for cell in range(len(links))}
-    for merged, (a, b, shared, outer) in enumerate(_merges(first, second, len(links)), len(links)):
-        pair = [groups.pop(a), groups.pop(b)]
-        if pair[0].inner + pair[1].inner + shared + outer > _SMALL:
-            pair = [_Group([close(group.parts)], 0) if group.inner else group for group in pair]
-        groups[merged] = _Group(
-            pair[0].parts + pair[1].parts, pair[0].inner + pair[1].inner + shared
-        )
-    if len(groups) > 1:  # they share nothing but the border
-        groups = {at: _Group([close(g.parts)], 0) if g.inner else g for at, g in groups.items()}
-    if border or any(group.inner for group in groups.values()):
-        close([part for group in groups.values() for part in group.parts], is_last=True)
+    def fronts(self, of_cells: list[Indices], like: Tensor) -> list[Front]:
+        """Each front, given the shared columns of each cell in the cell's own order."""
+        columns, fronts = list(of_cells), []
+        for parts, (start, stop) in zip(
+            self._parts, pairwise([0, *self._stops.tolist()]), strict=True
+        ):
+            given = [columns[part] for part in parts]
+            own, places = np.unique(np.concatenate(given), return_inverse=True)
+            columns.append(own[stop - start :])
+            spread = to_device(places, like, torch.long).split_with_sizes([*map(len, given)])
+            outer = to_device(columns[-1], like, torch.long)
+            fronts.append(Front(parts, list(spread), slice(start, stop), outer))
+        return fronts
+
+
+def _tree(merges: Iterator[tuple[int, int, int, int]], cells: int, border: int) -> list[list[int]]:
+    """The parts of each front. Small merges wait, and share the front of a later one."""
+    fronts = list[list[int]]()
+
+    def closed(group: _Group) -> _Group:
+        if not group.inner:
+            return group
+        fronts.append(group.parts)
+        return _Group([cells + len(fronts) - 1], 0)
+
+    groups = {cell: _Group([cell], 0) for cell in range(cells)}
+    for merged, (a, b, shared, outer) in enumerate(merges, cells):
+        one, other = groups.pop(a), groups.pop(b)
+        if one.inner + other.inner + shared + outer > _SMALL:
+            one, other = closed(one), closed(other)
+        groups[merged] = _Group(one.parts + other.parts, one.inner + other.inner + shared)
+    last = [*groups.values()]
+    if len(last) > 1:  # they share nothing but the border
+        last = [*map(closed, last)]
+    if border or last[0].inner:
+        fronts.append([part for group in last for part in group.parts])
     return fronts
 
 
-def _merges(first: Indices, second: Indices, cells: int) -> Iterator[tuple[int, int, int, int]]:
+def _meeting(ends: Indices, fronts: list[list[int]], cells: int) -> Indices:
+    """The first front that holds both cells of each pair `(2, pairs)`."""
+    parents = np.arange(cells + len(fronts))
+    for number, parts in enumerate(fronts, cells):
+        parents[parts] = number
+    while (is_lower := ends < ends[::-1]).any():
+        ends = np.where(is_lower, parents[ends], ends)
+    return ends[0]
+
+
+def _merges(ends: Indices, counts: Indices, cells: int) -> Iterator[tuple[int, int, int, int]]:
     """Two groups, the links between them, and those that remain. New groups are numbered on."""
-    pairs, counts = np.unique(first * cells + second, return_counts=True)
     neighbours: dict[int, Counter[int]] = {cell: Counter() for cell in range(cells)}
-    for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-        a, b = divmod(pair, cells)
+    for a, b, count in zip(*ends.tolist(), counts.tolist(), strict=True):
         neighbours[a][b] += count
         neighbours[b][a] += count
     sizes, members = [neighbours[cell].total() for cell in range(cells)], [1] * cells

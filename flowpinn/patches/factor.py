@@ -20,12 +20,13 @@ from torch.linalg import solve_triangular
 from torch.nn.functional import pad
 
 from flowpinn.patches.dissection import Front
-from flowpinn.patches.jacobian import Batch, Jacobian, padded
+from flowpinn.patches.jacobian import Batch, Jacobian, padded, thin_product
 
 _ROOT_TWO = math.sqrt(2)
 # The least share of its diagonal entry that a squared pivot may have. Pivots overstate the least
 # singular value, so this leaves a step some three digits, which the next step refines.
 _LEAST_PIVOT = 1e-10
+_STRIP = 128  # rows of a symmetric product at a time; fewer would not keep BLAS at its speed
 
 
 class _Step(NamedTuple):
@@ -51,25 +52,26 @@ class Factor:
         pattern = self._jacobian.pattern
         heads, unknowns = self._jacobian.split(vectors)
         shared = vectors.new_zeros(pattern.shared + 1, vectors.shape[1])
-        shared[: pattern.border] = unknowns
+        border = slice(pattern.shared - pattern.border, pattern.shared)
+        shared[border] = unknowns
         leaves = list(zip(pattern.batches, self._leaves, strict=True))
         fronts = list(zip(pattern.fronts, self._fronts, strict=True))
         own, inner = [], []
         for batch, (triangle, coupling) in leaves:
             own.append(solve_triangular(triangle.mT, heads[batch.cells], upper=False))
-            pulls = (own[-1].mT @ coupling).mT.flatten(0, 1)
+            pulls = thin_product(coupling.mT, own[-1]).flatten(0, 1)
             shared.index_add_(0, batch.columns.flatten(), -pulls)
         for front, (triangle, coupling) in fronts:
             inner.append(solve_triangular(triangle.mT, shared[front.inner], upper=False))
-            shared[front.outer] = torch.addmm(shared[front.outer], coupling.mT, inner[-1], alpha=-1)
+            shared.index_add_(0, front.outer, thin_product(coupling.mT, inner[-1]), alpha=-1)
         for front, (triangle, coupling) in reversed(fronts):
-            rest = torch.addmm(inner.pop(), coupling, shared[front.outer], alpha=-1)
+            rest = inner.pop() - thin_product(coupling, shared.index_select(0, front.outer))
             shared[front.inner] = solve_triangular(triangle, rest, upper=True)
         heads = torch.empty_like(heads)
         for batch, (triangle, coupling) in reversed(leaves):
-            rest = own.pop() - coupling @ shared[batch.columns]
+            rest = own.pop() - thin_product(coupling, shared[batch.columns])
             heads[batch.cells] = solve_triangular(triangle, rest, upper=True)
-        return torch.cat([heads.flatten(0, 1), shared[: pattern.border]])
+        return torch.cat([heads.flatten(0, 1), shared[border]])
 
     def step(self, residuals: Tensor) -> Tensor:
         """The δ that minimises ‖r + J δ‖² + ‖ridge · δ‖², for each column r of `(rows, K)`."""
@@ -95,16 +97,16 @@ class Factor:
                 left[cell] = rest[:count, :count]
         # Each link has two rows with the entry √2.
         own = self._jacobian.border.square().sum(dim=0)
-        diagonal = torch.cat([own, own.new_full((pattern.shared - pattern.border,), 4)])
+        diagonal = torch.cat([own.new_full((pattern.shared - pattern.border,), 4), own])
         for number, front in enumerate(pattern.fronts, start=pattern.cells):
             parts, places = [left.pop(part) for part in front.parts], front.places
             if pattern.border and front is pattern.fronts[-1]:
                 parts.append(self._border_ridge.pow(1 + squared).diag())
-                places = [*places, front.inner[: pattern.border]]
+                places = [*places, torch.arange(front.size, device=own.device)[-pattern.border :]]
             if not squared:
-                found = _reflected(_stacked(front, parts, places), len(front.inner))
+                found = _reflected(_stacked(front, parts, places), front.eliminated)
             else:
-                gram, count = _summed(front, parts, places), len(front.inner)
+                gram, count = _summed(front, parts, places), front.eliminated
                 blocks = gram[:count, :count], gram[:count, count:], gram[count:, count:]
                 if not (found := _cholesky(*blocks, diagonal[front.inner])):
                     return False
@@ -113,28 +115,30 @@ class Factor:
         return True
 
     def _leaves_of(self, batch: Batch) -> Tensor:
-        """Each cell's rows and its ridge, in the columns of its head, the border and its links."""
-        jacobian, (count, height), links = self._jacobian, batch.rows.shape, batch.signs.shape[1]
-        width, own = jacobian.pattern.width, jacobian.pattern.width + jacobian.pattern.border
-        matrix = self._ridge.new_zeros(count, own + links, height + width).mT  # as LAPACK has it
-        matrix[:, :height, :width] = jacobian.blocks(batch)
-        matrix[:, height:].diagonal(dim1=1, dim2=2)[:, :width] = self._ridge[batch.cells]
-        scales = _ROOT_TWO ** batch.signs.abs()[..., None]
-        matrix[:, :links, :width] *= scales
-        matrix[:, :links, own:].diagonal(dim1=1, dim2=2).copy_(_ROOT_TWO * batch.signs)
-        if own > width:  # each part of a link takes half of its border
-            matrix[:, :height, width:own] = padded(jacobian.border)[batch.rows]
-            matrix[:, :links, width:own] /= scales
-        return matrix
+        """Each cell's rows and its ridge, in the columns of its head, the border and its links.
+
+        The rows that are not links have nothing in the last, so they shrink to a triangle first.
+        """
+        blocks, links = self._blocks(batch), batch.signs.shape[1]
+        ridges = pad(self._ridge[batch.cells], (0, self._jacobian.pattern.border)).diag_embed()
+        triangle = torch.linalg.qr(torch.cat([blocks[:, links:], ridges], dim=1), mode="r").R
+        scales, signs = _ROOT_TWO ** batch.signs.abs()[..., None], _ROOT_TWO * batch.signs
+        top = torch.cat([blocks[:, :links] * scales, signs.diag_embed()], dim=2)
+        return torch.cat([top, pad(triangle, (0, links))], dim=1)
+
+    def _blocks(self, batch: Batch) -> Tensor:
+        """A batch's entries and then its border, of which each part of a link takes half."""
+        jacobian, links = self._jacobian, batch.signs.shape[1]
+        if not jacobian.pattern.border:
+            return jacobian.blocks(batch)
+        shares = padded(jacobian.border)[batch.rows]
+        shares[:, :links] /= 1 + batch.signs.abs()[..., None]
+        return torch.cat([jacobian.blocks(batch), shares], dim=2)
 
     def _squared_leaves(self, batch: Batch) -> tuple[_Step, Tensor] | None:
         """The same times its transpose, of which only the head's own block needs a product."""
         width, links = self._jacobian.pattern.width, batch.signs.shape[1]
-        blocks, border = self._jacobian.blocks(batch), self._jacobian.pattern.border
-        if border:
-            shares = padded(self._jacobian.border)[batch.rows]
-            shares[:, :links] /= 1 + batch.signs.abs()[..., None]
-            blocks = torch.cat([blocks, shares], dim=2)
+        blocks, border = self._blocks(batch), self._jacobian.pattern.border
         halves = blocks[:, :links] * batch.signs[..., None]
         gram = (blocks.mT @ blocks).baddbmm_(halves.mT, halves)
         own, across, rest = gram, 2 * halves.mT, (2 * batch.signs.abs()).diag_embed()
@@ -150,14 +154,22 @@ class Factor:
 def _cholesky(
     own: Tensor, across: Tensor, rest: Tensor, diagonal: Tensor
 ) -> tuple[_Step, Tensor] | None:
-    """Eliminate the first block of a symmetric matrix, unless that cancels its `diagonal`."""
+    """Eliminate the first block of a symmetric matrix, unless that cancels its `diagonal`.
+
+    It reads only the upper triangle, and leaves the result in `rest`. For a single matrix, only
+    the upper triangle of that is right, which saves nearly half of the work.
+    """
     lower, failed = torch.linalg.cholesky_ex(own.mT)
     pivots = lower.diagonal(dim1=-2, dim2=-1).square()
     if failed.any() or not (pivots >= _LEAST_PIVOT * diagonal).all():
         return None
     coupling = solve_triangular(lower, across, upper=False)
-    less = torch.addmm if own.ndim == 2 else torch.baddbmm
-    return _Step(lower.mT, coupling), less(rest, coupling.mT, coupling, alpha=-1)
+    if own.ndim > 2:
+        return _Step(lower.mT, coupling), rest.baddbmm_(coupling.mT, coupling, alpha=-1)
+    for start in range(0, len(rest), _STRIP):
+        strip, later = slice(start, start + _STRIP), slice(start, None)
+        rest[strip, later].addmm_(coupling[:, strip].T, coupling[:, later], alpha=-1)
+    return _Step(lower.mT, coupling), rest
 
 
 def _reflected(matrix: Tensor, count: int) -> tuple[_Step, Tensor]:
@@ -168,7 +180,7 @@ def _reflected(matrix: Tensor, count: int) -> tuple[_Step, Tensor]:
 
 
 def _stacked(front: Front, parts: list[Tensor], places: list[Tensor]) -> Tensor:
-    transposed = parts[0].new_zeros(len(front.inner) + len(front.outer), sum(map(len, parts)))
+    transposed = parts[0].new_zeros(front.size, sum(map(len, parts)))
     blocks = transposed.split([len(part) for part in parts], dim=1)
     for block, columns, part in zip(blocks, places, parts, strict=True):
         block[columns] = part.T
@@ -176,9 +188,9 @@ def _stacked(front: Front, parts: list[Tensor], places: list[Tensor]) -> Tensor:
 
 
 def _summed(front: Front, parts: list[Tensor], places: list[Tensor]) -> Tensor:
-    size = len(front.inner) + len(front.outer)
-    total = parts[0].new_zeros(size, size)
+    """A front's columns rise as its parent's do, so an upper triangle goes to an upper one."""
+    total = parts[0].new_zeros(front.size, front.size)
     for columns, part in zip(places, parts, strict=True):
-        rows = part.new_zeros(len(part), size).scatter_(1, columns.expand_as(part), part)
+        rows = part.new_zeros(len(part), front.size).scatter_(1, columns.expand_as(part), part)
         total.index_add_(0, columns, rows)
     return total

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from flowpinn.geometry.boxes import Indices
-from flowpinn.patches.dissection import dissect
+from flowpinn.patches.dissection import Dissection
 from flowpinn.transfer import to_device
 
 if TYPE_CHECKING:
@@ -61,7 +61,9 @@ class Pattern:
         order = np.argsort(owners, kind="stable")
         rows = np.r_[links, links, np.flatnonzero(second < 0)][order]
         signs = np.repeat([1, -1, 0], [len(links), len(links), len(first) - len(links)])[order]
-        columns = border + np.searchsorted(links, rows)
+        dissection = Dissection(first[links], second[links], cells, border)
+        columns = np.r_[dissection.columns, dissection.columns, np.zeros_like(first)][order]
+        of_border = np.arange(len(links), self.shared)
         counts = np.bincount(owners, minlength=cells)
         link_counts = np.bincount(owners[: 2 * len(links)], minlength=cells)
         starts = counts.cumsum() - counts
@@ -79,11 +81,7 @@ class Pattern:
                     to_device(members, like, torch.long),
                     to_device(np.where(is_row, rows[at], self.rows), like, torch.long),
                     to_device(signs[at[:, :most]] * is_link, like),
-                    to_device(
-                        np.c_[np.tile(np.arange(border), (len(members), 1)), shared],
-                        like,
-                        torch.long,
-                    ),
+                    to_device(np.c_[np.tile(of_border, (len(at), 1)), shared], like, torch.long),
                     slice(self.size, self.size + height * len(members)),
                 )
             )
@@ -95,7 +93,7 @@ class Pattern:
         self.slots = to_device(slots, like, torch.long)
         own = [columns[start : start + n] for start, n in zip(starts, link_counts, strict=True)]
         self.link_counts: list[int] = link_counts.tolist()
-        self.fronts = dissect(first[links], second[links], own, border, like)
+        self.fronts = dissection.fronts([np.concatenate([of_border, each]) for each in own], like)
 
 
 def _batches(costs: Indices, width: int) -> list[Indices]:
@@ -144,7 +142,7 @@ class Jacobian:
         heads, unknowns = self.split(vectors)
         product = padded(self.border @ unknowns)
         for batch in self.pattern.batches:
-            parts = self.blocks(batch) @ heads[batch.cells]
+            parts = thin_product(self.blocks(batch), heads[batch.cells])
             product.index_add_(0, batch.rows.flatten(), parts.flatten(0, 1))
         for coupling in self.couplings:
             product[coupling.span] += coupling.times(heads.flatten(0, 1))
@@ -155,7 +153,7 @@ class Jacobian:
         pattern, extended = self.pattern, padded(vectors)
         heads = vectors.new_empty(pattern.cells, pattern.width, vectors.shape[1])
         for batch in pattern.batches:
-            heads[batch.cells] = (extended[batch.rows].mT @ self.blocks(batch)).mT
+            heads[batch.cells] = thin_product(self.blocks(batch).mT, extended[batch.rows])
         for coupling in self.couplings:
             heads += coupling.transposed(vectors).view_as(heads)
         return torch.cat([heads.flatten(0, 1), self.border.T @ vectors])
@@ -164,6 +162,11 @@ class Jacobian:
         """`(columns, K)` as `(cells, width, K)` and `(unknowns, K)`."""
         own = self.pattern.cells * self.pattern.width
         return vectors[:own].unflatten(0, (self.pattern.cells, -1)), vectors[own:]
+
+
+def thin_product(matrices: Tensor, vectors: Tensor) -> Tensor:
+    """`matrices @ vectors`. For a few vectors, BLAS is several times quicker on the transposes."""
+    return (vectors.mT @ matrices.mT).mT
 
 
 def padded(rows: Tensor) -> Tensor:
