@@ -4,7 +4,6 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from flowpinn import catalog, methods, reference
 from flowpinn.distil import distil
 from flowpinn.eigenmodes import eigenmodes
 from flowpinn.errors import (
@@ -73,12 +72,12 @@ from flowpinn.training import (
 from flowpinn.verdict import Reason
 
 if TYPE_CHECKING:
-    from flowpinn import diagnostics, plot
+    from flowpinn import catalog, diagnostics, methods, plot, reference
 else:
 
     def __getattr__(name: str) -> object:
-        """These two wait for their first use, since a solve does not need matplotlib."""
-        if name not in ("diagnostics", "plot"):
+        """These wait for their first use, since a solve needs none of them."""
+        if name not in ("catalog", "diagnostics", "methods", "plot", "reference"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return import_module(f"{__name__}.{name}")
 

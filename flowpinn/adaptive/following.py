@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import solveh_banded
+import scipy
 from torch import Tensor
 
 from flowpinn.adaptive.setting import Setting
@@ -43,7 +43,7 @@ def following(setting: Setting, before: Piecewise, boxes: Boxes, sizes: Tensor) 
     is_free = ~np.isin(sides, setting.seeder.lasting(space))
     couplings = (drags @ hats.prod(axis=0) - springs) * is_free[:-1] * is_free[1:]
     forces = -_onto_sides(pushes @ hats.T) * is_free
-    speeds = solveh_banded([np.r_[0, couplings], diagonal], np.nan_to_num(forces))
+    speeds = scipy.linalg.solveh_banded([np.r_[0, couplings], diagonal], np.nan_to_num(forces))
     motion = Motion(time, np.stack([speeds[:-1], speeds[1:]], axis=1)[order.argsort()])
     crossings = abs(motion.speeds).max(axis=1) / (2 * boxes.halves[:, space])
     return (

@@ -3,7 +3,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.interpolate import RectBivariateSpline
+import scipy
 from torch import Tensor
 
 from flowpinn.catalog.computed import Computed
@@ -61,7 +61,7 @@ def rayleigh_taylor() -> Problem:
 
 
 def _splined(x: np.ndarray, y: np.ndarray, values: np.ndarray) -> Callable[..., Tensor]:
-    spline = RectBivariateSpline(x, y, values, kx=5, ky=5)
+    spline = scipy.interpolate.RectBivariateSpline(x, y, values, kx=5, ky=5)
     return lambda x, y: to_device(spline.ev(x.detach().cpu(), y.detach().cpu()), x)
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.boxes import Indices
@@ -227,8 +226,8 @@ def _solid(
 def _check_apart(path: Path, points: Array, faces: Indices) -> None:
     """One body may be a cavity in another, but where two overlap, both would have a hole."""
     ends = faces.ravel(), np.roll(faces, 1, axis=1).ravel()
-    links = coo_array((np.ones(faces.size), ends), shape=(len(points), len(points)))
-    bodies = connected_components(links, directed=False)[1][faces[:, 0]]
+    links = scipy.sparse.coo_array((np.ones(faces.size), ends), shape=(len(points), len(points)))
+    bodies = scipy.sparse.csgraph.connected_components(links, directed=False)[1][faces[:, 0]]
     if not np.ptp(bodies):
         return
     step = -(-len(faces) // _MOST_TESTED)

@@ -7,8 +7,8 @@ from enum import IntEnum
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import qmc
 from torch import Tensor
 
 from flowpinn.arguments import whole_number
@@ -37,7 +37,7 @@ def random_stream(purpose: Stream, seed: int = 0) -> np.random.Generator:
 
 
 def stream_state(rng: np.random.Generator) -> dict[str, Any]:
-    """As plain data. SciPy's samplers use a spawned child, so the count of those is part of it."""
+    """As plain data. The samplers use a spawned child, so the count of those is part of it."""
     seeds = rng.bit_generator.seed_seq
     assert isinstance(seeds, np.random.SeedSequence)
     return {"seeds": seeds.state, "bits": rng.bit_generator.state}
@@ -67,10 +67,9 @@ class Sampler:
             return torch.zeros(1, 0, dtype=torch.float64)
         match self.kind:
             case "sobol":
-                exponent = math.ceil(math.log2(count))
-                points = qmc.Sobol(dimension, rng=self.rng).random_base2(exponent)[:count]
+                points = _sobol(count, dimension, self.rng.spawn(1)[0])
             case "latin":
-                points = qmc.LatinHypercube(dimension, rng=self.rng).random(count)
+                points = scipy.stats.qmc.LatinHypercube(dimension, rng=self.rng).random(count)
             case "uniform":
                 points = self.rng.random((count, dimension))
             case _:
@@ -97,6 +96,28 @@ class Sampler:
             )
         nodes = np.indices((side,) * dimension).reshape(dimension, -1).T
         return (nodes + self.rng.random(dimension)) / side if self.shifted else nodes / (side - 1)
+
+
+def _sobol(count: int, dimension: int, rng: np.random.Generator) -> np.ndarray:
+    """Sobol's points under a random linear scramble and shift of their bits (Matoušek, 1998).
+
+    They are those of `scipy.stats.qmc.Sobol`, whose import takes longer than most solves.
+    """
+    engine = torch.quasirandom.SobolEngine
+    values, levels = 2 ** np.arange(engine.MAXBIT), math.ceil(math.log2(count))
+    shift, mixing = (
+        rng.integers(2, size=(dimension, *[engine.MAXBIT] * rank), dtype=np.uint32)
+        for rank in (1, 2)
+    )
+    with torch.device("cpu"):
+        directions = engine(dimension).sobolstate[:, None, :levels].numpy()
+    bits = directions // values[::-1, None] % 2
+    steps = values[::-1] @ ((np.tril(mixing, -1) @ bits + bits) % 2)
+    points = np.empty((dimension, 2**levels), np.int32)
+    points[:, 0] = shift @ values
+    for level, step in enumerate(steps.T.astype(np.int32)):  # in the order of the Gray code
+        points[:, 2**level : 2 << level] = points[:, 2**level - 1 :: -1] ^ step[:, None]
+    return np.stack([*points[:, :count] / 2**engine.MAXBIT], axis=1)
 
 
 def probe_points(count: int, dimension: int) -> np.ndarray:

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import truncnorm
 from torch import nn
 
 from flowpinn.arguments import positive_number
@@ -201,7 +201,7 @@ class _Factorised(JetModule):
 @torch.no_grad()
 def _truncated(inputs: int, outputs: int, rng: np.random.Generator) -> Linear:
     """Glorot's variance, from a normal law cut at two deviations; no bias at the start."""
-    layer, law = Linear(inputs, outputs, rng, 0.0), truncnorm(-2, 2)
+    layer, law = Linear(inputs, outputs, rng, 0.0), scipy.stats.truncnorm(-2, 2)
     draws = law.rvs(size=(outputs, inputs), random_state=rng) / law.std()
     layer.weight.copy_(torch.from_numpy(draws) * math.sqrt(2 / (inputs + outputs)))
     return layer

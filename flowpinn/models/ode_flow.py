@@ -8,7 +8,6 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import torch
-import torchdiffeq
 from torch import Tensor, nn
 
 from flowpinn.arguments import one_of, positive_number, whole_number
@@ -138,6 +137,10 @@ class ODEFlow(Flow):
         # Given no step size, a fixed-step method crosses its grid in exactly one step.
         grid = torch.tensor(span, dtype=jet.stack.dtype, device=jet.stack.device)
         options = self._error_control(grid, replay) if self.adaptive else {}
+        # Only here, since it brings much of SciPy. The tensors that it makes must suit any caller.
+        with torch.inference_mode(False), torch.device("cpu"):
+            import torchdiffeq
+
         integrate = torchdiffeq.odeint
         # The tape needs the forward graph, which the adjoint does not build.
         if self.adjoint and jet.tape is None:

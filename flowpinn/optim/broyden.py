@@ -7,8 +7,8 @@ from functools import cache
 from typing import Literal, TypeAlias
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import line_search
 from torch import Tensor
 
 from flowpinn.optim.trials import clipped
@@ -94,7 +94,7 @@ class SelfScaledQuasiNewton:
             return np.array([(trial(at.item())[1] @ direction).item()])
 
         with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-            length = line_search(
+            length = scipy.optimize.line_search(
                 height,
                 incline,
                 np.zeros(1),

@@ -6,8 +6,8 @@ back. That takes few steps, since they add a matrix of low rank or a smoothing o
 
 from dataclasses import dataclass
 
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from flowpinn.patches.factor import Factor
@@ -27,8 +27,8 @@ class Coupling:
     """The part A B of some rows of a Jacobian, where B `(M, heads)` has the slopes of M sums."""
 
     span: slice
-    outer: sparse.csr_array
-    inner: sparse.csr_array
+    outer: "scipy.sparse.csr_array"
+    inner: "scipy.sparse.csr_array"
     means: Means | None
 
     def times(self, heads: Tensor) -> Tensor:

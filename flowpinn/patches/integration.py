@@ -3,8 +3,8 @@
 from functools import partial
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from flowpinn.geometry import Domain
@@ -27,7 +27,7 @@ class Integrals:
     def of(self, heads: Tensor) -> Surroundings:
         return Surroundings(self._spreads, partial(self._stack, heads))
 
-    def pulled(self, spread: Spread, partials: Tensor) -> sparse.csr_array:
+    def pulled(self, spread: Spread, partials: Tensor) -> "scipy.sparse.csr_array":
         """The slopes `(M, heads)` of a spread's sums, given those of its terms by the fields."""
         probe, cells = self._probe(spread), len(self._mesh.cells)
         (streams, _, fields), nodes = partials.shape, len(probe.cells)
@@ -40,10 +40,11 @@ class Integrals:
         entries = np.zeros((len(keys), fields, self._trunk.width))
         for stream, field in np.argwhere(factors.any(axis=1)):
             places = factors[stream, :, field], (blocks, picks)
-            entries[:, field] += sparse.coo_array(places, (len(keys), nodes)) @ tables[:, stream]
+            weights = scipy.sparse.coo_array(places, (len(keys), nodes))
+            entries[:, field] += weights @ tables[:, stream]
         starts = np.searchsorted(keys // cells, np.arange(spread.count + 1))
         rows = entries.reshape(len(keys), 1, -1), keys % cells, starts
-        return sparse.bsr_array(rows, (spread.count, cells * rows[0].shape[2])).tocsr()
+        return scipy.sparse.bsr_array(rows, (spread.count, cells * rows[0].shape[2])).tocsr()
 
     def _stack(self, heads: Tensor, spread: Spread) -> Tensor:
         return self._probe(spread).stack(heads)

@@ -6,8 +6,8 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from flowpinn.patches.collocation import Collocation
@@ -211,13 +211,13 @@ class Linearisation:
         return torch.cat(parts) - self._forgiven
 
 
-def _outer(dependence: Dependence, weights: Tensor) -> sparse.csr_array:
+def _outer(dependence: Dependence, weights: Tensor) -> "scipy.sparse.csr_array":
     """The slopes of a site's weighted rows by the sums of one remote quantity."""
     (count, terms), spread = weights.shape, dependence.spread
     sides = len(spread.rows) // count
     slopes = (dependence.slopes.T * weights.repeat(sides, 1)).cpu().numpy().ravel()
     places = np.tile(np.arange(count * terms), sides), spread.rows.cpu().numpy().repeat(terms)
-    return sparse.csr_array((slopes, places), shape=(count * terms, spread.count))
+    return scipy.sparse.csr_array((slopes, places), shape=(count * terms, spread.count))
 
 
 def _cost_scale(pairs: Sequence[tuple[Site, Terms]]) -> float:

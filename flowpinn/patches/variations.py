@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -64,7 +64,7 @@ class PatchVariations(Variations):
             owners = owners_of(part, cells, level_functions(self.problem))
             rows = PointProbe(trunk, cells, owners, part, derivative_set).rows(own).flatten(2)
             shape = rows.shape[0] * rows.shape[1], len(heads)
-            matrix = sparse.bsr_array((rows.numpy(), owners, np.arange(len(part) + 1)), shape)
+            matrix = scipy.sparse.bsr_array((rows.numpy(), owners, np.arange(len(part) + 1)), shape)
             found.append(torch.from_numpy(matrix.tocsr() @ heads).unflatten(0, rows.shape[:2]))
         return torch.cat(found).transpose(0, 1)
 

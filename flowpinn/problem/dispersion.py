@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.linalg import eigvals
 
 from flowpinn.geometry import TIME, Domain
 
@@ -33,7 +33,7 @@ def growth_rates(
         symbol = np.nan_to_num(symbol).reshape(count, -1)
         steady, changing = np.eye(size, k=count, dtype=complex), np.eye(size, dtype=complex)
         steady[-count:], changing[-count:, -count:] = -symbol[:, :size], symbol[:, size:]
-        roots = eigvals(steady, changing, check_finite=False)
+        roots = scipy.linalg.eigvals(steady, changing, check_finite=False)
         rates += roots.real[np.isfinite(roots)].tolist()
     return rates
 

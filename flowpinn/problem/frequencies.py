@@ -5,9 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import nnls
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet, nested_derivatives, unit_index
@@ -63,10 +62,11 @@ def _of_observations(sample: Observations, half_widths: Tensor) -> list[Tensor]:
     for values, factors in zip(sample.values.T, sample.factors.T, strict=True):
         places, u = (sample.points / half_widths)[factors > 0].numpy(), values[factors > 0].numpy()
         if len(u) > 4 * _NEIGHBOURS and u.std():
-            near = np.asarray(KDTree(places).query(places, k=_NEIGHBOURS + 1)[1])[:, 1:]
+            nearest = scipy.spatial.KDTree(places).query(places, k=_NEIGHBOURS + 1)[1]
+            near = np.asarray(nearest)[:, 1:]
             gaps = (places[near] - places[:, None]).reshape(near.size, -1) ** 2
             changes = ((u[near] - u[:, None]).ravel() / u.std()) ** 2
-            squares = nnls(np.column_stack([gaps, np.ones(near.size)]), changes)[0][:-1]
+            squares = scipy.optimize.nnls(np.c_[gaps, np.ones(near.size)], changes)[0][:-1]
             # Points cannot show a wave that is shorter than their spacing.
             finest = len(u) ** (1 / places.shape[1])
             found.append(torch.from_numpy(np.sqrt(squares).clip(max=finest)))

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 
@@ -21,7 +21,7 @@ class Groups(NamedTuple):
         A count that is a power of two gives the leaves of a k-d tree.
         """
         leaf = max(len(places) // count, 1)
-        order = KDTree(places, leafsize=leaf, compact_nodes=False).indices
+        order = scipy.spatial.KDTree(places, leafsize=leaf, compact_nodes=False).indices
         order = order[kinds[order].argsort(kind="stable")]
         steps = np.diff(np.arange(len(order)) * count // len(order)) | np.diff(kinds[order])
         starts, ranks = np.flatnonzero(np.r_[1, steps]), np.r_[0, (steps != 0).cumsum()]

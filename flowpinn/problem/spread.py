@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import scipy
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet
@@ -100,10 +100,10 @@ class Spread:
     def totals(self, state: State) -> Tensor:
         return self.weights.new_zeros(self.count).index_add(0, self.sums, self.summands(state))
 
-    def gathering(self, factors: Tensor, columns: Tensor, width: int) -> sparse.csr_array:
+    def gathering(self, factors: Tensor, columns: Tensor, width: int) -> "scipy.sparse.csr_array":
         """The matrix `(M, width)` that adds each term's factor into its sum and its column."""
         values, *places = (each.cpu().numpy() for each in (factors, self.sums, columns))
-        return sparse.csr_array((values, tuple(places)), shape=(self.count, width))
+        return scipy.sparse.csr_array((values, tuple(places)), shape=(self.count, width))
 
 
 def points_for(remote: Summed, count: int) -> int:

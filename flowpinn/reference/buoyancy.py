@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.polynomial import legendre
 from numpy.typing import ArrayLike
-from scipy.linalg import eigh
 
 from flowpinn.reference.cache import Arrays, source_of
 from flowpinn.reference.etdrk4 import ETDRK4
@@ -60,9 +60,9 @@ class RisingLayer(Framed):
         # θ gives up two series, so that both fields have as many.
         clamped, cold = _vanishing(size, 2), _vanishing(size, 1)[:, :-2]
         m0, m1, m2 = (products(clamped, order) for order in range(3))
-        pairs = [eigh(m2 + 2 * q * m1 + q * q * m0, m1 + q * m0) for q in k[:, 0] ** 2]
+        pairs = [scipy.linalg.eigh(m2 + 2 * q * m1 + q * q * m0, m1 + q * m0) for q in k[:, 0] ** 2]
         streams = np.stack([clamped @ vectors for _, vectors in pairs])
-        cooling, vectors = eigh(products(cold, 1), products(cold, 0))
+        cooling, vectors = scipy.linalg.eigh(products(cold, 1), products(cold, 0))
         heats = cold @ vectors
         rates = [
             self.viscosity * np.stack([r for r, _ in pairs]),

@@ -9,8 +9,8 @@ from itertools import product
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from flowpinn.reference.cache import Arrays, source_of
 from flowpinn.reference.frames import Framed
@@ -69,12 +69,12 @@ class OnMesh(Framed):
         return lambda frame, rows: (frame[:, numbers[rows]] * weights[rows]).sum(axis=2)
 
     @cached_property
-    def _simplices(self) -> tuple[KDTree, np.ndarray, np.ndarray]:
+    def _simplices(self) -> "tuple[scipy.spatial.KDTree, np.ndarray, np.ndarray]":
         """Their centres, a corner of each, and the maps from there to barycentric coordinates."""
         nodes = self._result["nodes"]
         corners = nodes[self._result["cells"][:, : nodes.shape[1] + 1]]
         inverses = np.linalg.inv(corners[:, 1:] - corners[:, :1])
-        return KDTree(corners.mean(axis=1)), corners[:, 0], inverses
+        return scipy.spatial.KDTree(corners.mean(axis=1)), corners[:, 0], inverses
 
     def _cells_at(self, places: np.ndarray) -> np.ndarray:
         """The cell that each place is in, or else the one that it is least outside."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import Delaunay
+import scipy
 
 _CLEARANCE = 0.4  # in spacings, between a hole and the nearest node of the lattice
 
@@ -64,7 +64,7 @@ def perforated(
     is_clear = np.all([hole.distance(nodes) > _CLEARANCE * spacing for hole in holes], axis=0)
     parts = [nodes[is_clear], *(_on_surface(hole, 0.6 * spacing) for hole in holes)]
     nodes, owners = np.concatenate(parts), np.repeat(range(len(parts)), [len(p) for p in parts])
-    cells = Delaunay(nodes).simplices
+    cells = scipy.spatial.Delaunay(nodes).simplices
     in_hole = (owners[cells] == owners[cells[:, :1]]).all(axis=1) & (owners[cells[:, 0]] > 0)
     volumes = abs(np.linalg.det(nodes[cells[:, 1:]] - nodes[cells[:, :1]]))
     return Mesh(nodes, cells, holes).without(in_hole | (volumes < 1e-9 * np.median(volumes)))

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import fft, ndimage
 
 from flowpinn.reference.cache import Arrays, source_of
 from flowpinn.reference.etdrk4 import ETDRK4
@@ -58,25 +58,28 @@ class OnPeriodicPlane(Framed):
         return [source_of("plane", "etdrk4"), repr(sizes), start, self.reaction(*start)]
 
     def _solve(self) -> Arrays:
-        points = fft.next_fast_len(round(self.points * self.refinement / 2), real=True) * 2
-        modes = fft.fftfreq(points, 1 / points)[:, None], fft.rfftfreq(points, 1 / points)
+        points = scipy.fft.next_fast_len(round(self.points * self.refinement / 2), real=True) * 2
+        modes = (
+            scipy.fft.fftfreq(points, 1 / points)[:, None],
+            scipy.fft.rfftfreq(points, 1 / points),
+        )
         k = [2 * np.pi / (b - a) * m for m, (a, b) in zip(modes, self.space, strict=True)]
         kept = (2 * abs(modes[0]) < points) & (2 * modes[1] < points)  # the highest has no sign
         linear = -np.reshape(self.diffusivities, (-1, 1, 1)) * (k[0] ** 2 + k[1] ** 2)
 
         def upwinding(v: np.ndarray) -> Any:
             """Damping of order six, or what fronts send to the shortest waves piles up."""
-            flows = zip(fft.irfft2(v), self.drift or (), k, strict=False)
+            flows = zip(scipy.fft.irfft2(v), self.drift or (), k, strict=False)
             return sum(3 * abs(u - c).max() * a**6 / abs(a).max() ** 5 for u, c, a in flows)
 
         def nonlinear(v: np.ndarray) -> np.ndarray:
-            u = fft.irfft2(v)
+            u = scipy.fft.irfft2(v)
             change = np.stack(self.reaction(*u))
             for speed, drift, wavenumber in zip(u, self.drift or (), k, strict=False):
-                change -= (speed - drift) * fft.irfft2(1j * wavenumber * v)
-            return kept * fft.rfft2(change)
+                change -= (speed - drift) * scipy.fft.irfft2(1j * wavenumber * v)
+            return kept * scipy.fft.rfft2(change)
 
-        state, times = kept * fft.rfft2(self._start(points)), [0.0]
+        state, times = kept * scipy.fft.rfft2(self._start(points)), [0.0]
         counts = [max(round(count * self.refinement), 3) for _, count in self.spans]
         frames = np.empty((1 + sum(counts), len(state), points, points), np.float32)
         frames[0] = _splines(state)
@@ -98,11 +101,11 @@ class OnPeriodicPlane(Framed):
         cells = ((places - low) / (high - low) % 1 * self._result["frames"].shape[-1]).T
         return lambda frame, rows: np.stack(
             [
-                ndimage.map_coordinates(f, cells[:, rows], float, prefilter=False, **_SPLINES)
+                scipy.ndimage.map_coordinates(f, cells[:, rows], float, prefilter=False, **_SPLINES)
                 for f in frame
             ]
         )
 
 
 def _splines(state: np.ndarray) -> list[np.ndarray]:
-    return [ndimage.spline_filter(field, **_SPLINES) for field in fft.irfft2(state)]
+    return [scipy.ndimage.spline_filter(field, **_SPLINES) for field in scipy.fft.irfft2(state)]

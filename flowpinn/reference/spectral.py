@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import fft
 
 from flowpinn.arguments import whole_number
 from flowpinn.reference.cache import cached
@@ -134,12 +134,14 @@ class SpectralSolution:
         multiplier = kept * (_stacked(self.multiplier(*k), kept.shape) if self.multiplier else 1)
 
         def nonlinear(v: np.ndarray) -> np.ndarray:
-            terms = self.nonlinear(*self._as_fields(fft.ifftn(v, axes=axes, norm="forward")))
-            return multiplier * fft.fftn(_stacked(terms, kept.shape), axes=axes, norm="forward")
+            terms = self.nonlinear(*self._as_fields(scipy.fft.ifftn(v, axes=axes, norm="forward")))
+            return multiplier * scipy.fft.fftn(
+                _stacked(terms, kept.shape), axes=axes, norm="forward"
+            )
 
         if not self.complex_valued:
             _require_real(
-                self.nonlinear(*fft.ifftn(start, axes=axes, norm="forward").real),
+                self.nonlinear(*scipy.fft.ifftn(start, axes=axes, norm="forward").real),
                 linear * kept,
                 multiplier,
             )
@@ -161,7 +163,7 @@ class SpectralSolution:
         values = _stacked(self.initial(*grid), grid[0].shape)
         if np.iscomplexobj(values) and not self.complex_valued:
             raise ValueError("The initial data are complex. Pass complex_valued=True.")
-        fine = fft.fftn(values, axes=range(1, values.ndim), norm="forward")
+        fine = scipy.fft.fftn(values, axes=range(1, values.ndim), norm="forward")
         return np.stack([field[np.ix_(*[modes] * len(grid))] for field in fine])
 
     def _as_fields(self, values: np.ndarray) -> np.ndarray:

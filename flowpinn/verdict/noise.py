@@ -3,8 +3,8 @@
 import math
 
 import numpy as np
+import scipy
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from flowpinn.problem import rms
@@ -28,7 +28,7 @@ def split_noise(
     if count < FEWEST or not 0 < total < _LOUDEST * spread:
         return 0.0, total
     coordinates = places.cpu().numpy()
-    nearest = np.asarray(KDTree(coordinates).query(coordinates, k=2)[1])
+    nearest = np.asarray(scipy.spatial.KDTree(coordinates).query(coordinates, k=2)[1])
     # Where a place is repeated, a point need not be its own nearest.
     others = np.where(nearest[:, 0] == np.arange(count), nearest[:, 1], nearest[:, 0])
     noise = rms(misfits - misfits[torch.from_numpy(others)]).item() / math.sqrt(2)

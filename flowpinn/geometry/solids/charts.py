@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import scipy
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 Array: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
@@ -79,7 +79,7 @@ class Sphere(Chart):
     def _directions(self, unit: Array) -> list[Array]:
         if len(self.centre) > 3:
             # The uneven margins keep a grid's ends finite, and its middle node off the origin.
-            gaussian = ndtri(1e-12 + (1 - 3e-12) * unit)
+            gaussian = scipy.special.ndtri(1e-12 + (1 - 3e-12) * unit)
             return list(gaussian.T / np.linalg.norm(gaussian, axis=1))
         angle = 2 * np.pi * unit[:, 0]
         if len(self.centre) == 2:

@@ -6,9 +6,9 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from numpy.polynomial import Chebyshev, Polynomial
-from scipy.special import erfcx
 from torch import Tensor
 
 # For this k, (1 + 2x) exp(x²) erfc x is nearly flat in (x - k) / (x + k), and a polynomial of this
@@ -20,7 +20,7 @@ _ANGLE_STEPS = 3  # each cubes an error that starts under 0.34
 
 def _erfc(x: Tensor) -> Tensor:
     def flat(t: Any) -> Any:
-        return (1 + 2 * (at := _ERFC_SHIFT * (1 + t) / (1 - t))) * erfcx(at)
+        return (1 + 2 * (at := _ERFC_SHIFT * (1 + t) / (1 - t))) * scipy.special.erfcx(at)
 
     size = x.abs().clamp(max=_ERFC_ZERO)
     t, total = (size - _ERFC_SHIFT) / (size + _ERFC_SHIFT), torch.zeros_like(x)
