@@ -2,9 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A tensor as it is, or else numbers, lists or an array in float64, which it may share."""
+    if isinstance(values, Tensor):
+        return values
+    array = np.asarray(values, np.float64, order="C")
+    return torch.from_numpy(array if array.flags.writeable else array.copy())
 
 
 def to_device(values: object, like: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -8,6 +8,7 @@ from scipy.special import jn_zeros
 from support import stated
 
 import flowpinn as fp
+from flowpinn.adaptive.spectrum import Spectrum
 
 PI = math.pi
 LINE = fp.Box(x=(0, 1))
@@ -110,3 +111,18 @@ def test_a_flow_finds_one_mode_from_a_guess_and_a_norm():
 def test_what_has_no_real_modes_is_refused(problem, message):
     with pytest.raises(fp.ProblemError, match=message):
         fp.eigenmodes(problem, "lam", 3)
+
+
+def test_ctrl_c_keeps_the_modes_so_far(monkeypatch):
+    advanced = Spectrum.advanced
+
+    def once(state, setting):
+        if state.modes is not None:
+            raise KeyboardInterrupt
+        return advanced(state, setting)
+
+    monkeypatch.setattr(Spectrum, "advanced", once)
+    modes = fp.eigenmodes(vibrating(LINE, 1.0), "lam", count=8, tolerance=1e-12)
+    assert modes[0].history.stop_reason is fp.StopReason.INTERRUPTED
+    assert modes[0].unknowns["lam"] == pytest.approx(PI**2)
+    assert modes[0].history is not modes[1].history

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.stats import qmc
 
 import flowpinn as fp
 from flowpinn.geometry import SAMPLERS, Sampler, Stream, random_stream
@@ -61,3 +62,11 @@ def test_streams_of_one_seed_are_independent():
 def test_a_bad_interval_names_its_axis(ends):
     with pytest.raises(fp.ProblemError, match="Axis 'x'"):
         fp.Box(t=(0, 1), x=ends)
+
+
+@pytest.mark.parametrize(("count", "dimension"), [(1, 1), (100, 2), (4096, 7)])
+def test_sobol_points_are_scipy_s(count, dimension):
+    ours, theirs = Sampler(np.random.default_rng(3)), np.random.default_rng(3)
+    for _ in range(2):  # each draw has a scramble of its own
+        expected = qmc.Sobol(dimension, rng=theirs).random_base2(12)[:count]
+        assert (ours(count, dimension).numpy() == expected).all()

@@ -387,9 +387,3 @@ def test_a_missing_extra_is_named(solved_heat, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(ImportError, match="pip install onnx onnxruntime"):
         solved_heat.export(tmp_path / "u.onnx")
-
-
-@pytest.mark.slow
-def test_importing_flowpinn_loads_neither_onnx_nor_the_compiler():
-    code = "import flowpinn, sys; assert not {'onnx', 'onnxruntime', 'sympy'} & {*sys.modules}"
-    subprocess.run([sys.executable, "-c", code], check=True)

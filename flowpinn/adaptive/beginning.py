@@ -87,9 +87,10 @@ def _first_guess(setting: Setting) -> Piecewise:
     problem, trunk = setting.layout.problem, setting.trunk
     guess = Piecewise.constant(trunk, setting.layout.whole, problem.scales.offsets)
     powers = trunk.powers[: trunk.width]
-    squares = (powers == 2 * np.eye(trunk.axes)[:, None]).all(axis=2).any(axis=0)
-    shape = _TILT * (powers.sum(axis=1) == 1) + _BEND * squares
-    if not any(_is_degenerate(setting, each) for each in equations_in(problem.constraints)):
+    if any(_is_degenerate(setting, each) for each in equations_in(problem.constraints)):
+        squares = (powers == 2 * np.eye(trunk.axes)[:, None]).all(axis=2).any(axis=0)
+        shape = _TILT * (powers.sum(axis=1) == 1) + _BEND * squares
+    else:
         shape = _NUDGE * (powers.sum(axis=1) == 0) * bool(problem.costs)
     added = problem.scales.sizes[:, None] * torch.from_numpy(shape)
     return guess._replace(heads=guess.heads + to_device(added, guess.heads))

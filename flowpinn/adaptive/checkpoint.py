@@ -23,8 +23,14 @@ from flowpinn.patches.model import cells_from_data, cells_to_data
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import History, StopReason
 from flowpinn.solution.archive import CHECKPOINT, packed, read_archive, unpacked, write_archive
-from flowpinn.solution.fingerprint import difference, fingerprint
-from flowpinn.solution.journal import PATCHES, checkpoint_path, mismatch, next_write
+from flowpinn.solution.fingerprint import fingerprint
+from flowpinn.solution.journal import (
+    PATCHES,
+    check_same_solve,
+    checkpoint_path,
+    next_write,
+    settings_of,
+)
 from flowpinn.transfer import to_device
 
 # These names, and those of each kind's attributes, are part of the file format.
@@ -55,14 +61,10 @@ class Checkpoint:
     ) -> None:
         self.path, self._setting = checkpoint_path(path), setting
         problem = setting.layout.problem
-        unknowns = {name: [u.guess, *u.limits] for name, u in problem.scalars.items()}
         mixing = None if model.mixing is None else round(model.mixing.abs().sum().item(), 6)
-        self._settings = {
-            "seed": seed,
-            "degree": model.degree,
-            "flow": mixing,
-            "unknowns": unknowns,
-        }
+        self._settings = settings_of(
+            problem, {"seed": seed, "degree": model.degree, "flow": mixing}
+        )
         self._fingerprint = fingerprint(problem, Network(model), problem.vocabulary.guesses)
         self._due = 0.0 if setting.budget.communicator.rank == 0 else math.inf
 
@@ -74,11 +76,7 @@ class Checkpoint:
         if PATCHES not in description:
             return None
         setting = self._setting
-        if how := difference(description["problem"], setting.layout.problem):
-            raise mismatch(self.path, how)
-        for name, here in self._settings.items():
-            if (there := description["settings"][name]) != here:
-                raise mismatch(self.path, f"it had {name}={there}, not {here}")
+        check_same_solve(self.path, description, setting.layout.problem, self._settings)
         saved = unpacked(description[PATCHES], tensors)
         if setting.unknowns is not None:
             setting.unknowns.scales = saved["unknown scales"]

@@ -3,13 +3,16 @@
 A mode's error is its distance from the modes of richer cells, which also show any that is missing.
 """
 
+import copy
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from flowpinn.adaptive.advancing import advance
 from flowpinn.adaptive.beginning import first_state
 from flowpinn.adaptive.budget import Budget
 from flowpinn.adaptive.passes import AIMS, tightening
@@ -22,6 +25,7 @@ from flowpinn.errors import ProblemError
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.geometry.cubature import Cubature, Reach
 from flowpinn.geometry.solids.charts import Array
+from flowpinn.interrupts import despite_interrupts
 from flowpinn.patches import Patches
 from flowpinn.patches.collocation import Collocation
 from flowpinn.patches.estimate import MORE_DEGREES
@@ -33,7 +37,7 @@ from flowpinn.patches.trunk import Trunk
 from flowpinn.problem import Problem
 from flowpinn.problem.expression import as_raised
 from flowpinn.problem.pencil import Pencil
-from flowpinn.solution import History, Record, Solution, StageSummary, StopReason
+from flowpinn.solution import History, Record, Solution, StopReason
 from flowpinn.transfer import to_device
 from flowpinn.verdict import ResidualMonitor, Uncertainty, Verdict, conclude
 
@@ -61,9 +65,11 @@ def find_modes(
             state = replace(state, boxes=state.boxes.halved(state.boxes.halves > 0))
         history = History({"modes": 1.0})
         for _ in range(_PASSES):
-            state = _advanced(state, setting, history, started)
-            judged = _Judged(state, setting, aim)
-            if judged.error <= aim or state.ended is not StopReason.TOLERANCE:
+            state = advance(state, setting, history, False, partial(_record, history, started))
+            if state.modes is None:  # Ctrl-C came before there was anything to keep
+                raise KeyboardInterrupt
+            judged = despite_interrupts(partial(_Judged, state, setting, aim))
+            if judged.error <= aim or history.stop_reason is not StopReason.TOLERANCE:
                 break
             if state.tolerance <= TIGHTEST or budget.exhausted():
                 break
@@ -71,20 +77,9 @@ def find_modes(
         return judged.solutions(history, tolerance)
 
 
-def _advanced(state: Spectrum, setting: Setting, history: History, started: float) -> Spectrum:
-    budget, began, steps = setting.budget, time.perf_counter(), len(history.records)
-    reason, evaluations = None, budget.evaluations
-    while reason is None:
-        state = state.advanced(setting)
-        loss, seconds = sum(state.squares.values()), time.perf_counter() - started
-        history.records.append(
-            Record(len(history.records) + 1, seconds, loss, loss, {"modes": loss})
-        )
-        reason = state.ended or budget.exhausted()
-    effort = len(history.records) - steps, budget.evaluations - evaluations
-    summary = StageSummary("Patches", *effort, time.perf_counter() - began, reason, state.detail)
-    history.stages.append(summary)
-    return state
+def _record(history: History, started: float, state: Spectrum) -> None:
+    loss, seconds = sum(state.squares.values()), time.perf_counter() - started
+    history.records.append(Record(len(history.records) + 1, seconds, loss, loss, {"modes": loss}))
 
 
 class _Judged:
@@ -147,7 +142,7 @@ class _Judged:
             model.adopt(problem, self._cells, heads.contiguous())
             value = self._values[at].item()
             verdict = self._verdict(model, at, value, tolerance)
-            found.append(Solution(problem, model, history, verdict, {name: value}))
+            found.append(Solution(problem, model, copy.deepcopy(history), verdict, {name: value}))
         return found
 
     def _verdict(self, model: Patches, at: int, value: float, tolerance: float | None) -> Verdict:

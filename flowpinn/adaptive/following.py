@@ -60,7 +60,7 @@ def longest_motion(boxes: Boxes, motion: Motion) -> float:
     return 1 / fastest if fastest else np.inf
 
 
-def at_rest(slab: Piecewise) -> Piecewise:
+def halted(slab: Piecewise) -> Piecewise:
     """The fields at a slab's end, in cells that stay where its own have got to."""
     if (motion := slab.cells.motion) is None:
         return slab

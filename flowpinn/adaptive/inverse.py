@@ -160,7 +160,7 @@ class Inversion(Refinement):
         if finer is None and kinks > least:
             due = min(due, self.level / (2 * _SETTLED))
         is_settled = self.level < _SETTLED * due or found.largest <= self.tolerance
-        bent = fit.residual[~fit.linear.is_data].norm().item()
+        bent = fit.residual[~fit.linear.is_soft].norm().item()
         is_unseen = bent < self.unseen * fit.linear.noise_of(fit.residual)
         is_settled |= is_unseen and self.level <= _FOLLOWING
         # While the data lead, an unknown may be far off, and so may its responses.
@@ -209,7 +209,7 @@ def _of_responses(fit: Fit) -> Indicators:
     stated = problem.scalar_indices(problem.unknowns)
     responses = fit.factor.responses()
     responses = (responses / responses[-responses.shape[1] :].diagonal())[:, stated]
-    is_hard = ~linear.is_data[:, None]
+    is_hard = ~linear.is_soft[:, None]
     pushes = (linear.jacobian.border[:, stated] * is_hard).norm(dim=0)
     shares = (linear.jacobian.times(responses) * is_hard / pushes).nan_to_num(0, 0, 0)
     unmet = linear.by_cell(shares.norm(dim=1)).cpu().numpy()

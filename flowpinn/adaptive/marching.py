@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from flowpinn.adaptive.following import at_rest, following, longest_motion
+from flowpinn.adaptive.following import following, halted, longest_motion
 from flowpinn.adaptive.growth import longest_slab
 from flowpinn.adaptive.marking import Indicators
 from flowpinn.adaptive.newton import Fit
@@ -187,7 +187,7 @@ class March(Strategy):
         if end == layout.whole.high[0, time]:
             return replace(state, ended=StopReason.TOLERANCE)
         boxes = _regridded(
-            setting, at_rest(slab), sizes, tolerance, excess < _MERGED, marks & ~is_time
+            setting, halted(slab), sizes, tolerance, excess < _MERGED, marks & ~is_time
         )
         length = min(max(factor, 0.5) * (end - start), longest)
         return replace(state, boxes=_slab(setting, boxes, end, length))._followed(setting)

@@ -174,7 +174,7 @@ def _centroids(fit: Fit) -> Array:
     """Where each cell's squared residuals lie on average, in its own coordinates."""
     linear, cells = fit.linear, fit.linear.collocation.mesh.cells
     moments = np.zeros((len(cells), 1 + cells.anchors.shape[1]))
-    squares = (fit.residual * ~linear.is_data).square()
+    squares = (fit.residual * ~linear.is_soft).square()
     for site, weights, span in zip(
         linear.collocation.sites, linear.weights, linear.spans, strict=True
     ):

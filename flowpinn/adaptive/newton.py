@@ -101,7 +101,7 @@ def gauss_newton(
             now, new, evaluations = new, stepper.at(new.vector + new.step), evaluations + 1
             new = new if new.improves(now, 1) else now
         # With a misfit that stays, only a fresh Jacobian tells where the minimum is.
-        last = first if linear.is_data.any() else new
+        last = first if linear.is_soft.any() else new
         vector, converged = new.vector, last.is_small or last.length < _NEGLIGIBLE
         # The next factor would be the same as this one, and no better at what rounding hides.
         is_stuck = new.length < _UNBENT and new.loss > max(_SAME * now.loss, _ALIKE * first.loss)
@@ -148,7 +148,7 @@ class _Stepper:
         self._spared = 0.0 if frozen else spare_unknowns(linear, ridge)
         self.factor, self._unseen = linear.factorised(ridge), 0.0
         if of_noise:  # while the data bend the equations, the next weights will move it anyway
-            bent = ((linear.residual - self._spared) * ~linear.is_data).norm().item()
+            bent = ((linear.residual - self._spared) * ~linear.is_soft).norm().item()
             self._unseen = (of_noise * max(linear.noise_of(linear.residual), bent)) ** 2
         shifts, unknowns = self._collocation.split(vector)[1], self._collocation.unknowns
         if unknowns is not None:

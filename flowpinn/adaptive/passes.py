@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from flowpinn.adaptive.advancing import advance
 from flowpinn.adaptive.checkpoint import Checkpoint, Saved
 from flowpinn.adaptive.setting import Setting
 from flowpinn.adaptive.strategy import TIGHTEST, Strategy
@@ -15,12 +16,10 @@ from flowpinn.interrupts import despite_interrupts, end_if_shared
 from flowpinn.patches import Patches
 from flowpinn.patches.judging import Judgement, judge_patches
 from flowpinn.patches.probes import Piecewise
-from flowpinn.progress_bar import progress_bar
-from flowpinn.solution import History, Record, Solution, StageSummary, StopReason
+from flowpinn.solution import History, Record, Solution, StopReason
 from flowpinn.solution.failures import CAUSE
 from flowpinn.verdict import Reason, Verdict
 
-_NAME = "Patches"
 AIMS = {False: 1e-7, True: 1e-5}  # by whether digits are costly, the error that will do unasked
 # Another pass costs more than a tighter one does, so it aims this many times under what is needed.
 # Its tolerance falls between these factors, since the error follows it only roughly.
@@ -89,7 +88,7 @@ class Passes:
         if self.earlier is not None:  # a checkpoint's, which keeps no verdict
             self._results.append(self._judged(*self.earlier))
         while True:
-            self._advance(progress)
+            advance(self.state, self.setting, self.history, progress, self._take)
             self._results.append(self._concluded())
             if (following := self._following(self._results[-1].judgement)) is None:
                 return despite_interrupts(self._solution)
@@ -104,34 +103,12 @@ class Passes:
         if (journal := self.journal) is not None:
             despite_interrupts(lambda: journal.write(Saved(self.state, self.history, self.earlier)))
 
-    def _advance(self, progress: bool) -> None:
-        """Take steps until the state has ended or something else ends them, and note why."""
-        budget, began, history = self.setting.budget, time.perf_counter(), self.history
-        steps, evaluations = len(history.records), budget.evaluations
-        history.stages.append(StageSummary(_NAME, 0, 0, 0, StopReason.FAILED))
-        try:
-            with progress_bar(_NAME, 0, None, progress) as bar:
-                reason = self.state.ended  # a pass takes one step, so the same call gets further
-                while reason is None:
-                    self.state = self.state.advanced(self.setting)
-                    self._record()
-                    bar.set_postfix_str(self.state.progress(self.setting), refresh=False)
-                    bar.update()
-                    if self.journal is not None:
-                        self.journal.keep(Saved(self.state, history, self.earlier))
-                    reason = self.state.ended or budget.exhausted()
-            self._note(reason)
-        except KeyboardInterrupt:
-            end_if_shared(budget.communicator)
-            self._note(StopReason.INTERRUPTED)
-        finally:
-            history.stages[-1] = replace(
-                history.stages[-1],
-                steps=len(history.records) - steps,
-                evaluations=budget.evaluations - evaluations,
-                seconds=time.perf_counter() - began,
-                detail=self.state.detail,
-            )
+    def _take(self, state: Strategy) -> None:
+        """Go on from the state after a step."""
+        self.state = state
+        self._record()
+        if self.journal is not None:
+            self.journal.keep(Saved(state, self.history, self.earlier))
 
     def _following(self, judgement: Judgement) -> Strategy | None:
         """The state with which another pass begins, if one is needed and could help."""

@@ -13,18 +13,17 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from flowpinn.adaptive.advancing import advance
 from flowpinn.adaptive.beginning import first_state
 from flowpinn.adaptive.budget import Left
 from flowpinn.adaptive.marching import March
 from flowpinn.adaptive.setting import Setting
 from flowpinn.geometry import Stream
-from flowpinn.interrupts import end_if_shared
 from flowpinn.objective import Network
 from flowpinn.patches import Patches
 from flowpinn.patches.probes import Piecewise
 from flowpinn.problem.viscosity import bare_inflow, with_viscosity
-from flowpinn.progress_bar import progress_bar
-from flowpinn.solution import History, Record, Solution, StageSummary, StopReason
+from flowpinn.solution import History, Record, Solution, StopReason
 from flowpinn.solution.failures import salvaging
 from flowpinn.verdict import Reason, Verdict
 
@@ -97,9 +96,11 @@ def _marches(
         own = Setting.of(viscous, setting.trunk, 0, budget)
         first = vars(first_state(own, None, {}, None))
         march = _SteadfastMarch(**first | {"tolerance": _TOLERANCE * share**0.5})
-        state, summary = _marched(march, own, progress)
-        history.stages.append(replace(summary, remedy=f"a viscosity of {share * unit:.2g}"))
-        if not summary.kept:
+        state = advance(replace(march, ended=budget.exhausted()), own, history, progress)
+        remedy = f"a viscosity of {share * unit:.2g}"
+        is_whole = history.stages[-1].reason is StopReason.TOLERANCE
+        history.stages[-1] = replace(history.stages[-1], remedy=remedy, kept=is_whole)
+        if not is_whole:
             return
         loss, steps = sum(state.squares.values()), sum(stage.steps for stage in history.stages)
         history.records.append(Record(steps, time.perf_counter() - started, loss, loss, {}))
@@ -109,24 +110,6 @@ def _marches(
             history.stages[-1] = replace(history.stages[-1], reason=limit)
             return
         share /= min(ratio, _RATIO)
-
-
-def _marched(state: March, setting: Setting, progress: bool) -> tuple[March, StageSummary]:
-    budget, began, steps = setting.budget, time.perf_counter(), 0
-    evaluations, reason = budget.evaluations, budget.exhausted()
-    try:
-        with progress_bar("Patches", 0, None, progress) as bar:
-            while reason is None:
-                state, steps = state.advanced(setting), steps + 1
-                bar.set_postfix_str(state.progress(setting), refresh=False)
-                bar.update()
-                reason = state.ended or budget.exhausted()
-    except KeyboardInterrupt:
-        end_if_shared(budget.communicator)
-        reason = StopReason.INTERRUPTED
-    effort = steps, budget.evaluations - evaluations, time.perf_counter() - began
-    is_whole = reason is StopReason.TOLERANCE
-    return state, StageSummary("Patches", *effort, reason, state.detail, kept=is_whole)
 
 
 def _affordable(before: Left, now: Left) -> tuple[float, StopReason]:

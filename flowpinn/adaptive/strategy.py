@@ -1,4 +1,4 @@
-"""What the two ways of covering a domain with cells have in common."""
+"""What all ways of choosing cells and fitting them have in common."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping

@@ -125,10 +125,13 @@ class Boxes:
     def find(self, points: Array) -> Indices:
         """The box of each point, or -1. One beyond the bounds of them all is moved onto those."""
         ranks = [
-            np.searchsorted(edges[1:-1], column, side="right")
+            edges[1:-1].searchsorted(column, side="right")
             for edges, column in zip(self._edges, points.T, strict=True)
         ]
-        return self._at(np.stack(ranks, axis=1))
+        keys, owners, ends = self._strips
+        own = self._keys(ranks)
+        last = keys.searchsorted(own, side="right") - 1
+        return np.where((last >= 0) & (own < ends[last]), owners[last], -1)
 
     def neighbours(self, axis: int) -> tuple[Indices, Indices]:
         """The lower and the upper box of each face across an axis."""
@@ -160,8 +163,8 @@ class Boxes:
         return np.stack([np.searchsorted(e, corners[..., a]) for a, e in enumerate(self._edges)], 2)
 
     @cached_property
-    def _strips(self) -> tuple[Indices, Indices]:
-        """Sorted keys of the place where each box begins in each strip, and the boxes.
+    def _strips(self) -> tuple[Indices, Indices, Indices]:
+        """Sorted keys of the place where each box begins in each strip, the boxes, and their ends.
 
         The strips run along the last axis, between the edges of the others.
         """
@@ -171,17 +174,11 @@ class Boxes:
             rows, offsets = repeated((high - low)[owners, axis])
             owners, starts = owners[rows], starts[rows]
             starts[:, axis] += offsets
-        order = (keys := self._keys(starts)).argsort()
-        return keys[order], owners[order]
+        order = (keys := self._keys([*starts.T])).argsort()
+        return keys[order], owners[order], (keys + (high - low)[owners, -1])[order]
 
-    def _keys(self, ranks: Indices) -> Indices:
-        return np.ravel_multi_index(tuple(ranks.T), [*map(len, self._edges)])
-
-    def _at(self, ranks: Indices) -> Indices:
-        keys, owners = self._strips
-        found = owners[np.searchsorted(keys, self._keys(ranks), side="right") - 1]
-        low, high = self._ranks
-        return np.where(((low[found] <= ranks) & (ranks < high[found])).all(axis=1), found, -1)
+    def _keys(self, ranks: Sequence[Indices]) -> Indices:
+        return np.ravel_multi_index(tuple(ranks), [*map(len, self._edges)])
 
 
 def repeated(counts: Indices) -> tuple[Indices, Indices]:

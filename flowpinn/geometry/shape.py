@@ -314,10 +314,10 @@ class Shape(Domain):
         if not 0 <= tolerance < math.inf:
             raise ProblemError(f"tolerance must be finite and at least 0, not {tolerance!r}.")
         rounding = torch.finfo(points.dtype).eps if points.is_floating_point() else 0.0
-        least = resolution(self.bounds)
+        least = resolution(bounds := self.bounds)
         return {
             axis: least[axis] + tolerance * (high - low) / 2 + rounding * max(abs(low), abs(high))
-            for axis, (low, high) in self.bounds.items()
+            for axis, (low, high) in bounds.items()
         }
 
     def _columns(self, points: Tensor) -> Columns:

@@ -69,10 +69,7 @@ class Model(nn.Module):
         dtype: torch.dtype = torch.float64,
     ) -> None:
         super().__init__()
-        if not isinstance(problem, Problem):
-            raise TypeError(f"A model is built for an fp.Problem, not for {problem!r}.")
-        if not isinstance(flow, Flow | None):
-            raise TypeError(f"flow must be a Flow, such as fp.EulerFlow(width=20), not {flow!r}.")
+        check_kinds(problem, flow)
         self.axes, self.fields = problem.axes, tuple(problem.fields)
         self.linear_encoder = bool(linear_encoder)
         flow = EulerFlow(seed=seed) if flow is None else flow
@@ -177,3 +174,11 @@ def _embedding(
         "fourier": partial(FourierEmbedding, axes=axes, seed=seed),
     }
     return makers[one_of("embedding", "periodic" if choice is None else choice, makers)](problem)
+
+
+def check_kinds(problem: object, flow: object) -> None:
+    """Raise unless these are a problem and a flow or None, from which every model is built."""
+    if not isinstance(problem, Problem):
+        raise TypeError(f"A model is built for an fp.Problem, not for {problem!r}.")
+    if not isinstance(flow, Flow | None):
+        raise TypeError(f"flow must be a Flow, such as fp.EulerFlow(width=20), not {flow!r}.")

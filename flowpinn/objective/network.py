@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
@@ -17,6 +17,7 @@ from flowpinn.models import JetNetwork, Model, ODEFlow, SequenceNetwork, Windowe
 from flowpinn.models.enriched import EnrichedEmbedding
 from flowpinn.models.unknowns import Unknowns
 from flowpinn.problem import Break, Constraint, Problem, State
+from flowpinn.problem.boundary_layers import BoundaryLayer
 from flowpinn.problem.breaks import smoothness_constraints
 from flowpinn.problem.grading import graded
 from flowpinn.problem.operators import lean_derivative_set
@@ -45,16 +46,27 @@ class Network:
         self._own = [p for p in (module.parameters() if only is None else only) if p.requires_grad]
         self.parameters = self._own + ([] if unknowns is None else [unknowns.to(self.like).shifts])
         self.size = sum(p.numel() for p in self.parameters)
-        enriched = [part for part in module.modules() if isinstance(part, EnrichedEmbedding)]
-        self.breaks = list(dict.fromkeys(each for part in enriched for each in part.breaks))
-        # Windows have layers of their own, which are not those of the whole span.
-        self.layers = enriched[0].layers if enriched and not isinstance(module, Windowed) else []
         self.carrier = _carrier(module)
         self.lean_sets: dict[Constraint, DerivativeSet] = {}
         """They hold the numbers in the conditions, so must be cleared if those may have changed."""
         self.spreads = Spreads(_GAUSS_POINTS)
         """The rule of its integrals."""
         self.sequence = module if isinstance(module, SequenceNetwork) else None
+
+    @cached_property
+    def breaks(self) -> list[Break]:
+        """The planes on which the module may have a corner."""
+        return list(dict.fromkeys(each for part in self._enriched for each in part.breaks))
+
+    @cached_property
+    def layers(self) -> Sequence[BoundaryLayer]:
+        """Its thin layers. Those of windows are their own, and not the whole span's."""
+        is_plain = not self._enriched or isinstance(self.module, Windowed)
+        return [] if is_plain else self._enriched[0].layers
+
+    @cached_property
+    def _enriched(self) -> list[EnrichedEmbedding]:
+        return [part for part in self.module.modules() if isinstance(part, EnrichedEmbedding)]
 
     @staticmethod
     def of(problem: Problem, module: nn.Module) -> "Network":
@@ -131,18 +143,17 @@ class Network:
 
     def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
         """The fields and the derivatives in `derivative_set` at a sample."""
+        return self.state_of(sample, derivative_set, self.stack(sample.points, derivative_set))
+
+    def stack(self, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
+        """The same at points `(N, axes)`, as `(streams, N, fields)`."""
         if isinstance(self.module, Windowed):
-            stack = self.module.piecewise(
-                lambda part, points: (
-                    Network(part).state(Sample.inside(points), derivative_set).stack
-                ),
-                sample.points,
+            return self.module.piecewise(
+                lambda part, own: Network(part).stack(own, derivative_set), points
             )
-        elif self.carrier is not None:
-            stack = self.carrier.derivatives(sample.points, derivative_set)
-        else:
-            stack = nested_derivatives(self.module, sample.points, derivative_set)
-        return self.state_of(sample, derivative_set, stack)
+        if self.carrier is not None:
+            return self.carrier.derivatives(points, derivative_set)
+        return nested_derivatives(self.module, points, derivative_set)
 
     def joint_states(self, samples: Mapping[Constraint, Sample]) -> dict[Constraint, State]:
         """The states of the first constraint and of small ones on values, if a pass can be shared.

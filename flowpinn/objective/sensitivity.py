@@ -78,9 +78,7 @@ class Sensitivity:
             reading, weight = readings.terms[term], objective.weights[term]
             effects = effects.maximum(jacobian[:, last].norm(dim=0) / (weight * reading.scale))
             if isinstance(reading.constraint, Observed):
-                # A misfit may be noise too, in rows too few to show it.
-                noise = math.hypot(reading.noise, reading.relative * reading.scale)
-                share = weight * noise / math.sqrt(reading.constraint.draw_size(0))
+                share = weight * reading.misfit / math.sqrt(reading.constraint.draw_size(0))
                 noisy.add(share * jacobian)
         root = self._factor = torch.linalg.solve_triangular(whole.triangle(), identity, upper=True)
         self._step = root @ (gradient @ root)
@@ -90,8 +88,7 @@ class Sensitivity:
 
         values = _field_jacobians(problem, tangents, sampler)
         values /= on_cpu(readings.magnitudes)[:, None, None]
-        # The step cannot see the rounding of a field that lies far from zero.
-        rounding = torch.finfo(readings.means.dtype).eps / 4 * readings.means / readings.magnitudes
+        rounding = readings.rounding / readings.magnitudes
         moves = (values @ self._step).norm(dim=1)
         unknowns = network.unknowns
         self.uncertainty = Uncertainty(

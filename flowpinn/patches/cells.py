@@ -110,14 +110,14 @@ class Cells:
         """The cell of each point, or else the nearest one, if possible of the same zone."""
         motion, boxes = self.motion, self.boxes
         found = self.of(motion.find(boxes, points) if motion else boxes.find(points), zones)
-        missed, frames = np.flatnonzero(found < 0), self.frames
-        for part in np.array_split(missed, 1 + len(missed) * len(self) // _PAIRS):
-            if len(part):
-                # In each cell's own units, which tell how far its head would be extrapolated.
-                distances = (abs(points[part, None] - frames.centres) / frames.halves).max(axis=2)
-                if zones is not None:
-                    distances *= np.where(zones[part, None] == self.zones, 1, 1e30)
-                found[part] = distances.argmin(axis=1)
+        (missed,), frames, count = np.nonzero(found < 0), self.frames, 1 + _PAIRS // len(self)
+        for start in range(0, len(missed), count):
+            part = missed[start : start + count]
+            # In each cell's own units, which tell how far its head would be extrapolated.
+            distances = (abs(points[part, None] - frames.centres) / frames.halves).max(axis=2)
+            if zones is not None:
+                distances *= np.where(zones[part, None] == self.zones, 1, 1e30)
+            found[part] = distances.argmin(axis=1)
         return found
 
     @cached_property

@@ -45,9 +45,9 @@ class Conversion(ABC):
     @staticmethod
     def at(cells: Cells, owners: Indices, own: Tensor, wanted: DerivativeSet) -> "Conversion":
         """For points with these coordinates `(N, axes)` in their cells."""
-        if cells.motion is None or not wanted.order:
-            return _Scaling(cells, owners, own, wanted)
-        return _Shear(cells, owners, own, wanted)
+        if not wanted.order:
+            return _Identity(wanted)
+        return (_Scaling if cells.motion is None else _Shear)(cells, owners, own, wanted)
 
     @abstractmethod
     def __call__(self, derivatives: Tensor) -> Tensor:
@@ -56,6 +56,17 @@ class Conversion(ABC):
     @abstractmethod
     def transposed(self, partials: Tensor) -> Tensor:
         """`(terms, wanted, N, fields)` to `(terms, indices, N, fields)`."""
+
+
+class _Identity(Conversion):
+    def __init__(self, wanted: DerivativeSet) -> None:
+        self.indices = wanted.indices
+
+    def __call__(self, derivatives: Tensor) -> Tensor:
+        return derivatives
+
+    def transposed(self, partials: Tensor) -> Tensor:
+        return partials
 
 
 class _Scaling(Conversion):

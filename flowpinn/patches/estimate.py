@@ -196,13 +196,13 @@ class Estimate:
             if isinstance(site.constraint, Roughness):
                 noise[span] = DOUBT * scaling.data[PRIOR]
         counts = torch.zeros_like(linear.weighing.cell_weights).index_add_(
-            0, owners, (~linear.is_data).to(noise)
+            0, owners, (~linear.is_soft).to(noise)
         )
         by_cell = linear.by_cell(linear.residual) / counts.clamp(min=1).sqrt()
         # What a thin cell's equations gain in weight says nothing of its values.
         stretches = linear.weighing.cell_weights / linear.weighing.smallness
         levels = by_cell[owners] / stretches[owners].where(linear.is_of_values, 1)
-        return levels.clamp(min=_ROUNDING) * ~linear.is_data, noise
+        return levels.clamp(min=_ROUNDING) * ~linear.is_soft, noise
 
     def _random(self, rows: int, columns: int) -> Tensor:
         return to_device(2.0 * self._rng.integers(2, size=(rows, columns)) - 1, self.unknown_steps)

@@ -119,8 +119,7 @@ def judge_patches(
     fields = graded(layout, evidence.fields, points)
     estimate = Estimate(replace(evidence, fields=fields), seed)
     readings = replace(readings, terms=_with_cells(readings.terms, estimate))
-    rounding = torch.finfo(sizes.dtype).eps / 4 * readings.means.abs()
-    steps, scatters = estimate.steps.hypot(rounding) / sizes, estimate.scatters / sizes
+    steps, scatters = estimate.steps.hypot(readings.rounding) / sizes, estimate.scatters / sizes
     uncertainty = Uncertainty(
         deviations=(estimate.deviations / sizes).tolist(),
         steps=steps.tolist(),
@@ -165,8 +164,7 @@ def _evidence(
     """The fields, with the weights under which one step tells their error."""
     model, mesh, sizes = subject.module, subject.mesh, readings.sizes
     data = {term: r for term, r in readings.terms.items() if isinstance(r.constraint, Observed)}
-    # A misfit may be noise too, in rows too few to show it.
-    misfits = {term: math.hypot(r.noise, r.relative * r.scale) for term, r in data.items()}
+    misfits = {term: r.misfit for term, r in data.items()}
     scaling, problem = Scaling(sizes), mesh.layout.problem
     if problem.soft:
         shares = (misfits[term] / (r.scale or 1) for term, r in data.items())

@@ -47,7 +47,7 @@ class Layout:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, domain = problem, problem.domain
-        low, high = np.array(list(domain.bounds.values())).T
+        low, high = domain.bounding_box
         self.whole, self.widths = Boxes(low[None], high[None]), high - low
         self.time = problem.axes.index(TIME) if TIME in problem.axes else None
         self.levels = problem.seams.levels

@@ -178,7 +178,7 @@ class Linearisation:
         return ridges / self.units
 
     @cached_property
-    def is_data(self) -> Tensor:
+    def is_soft(self) -> Tensor:
         """Whether each row is soft: an observation, a cost or a prior."""
         flags = torch.zeros_like(self.residual, dtype=torch.bool)
         for site, span in zip(self.collocation.sites, self.spans, strict=True):
@@ -199,7 +199,7 @@ class Linearisation:
 
     def by_cell(self, residual: Tensor) -> Tensor:
         """The norm of each cell's rows, without the data. Two cells share a link."""
-        halves = (residual * ~self.is_data).square() / 2
+        halves = (residual * ~self.is_soft).square() / 2
         totals = residual.new_zeros(self.collocation.shape[0])
         for owners in self.jacobian.pattern.owners:
             totals.index_add_(0, owners, halves)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +11,7 @@ from flowpinn.arguments import whole_number
 from flowpinn.derivatives import DerivativeSet, Tape
 from flowpinn.geometry.boxes import Boxes, Indices
 from flowpinn.models import Flow, Model
+from flowpinn.models.model import check_kinds
 from flowpinn.patches.cells import Cells
 from flowpinn.patches.layout import level_functions, sides
 from flowpinn.patches.motion import Motion
@@ -46,6 +46,7 @@ class Patches(Model):
     problem can load it.
 
     Args:
+        problem: the problem whose axes, fields and domain the cells are for.
         flow: any `Flow`. It runs once, from sines of the cell's coordinates, and what its last
             state adds to the polynomials joins the features.
         degree: the total degree of the polynomials. By default it suits the problem's size.
@@ -67,10 +68,7 @@ class Patches(Model):
         seed: int = 0,
     ) -> None:
         nn.Module.__init__(self)  # a `Model` would build the layers of a global network
-        if not isinstance(problem, Problem):
-            raise TypeError(f"A model is built for an fp.Problem, not for {problem!r}.")
-        if not isinstance(flow, Flow | None):
-            raise TypeError(f"flow must be a Flow, such as fp.EulerFlow(width=20), not {flow!r}.")
+        check_kinds(problem, flow)
         if obstacle := obstacle_to_patches(problem):
             raise ValueError(f"{obstacle} Use a flow, such as fp.ResPINN(problem).")
         self.axes, self.fields = problem.axes, tuple(problem.fields)
@@ -82,14 +80,14 @@ class Patches(Model):
             trunk = trunk_with(flow, len(self.axes), self.degree, seed)
         self._trunk = trunk
         self.register_buffer("mixing", trunk.mixing)
-        low, high = np.array([*problem.domain.bounds.values()]).T[:, None]
+        low, high = problem.domain.bounding_box[:, None]
         _, cells, heads = Piecewise.constant(trunk, Boxes(low, high), problem.scales.offsets)
         self.adopt(problem, cells, heads)
 
     def adopt(self, problem: Problem, cells: Cells, heads: Tensor) -> None:
         """Take on these cells of a problem's domain, with their heads."""
         self.cells, self.heads = cells, nn.Parameter(heads.detach(), requires_grad=False)
-        self._levels = level_functions(problem)
+        self.levels = level_functions(problem)
 
     @property
     def calls_back(self) -> bool:
@@ -106,6 +104,7 @@ class Patches(Model):
 
     @property
     def piecewise(self) -> Piecewise:
+        """Its trunk, cells and heads as one value, which later solves do not change."""
         return Piecewise(self.trunk, self.cells, self.heads.detach())
 
     @property
@@ -119,7 +118,7 @@ class Patches(Model):
         self, points: Tensor, derivative_set: DerivativeSet, tape: Tape | None = None
     ) -> Tensor:
         """The stack `(streams, N, fields)`. A point outside every cell takes the nearest one."""
-        trunk, owners, stacks = self.trunk, owners_of(points, self.cells, self._levels), []
+        trunk, owners, stacks = self.trunk, owners_of(points, self.cells, self.levels), []
         # A graph keeps the features of all its points, so it gains nothing by taking them in parts.
         count = max(len(points), 1) if points.requires_grad else _ENTRIES // len(trunk.powers)
         for start in range(0, max(len(points), 1), count):
@@ -179,7 +178,7 @@ class Patches(Model):
             )
             return
         like = state["heads"] if local_metadata.get("assign_to_params_buffers") else self.heads
-        self.degree, self.cells = int(state["degree"]), _cells(self._levels, state)
+        self.degree, self.cells = int(state["degree"]), _cells(self.levels, state)
         self.heads = nn.Parameter(state["heads"].detach().to(like, copy=True), requires_grad=False)
         self.mixing = state["mixing"].to(like, copy=True) if "mixing" in state else None
         self._trunk = (

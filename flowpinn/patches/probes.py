@@ -66,7 +66,8 @@ class PointProbe(Probe):
         self, trunk: Trunk, cells: Cells, owners: Indices, points: Tensor, wanted: DerivativeSet
     ) -> None:
         local = own_coordinates(cells, owners, points)
-        local = local + (local.clamp(-REACH, REACH) - local).detach()
+        within = local.clamp(-REACH, REACH)
+        local = local + (within - local).detach() if local.requires_grad else within
         self._conversion = Conversion.at(cells, owners, local, wanted)
         self._tables = trunk.tables(local, self._conversion.indices)
         # Gauss points come in runs of one cell, whose head then need be fetched only once.

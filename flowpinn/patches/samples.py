@@ -12,9 +12,8 @@ from flowpinn.problem import Constraint, Problem, Soft
 from flowpinn.problem.constraints import Continuity, Summary
 from flowpinn.problem.summits import summits
 from flowpinn.transfer import to_device
-from flowpinn.verdict.readings import scoring_points
+from flowpinn.verdict.readings import BOUNDARY_POINTS, scoring_points
 
-_BOUNDARY_POINTS = 1024
 _LINE_POINTS, _FEW_FIELDS = 8192, 4  # on one axis, so many take a few milliseconds
 
 
@@ -29,7 +28,7 @@ class Samples:
         if len(problem.axes) == 1 and len(problem.fields) <= _FEW_FIELDS and not problem.remotes:
             inside = _LINE_POINTS
         self.by_constraint: dict[Constraint, Sample] = {
-            c: c.sample(inside if c.is_equation else min(inside, _BOUNDARY_POINTS), sampler)
+            c: c.sample(inside if c.is_equation else min(inside, BOUNDARY_POINTS), sampler)
             for c in problem.constraints
         }
         self._searching, levels = dict[Constraint, Sample](), problem.scales.offsets

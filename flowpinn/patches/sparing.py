@@ -35,7 +35,7 @@ def spare_unknowns(linear: Linearisation, ridge: float) -> Tensor | float:
     is_plain = trunk.axes == 1 and not trunk.is_rough(heads).any()
     if is_plain and level >= _LEADING:
         return 0.0
-    rows = ~linear.is_data
+    rows = ~linear.is_soft
     for site, span in zip(collocation.sites, linear.spans, strict=True):
         own = site.constraint
         rows[span] &= bool(own.symbols) and not isinstance(own, Pinned | Summary)

@@ -24,7 +24,7 @@ class TabulatedPatches(nn.Module):
         self._tests, self._lower, self._cells = map(
             torch.from_numpy, (tree.tests, tree.lower, tree.cells)
         )
-        self._depth, self._levels = tree.depth, [patches._levels[bit] for bit in tree.bits]
+        self._depth, self._levels = tree.depth, [patches.levels[bit] for bit in tree.bits]
         self._frames = frames_of(cells, np.arange(len(cells)), self.heads)
         self._time = None if cells.motion is None else cells.motion.time
         self._line, series = Trunk(1, trunk.degree, trunk.like), trunk.series(self.heads)

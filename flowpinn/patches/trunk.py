@@ -41,7 +41,7 @@ class Trunk:
         self.width = len(self.powers) if mixing is None else mixing.shape[1]
         self.complete = degree - _SERIES * (mixing is not None)
         """The degree up to which it spans every polynomial."""
-        self._factors: dict[tuple[int, int], Tensor] = {}
+        self._factors: dict[tuple[MultiIndex, ...], list[Tensor]] = {}
         self._at_nodes: dict[tuple[MultiIndex, ...], Tensor] = {}
 
     @staticmethod
@@ -70,19 +70,15 @@ class Trunk:
 
     def tables(self, local: Tensor, indices: Sequence[MultiIndex]) -> Tensor:
         """These derivatives by ξ of each feature at points `(N, axes)`: `(N, indices, width)`."""
-        lines = _monic_legendre(local.T, self.degree)
-        factors = [
-            torch.cat([self._factor(axis, index[axis]) for index in indices], dim=1)
-            for axis in range(self.axes)
-        ]
-        tables = lines[0] @ factors[0]
-        for line, factor in zip(lines[1:], factors[1:], strict=True):
-            if local.requires_grad:
+        (first, *lines), (factor, *factors) = self._lines(local.T), self._factors_of(tuple(indices))
+        tables = first @ factor
+        for line, factor in zip(lines, factors, strict=True):
+            if local.requires_grad or len(local) <= _POINTS:
                 tables = tables * (line @ factor)
             else:  # in parts, since fresh memory costs more than the arithmetic
                 for part, rows in zip(tables.split(_POINTS), line.split(_POINTS), strict=True):
                     part *= rows @ factor
-        tables = tables.unflatten(1, (len(indices), len(self.powers)))
+        tables = tables.view(len(local), len(indices), len(self.powers))
         return tables if self.mixing is None else tables @ self.mixing
 
     def at_nodes(self, indices: tuple[MultiIndex, ...]) -> Tensor:
@@ -127,25 +123,39 @@ class Trunk:
         """Whether each cell's series falls as slowly as it does at a singular point."""
         return np.sqrt(self.tails(heads).sum(axis=1)) > _SLOW * self.middle(heads)
 
-    def _factor(self, axis: int, order: int) -> Tensor:
-        """From the monic polynomials of one coordinate to that factor of every product."""
-        if (axis, order) not in self._factors:
-            degrees = np.arange(self.degree + 1)
-            slopes = np.zeros((self.degree + 1,) * 2)
-            lowered = legendre.legder(np.diag(np.sqrt(2 * degrees + 1)), order)
-            slopes[: len(lowered)] = lowered
-            leading = np.cumprod(np.r_[1, (2 * degrees[1:] - 1) / degrees[1:]])
-            factor = (leading[:, None] * slopes)[:, self.powers[:, axis]]
-            self._factors[axis, order] = to_device(factor, self.like)
-        return self._factors[axis, order]
+    def _lines(self, x: Tensor) -> Sequence[Tensor]:
+        """For each row of `(axes, N)`, multiples qₖ of Legendre's Pₖ, as `(N, degree + 1)`.
 
+        They are scaled so that their recurrence is one operation for each degree.
+        """
+        rows = [torch.ones_like(x), x]
+        for k in range(1, self.degree):
+            rows.append(torch.addcmul(rows[-2], x, rows[-1], value=self._recurrence[0][k]))
+        return torch.stack(rows, dim=-2).mT.unbind()
 
-def _monic_legendre(x: Tensor, degree: int) -> Tensor:
-    """`(…, degree + 1)`. With leading coefficients of 1, the recurrence has the fewest steps."""
-    rows = [torch.ones_like(x), x]
-    for k in range(1, degree):
-        rows.append(torch.add(x * rows[-1], rows[-2], alpha=-k * k / (4 * k * k - 1)))
-    return torch.stack(rows, dim=-2).mT
+    @cached_property
+    def _recurrence(self) -> tuple[list[float], Array]:
+        """The aₖ of qₖ₊₁ = qₖ₋₁ + aₖ x qₖ from q₀ = 1 and q₁ = x, and the cₖ of Pₖ = cₖ qₖ."""
+        steps, scales = [1.0], [1.0, 1.0]
+        for k in range(1, self.degree):
+            scales.append(-k / (k + 1) * scales[k - 1])
+            steps.append((2 * k + 1) / (k + 1) * scales[k] / scales[k + 1])
+        return steps, np.array(scales)
+
+    def _factors_of(self, indices: tuple[MultiIndex, ...]) -> list[Tensor]:
+        """For each axis, the matrix from its `_lines` to its factor in each entry of the tables."""
+        if indices not in self._factors:
+            self._factors[indices] = [
+                to_device(np.hstack([self._slopes(order)[:, own] for order in orders]), self.like)
+                for own, orders in zip(self.powers.T, zip(*indices, strict=True), strict=True)
+            ]
+        return self._factors[indices]
+
+    def _slopes(self, order: int) -> Array:
+        """Column k has that derivative of the normalised Pₖ, as a sum of the qⱼ."""
+        lowered = legendre.legder(np.diag(np.sqrt(2 * np.arange(self.degree + 1) + 1)), order)
+        missing = self.degree + 1 - len(lowered)
+        return self._recurrence[1][:, None] * np.pad(lowered, [(0, missing), (0, 0)])
 
 
 @torch.no_grad()

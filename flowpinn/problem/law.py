@@ -6,7 +6,6 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,6 +15,7 @@ from flowpinn.problem.constraints import jacobian_columns
 from flowpinn.problem.portable import Portable
 from flowpinn.problem.series import HALF_WAVES, REACH, SeriesSum, frequencies
 from flowpinn.problem.unknown import Unknown
+from flowpinn.transfer import as_tensor
 
 _AT_ONCE = 8192  # points, each of which has a row of all terms
 
@@ -93,7 +93,7 @@ class Law(Portable):
             raise ProblemError(f"This function takes {' and '.join(self.of)}, and nothing else.")
         tensors = [value for value in given.values() if isinstance(value, Tensor)]
         like = torch.empty(0, dtype=torch.float64, device=tensors[0].device if tensors else "cpu")
-        columns = torch.broadcast_tensors(*(_as_tensor(given[name]).to(like) for name in self.of))
+        columns = torch.broadcast_tensors(*(as_tensor(given[name]).to(like) for name in self.of))
         table = torch.stack(columns, dim=-1).view(-1, len(columns))
         parts = (
             function(like.new_tensor(self.coefficients), *part.T) for part in table.split(_AT_ONCE)
@@ -102,10 +102,6 @@ class Law(Portable):
         is_known = (self.places(table).abs() <= REACH).all(dim=1)
         found = torch.cat([*parts]).where(is_known, torch.nan).view_as(columns[0])
         return found if tensors else found.numpy()
-
-
-def _as_tensor(value: Any) -> Tensor:
-    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value, np.float64))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +24,7 @@ from flowpinn.problem.holding import fields_of
 from flowpinn.problem.integrals import Quantity
 from flowpinn.problem.spread import Spreads, Surroundings
 from flowpinn.problem.symbols import has_normals
+from flowpinn.transfer import as_tensor
 
 Named: TypeAlias = str | Callable[..., Any]
 """A name in quotes, a function of the names, or an `Integral` or `At`."""
@@ -71,14 +71,14 @@ class Coordinates:
                 "and a row make a grid. Otherwise evaluate a part at a time."
             )
         self.points = torch.stack([column.to(like).reshape(-1) for column in columns], dim=1)
-        self._outside = None if extrapolate else ~_inside(problem.domain, self.points)
+        self._outside = None if extrapolate else _outside(problem.domain, self.points)
 
     def within(self) -> Tensor:
         """The points, with each one whose results will be NaN moved onto one whose will not.
 
         Patches would otherwise search all their cells for the nearest to each point in a hole.
         """
-        if self._outside is None or not self._outside.any():
+        if self._outside is None:
             return self.points
         places = self.points.detach()
         moved = torch.where(self._outside[:, None], places[self._outside.byte().argmin()], places)
@@ -86,16 +86,25 @@ class Coordinates:
 
     def restore(self, values: Tensor) -> Any:
         """Give `(…, N)` values the shape and the kind of array that the coordinates had."""
-        if self._outside is not None and self._outside.any():
+        if self._outside is not None:
             # A product, so that the slopes there are NaN too.
             values = values * torch.where(self._outside, torch.nan, 1.0)
         values = values.reshape(values.shape[:-1] + self._shape)
         return values.cpu().numpy() if self._device is None else values.to(self._device)
 
 
-def _inside(domain: Domain, points: Tensor) -> Tensor:
-    parts = points.detach().split(_TESTED_AT_ONCE)
-    return torch.cat([domain.contains(part, MARGIN) for part in parts])
+def _outside(domain: Domain, points: Tensor) -> Tensor | None:
+    """Whether each point is, or None if none is."""
+    inside = _in_parts(lambda part: domain.contains(part, MARGIN), points, _TESTED_AT_ONCE)
+    return None if inside.all() else ~inside
+
+
+def _in_parts(
+    function: Callable[[Tensor], Tensor], points: Tensor, size: int, dim: int = 0
+) -> Tensor:
+    if len(points) <= size:
+        return function(points)
+    return torch.cat([function(part) for part in points.split(size)], dim)
 
 
 class Evaluator:
@@ -103,7 +112,7 @@ class Evaluator:
 
     def __init__(self, problem: Problem, network: Network, unknowns: Mapping[str, float]) -> None:
         self.problem, self.network = problem, network
-        self._unknowns = network.like.new_tensor([unknowns[name] for name in problem.scalars])
+        self.scalars = network.like.new_tensor([unknowns[name] for name in problem.scalars])
 
     def state(self, sample: Sample, derivative_set: DerivativeSet) -> State:
         """It has a graph only if the points do."""
@@ -118,15 +127,17 @@ class Evaluator:
             own = self._stack(moved.where(is_there[:, None], points), derivative_set)[..., field]
             stack = stack.clone()
             stack[..., field] = own * derivative_set.powers(is_own.to(points))[:, None]
-        return State(sample, derivative_set, stack, self._unknowns)
+        return State(sample, derivative_set, stack, self.scalars)
 
     def _stack(self, points: Tensor, derivative_set: DerivativeSet) -> Tensor:
-        stacks = [points.new_empty(len(derivative_set), 0, len(self.problem.fields))]
+        def stack(part: Tensor) -> Tensor:
+            found = self.network.stack(part, derivative_set)
+            return found if points.requires_grad else found.detach()
+
+        if not len(points):
+            return points.new_empty(len(derivative_set), 0, len(self.problem.fields))
         with torch.set_grad_enabled(points.requires_grad):
-            for part in points.split(_CHUNK) if len(points) else ():
-                stack = self.network.state(Sample.inside(part), derivative_set).stack
-                stacks.append(stack if points.requires_grad else stack.detach())
-        return torch.cat(stacks, dim=1)
+            return _in_parts(stack, points, _CHUNK, dim=1)
 
     def states(
         self, sample: Sample, derivative_set: DerivativeSet, has_remotes: bool, size: int
@@ -264,9 +275,7 @@ def _require_boundary(problem: Problem, sample: Sample) -> None:
 
 
 def _as_tensor(axis: str, value: Any) -> Tensor:
-    if isinstance(value, Tensor):
-        return value
     try:
-        return torch.from_numpy(np.array(value, dtype=np.float64))
+        return as_tensor(value)
     except (TypeError, ValueError) as error:
         raise ProblemError(f"The coordinate {axis} must hold numbers: {error}") from None

@@ -123,7 +123,8 @@ class Solution:
         """The model, which must still be the function that it was."""
         if self._probe and not fits_probe(self.model, self._probe):
             self.problem.check_unchanged()
-        return Evaluator(self.problem, Network(self.model), self._scalars)
+        # Listing a flow's weights would take a quarter of the time of evaluating one point.
+        return Evaluator(self.problem, Network(self.model, only=()), self._scalars)
 
     def _variations(self) -> Variations:
         problem = self.problem

@@ -13,7 +13,14 @@ from flowpinn.objective import Network
 from flowpinn.problem import Problem
 from flowpinn.solution.archive import CHECKPOINT, packed, read_archive, unpacked, write_archive
 from flowpinn.solution.fingerprint import difference, fingerprint
-from flowpinn.solution.journal import PATCHES, checkpoint_path, mismatch, next_write
+from flowpinn.solution.journal import (
+    PATCHES,
+    check_same_solve,
+    checkpoint_path,
+    mismatch,
+    next_write,
+    settings_of,
+)
 from flowpinn.solution.weights import load_weights
 from flowpinn.training.migration import is_chosen_window, migrate, unsaved_unknown_scales
 from flowpinn.training.stage import Stage
@@ -45,8 +52,7 @@ class Checkpoint:
     ) -> None:
         self.path = checkpoint_path(path)
         self._problem, self._easier, self._writes = problem, easier, writes
-        unknowns = {name: [u.guess, *u.limits] for name, u in problem.scalars.items()}
-        self._settings = {**settings, "unknowns": unknowns}
+        self._settings = settings_of(problem, settings)
         self._fingerprints: list[dict[str, Any]] = []
         self._runs: dict[int, dict[str, Any]] = {}
         self._run, self._due, self._unwritten = -1, 0.0 if writes else math.inf, False
@@ -175,11 +181,7 @@ class Checkpoint:
         version, description, tensors = read_archive(self.path, CHECKPOINT)
         if PATCHES in description:
             raise mismatch(self.path, "its model was made of patches")
-        if how := difference(description["problem"], self._problem):
-            raise mismatch(self.path, how)
-        for name, here in self._settings.items():
-            if (there := description["settings"].get(name)) != here:  # what is absent was not given
-                raise mismatch(self.path, f"it had {name}={there}, not {here}")
+        check_same_solve(self.path, description, self._problem, self._settings)
         easier = description.get("easier problems", [])
         if self._easier is not None and (
             len(easier) != len(self._easier) or any(map(difference, easier, self._easier))

@@ -21,7 +21,7 @@ TOLERANCE = 3e-3
 """The relative residual under which the linearised equations can say what the error is."""
 FAR_OFF = 0.1
 """A relative residual at which a model has not begun to solve its problem."""
-_BOUNDARY_POINTS, _FEWEST_POINTS = 1024, 256
+BOUNDARY_POINTS, _FEWEST_POINTS = 1024, 256
 # Past these, the cost of a point grows as their square, and there are that many fewer points.
 _MANY_FIELDS, _MANY_AXES = 32, 24
 _LEAST_NOISE = 1e-5  # less is the rounding of a table that was printed to five or six digits
@@ -47,6 +47,11 @@ class Reading:
     peak: Tensor
     noise: float
 
+    @property
+    def misfit(self) -> float:
+        """The root mean square with the noise. All of it may be noise, in rows too few to tell."""
+        return math.hypot(self.noise, self.relative * self.scale)
+
 
 @dataclass(frozen=True)
 class Readings:
@@ -70,6 +75,11 @@ class Readings:
     def sizes(self) -> Tensor:
         """The magnitudes, or 1 for a field that is zero throughout."""
         return self.magnitudes.where(self.magnitudes > 0, 1)
+
+    @property
+    def rounding(self) -> Tensor:
+        """That of each field's level, in its units, which no step can see."""
+        return torch.finfo(self.means.dtype).eps / 4 * self.means.abs()
 
     @property
     def worst(self) -> str:
@@ -109,7 +119,7 @@ class ResidualMonitor:
         self._least = least_sizes(problem).to(like)
         self._samples = {
             c: subject.sample(
-                c, count if c.is_equation else min(count, _BOUNDARY_POINTS), sampler, problem.breaks
+                c, count if c.is_equation else min(count, BOUNDARY_POINTS), sampler, problem.breaks
             )
             for c in subject.constraints(problem)
             if not isinstance(c, Soft)

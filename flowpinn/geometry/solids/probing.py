@@ -20,6 +20,8 @@ def touches(solid: Solid, points: Columns, reach: Mapping[str, float]) -> Mask:
     """Whether the box of half widths `reach` around each point meets the solid."""
     overlap = solid.overlap(points, reach)
     met, doubtful = overlap >= 0, np.flatnonzero(overlap == 0)
+    if not len(doubtful):
+        return met
     near = _rows(points, doubtful)
     crossed = np.sum([each.overlap(near, reach) == 0 for each in solid.primitives], axis=0)
     doubtful = doubtful[crossed > 1]

@@ -26,7 +26,7 @@ Intersection is then the minimum, union the maximum, and complement the negative
 
 
 def overlap_of(meets: Mask, within: Mask) -> Overlap:
-    return meets.astype(np.int8) + within.astype(np.int8) - np.int8(1)
+    return np.subtract(within, ~meets, dtype=np.int8)
 
 
 def resolution(bounds: Bounds) -> dict[str, float]:

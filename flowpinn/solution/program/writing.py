@@ -83,7 +83,7 @@ def _table(evaluator: Evaluator, points: Tensor) -> Tensor:
 def _evaluating(model: Unbranched, evaluator: Evaluator) -> Evaluator:
     """The same evaluator, but of this model and on the CPU."""
     other = copy.copy(evaluator)
-    other.network, other._unknowns = Network(model), evaluator._unknowns.cpu()
+    other.network, other.scalars = Network(model), evaluator.scalars.cpu()
     return other
 
 
