@@ -117,7 +117,7 @@ def test_update_sizes_and_readouts_follow_the_path(heat, build):
     miss = model(points)[:, 0].detach().numpy() - exact
     assert found.head[-1, 0] == pytest.approx(np.linalg.norm(miss) / np.linalg.norm(exact))
     table = np.column_stack([np.ones(32), path[1]])
-    miss = table @ np.linalg.lstsq(table, exact)[0] - exact
+    miss = table @ np.linalg.lstsq(table, exact, rcond=None)[0] - exact
     assert found.best[1, 0] == pytest.approx(np.linalg.norm(miss) / np.linalg.norm(exact))
 
 

@@ -46,7 +46,10 @@ def test_experiments_determine_together_what_none_does_alone(options, within, tm
     second = np.arange(50) >= 25
     noise = np.where(second, 0.03, 0.01)
     design = np.c_[t, (1 + second) * t, ~second, second] / noise[:, None]
-    exact, covariance = np.linalg.lstsq(design, u / noise)[0], np.linalg.inv(design.T @ design)
+    exact, covariance = (
+        np.linalg.lstsq(design, u / noise, rcond=None)[0],
+        np.linalg.inv(design.T @ design),
+    )
     for solution, own in zip(found, ([0, 1, 2], [0, 1, 3]), strict=True):
         errors = covariance.diagonal()[own] ** 0.5
         assert solution.converged

@@ -129,7 +129,8 @@ def test_a_single_number_with_a_stride_can_be_written(path):
 
 
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(solved_heat, path, monkeypatch):
-    archive.write_archive(path, archive.SOLUTION, {"old": True}, {})
+    old = {"old": True}, {"weights": torch.ones(1)}
+    archive.write_archive(path, archive.SOLUTION, *old)
 
     def disk_full(descriptor):
         raise OSError("no space left")
@@ -137,5 +138,5 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(solved_heat, path, 
     monkeypatch.setattr(os, "fsync", disk_full)
     with pytest.raises(OSError, match="no space"):
         solved_heat.save(path)
-    assert archive.read_archive(path, archive.SOLUTION) == (5, {"old": True}, {})
+    assert archive.read_archive(path, archive.SOLUTION) == (5, *old)
     assert list(path.parent.iterdir()) == [path]

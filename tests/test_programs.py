@@ -259,9 +259,9 @@ def check_in_another_process(solutions, folder):
             assert tuple(found["axes"]) == solution.problem.axes
             assert tuple(found["fields"]) == tuple(solution.problem.fields)
             for at, size in enumerate(SIZES):
-                np.testing.assert_allclose(
-                    found[f"arr_{at}"], expected[:size], 0, tolerance, err_msg=name, strict=True
-                )
+                own, exact = found[f"arr_{at}"], expected[:size]
+                assert (own.shape, own.dtype) == (exact.shape, exact.dtype)
+                np.testing.assert_allclose(own, exact, 0, tolerance, err_msg=name)
 
 
 def test_programs_give_the_fields_in_a_process_without_flowpinn(tmp_path):

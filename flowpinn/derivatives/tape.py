@@ -45,9 +45,10 @@ class Tape:
         with torch.enable_grad():  # handed the cotangent itself, autograd would import SymPy
             pairing = (cotangent * stack).sum()
         # An adaptive solver's rejected steps are on the tape but do not reach the result.
-        gradients = torch.autograd.grad(
+        found = torch.autograd.grad(
             pairing, self._outputs, retain_graph=True, materialize_grads=True
         )
+        gradients = [each.detach() for each in found]  # torch 2.6 gives those zeros a graph
         return [self._block(parameter, gradients, stack.shape[1]) for parameter in parameters]
 
     def _block(self, parameter: Tensor, gradients: Sequence[Tensor], count: int) -> Rows:

@@ -80,7 +80,7 @@ class Factor:
     def responses(self) -> Tensor:
         """The columns of (RᵀR)⁻¹ that belong to the unknowns."""
         picks = torch.ones_like(self._border_ridge).diag()
-        return self.solve(pad(picks, (0, 0, self._ridge.numel(), 0)))
+        return self.solve(torch.cat([picks.new_zeros(self._ridge.numel(), len(picks)), picks]))
 
     def _factorise(self, squared: bool) -> bool:
         """What is left of each part is R₂₂, or R₂₂ᵀR₂₂ if `squared`. False if digits were lost."""

@@ -70,6 +70,7 @@ ELEMENTARY: Mapping[str, Callable[..., Any]] = MappingProxyType(
         "log1p": _log1p,
         "log2": lambda x: x.log() / math.log(2),
         "log10": lambda x: x.log() / math.log(10),
+        "cos": lambda x: 1 - 2 * torch.sin(x / 2).square(),  # most runtimes lack it in float64
         "tan": lambda x: x.sin() / x.cos(),
         "sinh": lambda x: (_expm1(x) - _expm1(-x)) / 2,
         "cosh": lambda x: (x.exp() + (-x).exp()) / 2,

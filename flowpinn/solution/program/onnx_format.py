@@ -18,7 +18,7 @@ from flowpinn.solution.program.rewrites import REWRITES, Dialect
 
 # The oldest in which every reduction takes its axes as an input, and its version of the format.
 _OPSET, _IR_VERSION = 18, 8
-_ALIKE = "abs add ceil cos div exp floor log mul neg pow reciprocal round sign sin sqrt sub tanh"
+_ALIKE = "abs add ceil div exp floor log mul neg pow reciprocal round sign sin sqrt sub tanh"
 _ENTRYWISE = MappingProxyType(
     {name: name.title() for name in _ALIKE.split()}
     | {f"logical_{name}": name.title() for name in ("and", "or", "xor", "not")}

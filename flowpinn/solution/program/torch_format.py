@@ -18,13 +18,14 @@ _SPECIAL = (
     "special_modified_bessel_k0 special_modified_bessel_k1"
 )
 _EXAMPLE_POINTS = 2  # the fewest that torch does not take for a size that is fixed
+_MOST_POINTS = 2**40  # past any memory; torch 2.6 needs some bound to trace a slice
 
 DIALECT = Dialect({*ONNX.entrywise, *ELEMENTARY, *_SPECIAL.split()}, REWRITES)
 
 
 def encoded(steps: Sequence[Step], point: Tensor, metadata: Mapping[str, str]) -> bytes:
     """The file of these steps, for points like `point` `(1, axes)`."""
-    example, count = point.repeat(_EXAMPLE_POINTS, 1), torch.export.Dim("N")
+    example, count = point.repeat(_EXAMPLE_POINTS, 1), torch.export.Dim("N", max=_MOST_POINTS)
     program = torch.export.export(
         Program(steps), (example,), dynamic_shapes=[{0: count}], strict=False
     )
