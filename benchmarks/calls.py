@@ -6,7 +6,9 @@
 Run nothing else beside.
 """
 
+import compileall
 import json
+import math
 import sys
 import tempfile
 import time
@@ -15,11 +17,19 @@ from statistics import median
 
 import matplotlib
 
+import flowpinn as fp
 from own.calls import CALLS, IMPORTS, Input
-from pages import duration, markdown, replace_table
+from pages import duration, markdown, marked, replace_table
 from process import commit
 
 RESULTS = Path(__file__).parent / "results" / "calls.json"
+_IMPORT = "`import flowpinn`, beyond torch"
+TARGETS = {
+    _IMPORT: 0.3,
+    "`Problem`": 0.05,
+    "fields at one point": 2e-4,
+    "a flow's fields at one point": 2e-4,
+}
 _PATIENCE = 1.0  # seconds for the repeats of one call
 _LAUNCHES = 9  # of each import, taken in turns, since a launch's time varies by a tenth
 
@@ -49,15 +59,19 @@ def measured(names):
 
 def import_seconds():
     """How much longer it takes than torch's alone."""
+    compileall.compile_dir(Path(fp.__file__).parent, quiet=1)  # as an installation is
     launches = [{name: timed(call) for name, call in IMPORTS.items()} for _ in range(_LAUNCHES)]
     return round(median(each["flowpinn"] - each["torch"] for each in launches), 3)
 
 
 def table():
     results = json.loads(RESULTS.read_text())
-    rows = [[name, *map(duration, times)] for name, times in results["calls"].items()]
-    first = ["`import flowpinn`, beyond torch", duration(results["import"]), ""]
-    return markdown(["Call", "Small", "Large"], [first, *rows])
+    calls = {_IMPORT: [results["import"]] * 2} | results["calls"]
+    rows = (
+        [marked(name, max(times) <= TARGETS.get(name, math.inf)), *map(duration, times)]
+        for name, times in calls.items()
+    )
+    return markdown(["Call", "Small", "Large"], rows)
 
 
 def main(texts):

@@ -106,8 +106,8 @@ def warm_up():
         timed(fp.Problem(fp.Box(t=(0, 1), x=(0, 1)), ["u"], conditions), seconds=3)
 
 
-def ripples(k):
-    """The costs of Poisson's equation for sin kπx sin kπy. Call it in a new process."""
+def rippled(k):
+    """Poisson's equation for sin kπx sin kπy, whose cells grow as k²."""
 
     def exact(x, y):
         return torch.sin(k * math.pi * x) * torch.sin(k * math.pi * y)
@@ -116,8 +116,12 @@ def ripples(k):
         "poisson": fp.Equation(lambda x, y, lap_u: lap_u + 2 * (k * math.pi) ** 2 * exact(x, y)),
         "walls": fp.Dirichlet("boundary", u=0),
     }
-    problem = fp.Problem(fp.Box(x=(0, 1), y=(0, 1)), ["u"], conditions, reference=exact)
-    imported = peak_gigabytes()
+    return fp.Problem(fp.Box(x=(0, 1), y=(0, 1)), ["u"], conditions, reference=exact)
+
+
+def ripples(k):
+    """The costs of solving that. Call it in a new process."""
+    problem, imported = rippled(k), peak_gigabytes()
     warm_up()
     warm = peak_gigabytes()
     solution, result = timed(problem)

@@ -287,6 +287,8 @@ def test_each_example_gets_its_answer(script):
         "warps",
         "jobs",
         "fits",
+        "calls",
+        "kernels",
     ],
 )
 def test_the_benchmark_page_shows_the_recorded_results(script):

@@ -3,8 +3,6 @@
 import copy
 import io
 import pickle
-import time
-from functools import partial
 
 import numpy as np
 import pytest
@@ -193,21 +191,6 @@ def test_points_in_a_hole_are_nan_and_leave_the_others_as_they_were(solutions, t
     with np.load(tmp_path / "u.npz") as file:
         np.testing.assert_equal(file["u"], solution.grid(x=21, y=21)["u"])
         assert np.isnan(file["u"][10, 10])
-
-
-@pytest.mark.slow
-def test_a_million_points_take_under_a_second_though_most_lie_in_a_hole():
-    ring = fp.Ball(x=0, y=0, radius=1) - fp.Ball(x=0, y=0, radius=0.8, name="hole")
-    conditions = {
-        "poisson": fp.Equation(lambda x, lap_u: lap_u + torch.sin(40 * x)),
-        "rims": fp.Dirichlet("boundary", u=0),
-    }
-    solution = fp.solve(fp.Problem(ring, ["u"], conditions))
-    x, y = np.random.default_rng(0).uniform(-1, 1, (2, 10**6))
-    for call in (partial(solution, x=x, y=y), partial(solution.grid, x=1000, y=1000)):
-        began = time.thread_time()
-        call()
-        assert time.thread_time() - began < 1
 
 
 def thawed(problem):

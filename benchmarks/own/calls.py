@@ -81,7 +81,7 @@ class Input:
 
     @cached_property
     def flow(self):
-        """The fin, and a network of the default size or of four times its depth."""
+        """The fin, and a network of the default size or a deep one of about 3,400 weights."""
         problem = _fin(fp.Box(t=(0, 1), x=(0, 2)))
         return problem, fp.ResPINN(problem, **self.either({}, {"width": 20, "blocks": 8}))
 
@@ -165,6 +165,6 @@ CALLS = {  # from an `Input` to the call
         )
     },
     **{f"`{name}`": _diagnostic(name, 256, 1024) for name in ("ntk", "gauss_newton")},
-    "`hessian`": _diagnostic("hessian", 64, 64),
+    "`hessian`": lambda i: partial(fp.diagnostics.hessian, *i.flow, 64),
     "`flowpinn solve`": _command,
 }
