@@ -1,155 +1,122 @@
-"""Race flowpinn against its peers, and write the table and the picture of docs/benchmarks.md.
+"""Race flowpinn against its peers, and write the tables and the picture of docs/benchmarks.md.
 
-    python benchmarks/time_to_accuracy.py PYTHON          run the problems that have no result
-    python benchmarks/time_to_accuracy.py PYTHON heat     run this one again
+    python benchmarks/time_to_accuracy.py quick PYTHON          run the problems without a record
+    python benchmarks/time_to_accuracy.py trained PYTHON heat   run this one again
+    python benchmarks/time_to_accuracy.py                       only write the page
 
-PYTHON is that of another environment, with benchmarks/race/requirements.txt installed. A problem
-takes about eight minutes. Run nothing else beside.
+The quick race is against fastlsq, pyrfm, NGSolve, SciPy and the spectral solver, and takes about
+eight minutes in all. The trained race is against DeepXDE, jinns and scimba, and takes about seven
+minutes for each problem. PYTHON is that of another environment, with
+benchmarks/race/requirements.txt installed. Run nothing else beside.
 """
 
 import json
 import math
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 
-import flowpinn as fp
-from flowpinn.geometry import Stream
-from flowpinn.solution.solution import Errors
-from pages import DOCS, markdown, replace_table, short
+from pages import DOCS
 from process import commit
+from race import problems, report
+from race.contestants import OURS, RACES, why_not
 from race.equations import EQUATIONS
+from race.timings import best
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results" / "time_to_accuracy"
-SECONDS = 120
-PEERS = ("DeepXDE", "jinns", "scimba")
-TARGETS = {("DeepXDE",): 20, ("jinns", "scimba"): 3}
+_reference = cache(problems.reference)
 
 
-def curve(python, library, name, seconds=SECONDS):
-    """(seconds since the launch, error of the worst field) at each look."""
-    problem = getattr(fp.catalog, name)()
-    points = problem.domain.fixed_points(4096, Stream.SCORING)
-    exact = torch.stack([*problem.reference_values(points).values()], dim=1).numpy()
+def curve(python, library, name, seconds):
+    """(seconds without start-up, seconds with it, error) at each look of a new process."""
+    points, exact = _reference(name)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder, "points.npy"), points)
         arguments = [library.lower(), name, folder, str(time.time()), str(seconds)]
         run = subprocess.run([python, "-m", "race", *arguments], cwd=HERE, capture_output=True)
         if run.returncode:
             sys.exit(f"{library} failed on {name}:\n{run.stderr.decode(errors='replace')}")
-        return [_scored(path, exact) for path in sorted(Path(folder).glob("look-*"))]
+        return [_scored(name, path, exact) for path in sorted(Path(folder).glob("look-*"))]
 
 
-def _scored(path, exact):
+def _scored(name, path, exact):
     with np.load(path) as look:
-        errors = [each.l2 for each in map(Errors.between, look["values"].T, exact.T)]
-        return round(look["seconds"].item(), 2), float(f"{np.max(errors):.3g}")
+        numbers = (*look["seconds"], problems.error(name, look["values"], exact))
+        return tuple(float(f"{number:.4g}") for number in numbers)
 
 
-def record(python, name):
-    pythons = {"flowpinn": sys.executable, **dict.fromkeys(PEERS, python)}
+@cache
+def _first_launch(python, library):
+    """One that is not timed, so that no library reads its files from a cold disk."""
+    curve(python, library, next(n for n in EQUATIONS if not why_not(library, n)), seconds=0)
+
+
+def record(race, python, name):
     curves = {}
-    for library, interpreter in pythons.items():
-        # A first launch, so that none reads its files from a cold disk.
-        curve(interpreter, library, name, seconds=0)
-        curves[library] = curve(interpreter, library, name)
-        if not any(math.isfinite(error) for _, error in curves[library]):
+    for library in RACES[race].libraries:
+        if why_not(library, name):
+            continue
+        interpreter = sys.executable if library in OURS else python
+        _first_launch(interpreter, library)
+        curves[library] = curve(interpreter, library, name, RACES[race].seconds)
+        print(f"{name}, {library}: {best(curves[library]):.1e}", flush=True)
+        if race == "trained" and math.isinf(best(curves[library])):
             sys.exit(f"{library} gave no finite result on {name}. Change its set-up in race/.")
-    curves["spectral"] = curve(sys.executable, "spectral", name)
     result = {"commit": commit(), "processor": torch.cpu.get_capabilities()["cpu_name"]}
     result |= {"cores": os.cpu_count(), "curves": curves}
-    RESULTS.mkdir(exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(result) + "\n")
+    (RESULTS / race).mkdir(parents=True, exist_ok=True)
+    (RESULTS / race / f"{name}.json").write_text(json.dumps(result) + "\n")
 
 
 def recorded():
-    paths = {name: RESULTS / f"{name}.json" for name in EQUATIONS}
-    return {n: json.loads(p.read_text())["curves"] for n, p in paths.items() if p.exists()}
+    """The looks by race, problem and library."""
+    return {
+        race: {p.stem: json.loads(p.read_text())["curves"] for p in RESULTS.glob(f"{race}/*.json")}
+        for race in RACES
+    }
 
 
-def final(looks):
-    """The median error of the last five seconds, since it jumps from step to step."""
-    finite = [(seconds, error) for seconds, error in looks if math.isfinite(error)]
-    return median(error for seconds, error in finite if seconds >= finite[-1][0] - 5)
-
-
-def lasting(looks, error):
-    """The time from which the error stays at or under this one."""
-    since = math.inf
-    for seconds, found in looks:
-        since = min(since, seconds) if found <= error else math.inf
-    return since
-
-
-def sooner(ours, theirs):
-    """A peer that has levelled off is timed to where it did, not to a lucky dip later on."""
-    level = 1.25 * final(theirs)
-    seconds, error = next(look for look in theirs if look[1] <= level)
-    return seconds / lasting(ours, error)
-
-
-def row(name, curves):
-    def ending(library):
-        seconds, error = curves[library][-1]
-        return f"{short(error)}, {seconds:.{int(seconds < 10)}f} s"
-
-    ratios = [
-        (min(sooner(curves["flowpinn"], curves[peer]) for peer in peers), target)
-        for peers, target in TARGETS.items()
-    ]
-    return [
-        f"`{name}`",
-        ending("flowpinn"),
-        *(short(final(curves[peer])) for peer in PEERS),
-        ending("spectral"),
-        *(f"{r:.1f}×" if r >= target else f"**{r:.1f}×, missed**" for r, target in ratios),
-    ]
+def tables():
+    return report.tables(recorded())
 
 
 def table():
-    ratios = (f"Sooner than {' and '.join(peers)}, ≥ {t}×" for peers, t in TARGETS.items())
-    rows = (row(name, curves) for name, curves in recorded().items())
-    return markdown(["Race", "flowpinn", *PEERS, "Spectral", *ratios], rows)
+    """All the tables, as they stand together on the page."""
+    return "\n\n".join(tables())
 
 
-def picture():
-    results = recorded()
-    figure = Figure((12, 6.5), layout="constrained")
-    panels = figure.subplots(2, 3).ravel()
-    for ax, (name, curves) in zip(panels, results.items(), strict=False):
-        for library, looks in curves.items():
-            style = {"marker": "o", "color": "black"} if library == "spectral" else {}
-            ax.loglog(*np.transpose(looks), label=library, **style)
-        ax.set(title=name, xlabel="seconds since launch", ylabel="relative L2 error")
-        ax.set(xlim=(1, SECONDS), ylim=(None, 3))
-        ax.grid(alpha=0.3)
-    for ax in panels[len(results) :]:
-        ax.set_axis_off()
-    panels[-1].legend(*panels[0].get_legend_handles_labels(), loc="center", frameon=False)
-    return figure
+def write_page():
+    """Replace the first run of tables in the page's section, and the picture."""
+    page = DOCS / "benchmarks.md"
+    pattern = r"(?m)^(## Time to accuracy\n(?:(?!## |\|).*\n)*)\|.*(?:\n+\|.*)*"
+    text, found = re.subn(pattern, lambda match: match[1] + table(), page.read_text("utf-8"))
+    if not found:
+        sys.exit("docs/benchmarks.md has no table under '## Time to accuracy'.")
+    page.write_text(text, "utf-8")
+    report.picture(recorded()).savefig(DOCS / "images" / "time_to_accuracy.png", dpi=80)
 
 
-def main(python, names):
+def run(race, python="", *names):
+    if race not in RACES or not (interpreter := shutil.which(python)):
+        sys.exit(__doc__)
     if unknown := set(names) - set(EQUATIONS):
         sys.exit(f"Unknown problems {sorted(unknown)}. Choose from {', '.join(EQUATIONS)}.")
-    for name in names or [name for name in EQUATIONS if name not in recorded()]:
-        record(python, name)
-    replace_table("benchmarks.md", table())
-    picture().savefig(DOCS / "images" / "time_to_accuracy.png", dpi=90)
-    print(table())
+    for name in names or [name for name in EQUATIONS if name not in recorded()[race]]:
+        record(race, Path(interpreter).absolute(), name)
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or not (interpreter := shutil.which(sys.argv[1])):
-        sys.exit(__doc__)
-    main(Path(interpreter).absolute(), sys.argv[2:])
+    if sys.argv[1:]:
+        run(*sys.argv[1:])
+    write_page()
+    print(table())

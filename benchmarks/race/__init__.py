@@ -1,1 +1,1 @@
-"""The runners of `time_to_accuracy.py`. Each needs only its own library and NumPy."""
+"""The race of `time_to_accuracy.py`. A runner, `with_….py`, needs only its library and NumPy."""

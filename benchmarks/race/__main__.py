@@ -7,5 +7,6 @@ from pathlib import Path
 from race.log import Log
 
 library, problem, folder, launched, seconds = sys.argv[1:]
-log = Log(Path(folder), float(launched), float(seconds))
-import_module(f"race.with_{library}").run(problem, log)
+runner = import_module(f"race.with_{library}")
+runner.warm_up()
+runner.run(problem, Log(Path(folder), float(launched), float(seconds)))

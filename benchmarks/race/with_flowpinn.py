@@ -1,48 +1,32 @@
-"""flowpinn: Gauss-Newton on a small network."""
+"""flowpinn untuned: `fp.solve(problem)`, with a tolerance or without, and nothing else set."""
 
 from functools import partial
 
-import torch
+import numpy as np
 
 import flowpinn as fp
+from race.log import with_unknowns
+from race.problems import PROBLEMS, trivial
 
-_DEEP = partial(fp.HCPINN, width=16, depth=4)
-SETUPS = {  # the model, the options of a start on few points if there is one, and of the rest
-    "heat": (partial(fp.HCPINN, width=14), [{"points": 1024}]),
-    "convection": (
-        partial(fp.ResPINN, width=32, blocks=1),
-        [{"steps": 30, "points": 512}, {"damping": 1e-10}],
-    ),
-    "allen_cahn_case2": (
-        partial(fp.ResPINN, width=16, blocks=4, activation="tanh"),
-        [{"steps": 45, "points": 512}, {"damping": 1e-10, "points": 3072, "resampling": fp.RAD()}],
-    ),
-    "schrodinger": (_DEEP, [{"steps": 15, "points": 256}, {"damping": 1e-9, "points": 1024}]),
-    "kuramoto_sivashinsky": (_DEEP, [{"steps": 60, "points": 768}, {"damping": 1e-10}]),
-}
+# The error is often far under the tolerance, so 1e-5 may reach 1e-6, and the default call 1e-9.
+# None is the default call, which aims at about 1e-7.
+_TOLERANCES = (1e-3, 1e-5, 1e-6, None, 1e-9)
+
+
+def _solve(build, tolerance):
+    problem = build()
+    solution = fp.solve(problem, tolerance=tolerance)
+
+    def predict(points):
+        fields = solution(**dict(zip(problem.axes, points.T, strict=True)))
+        return with_unknowns(np.column_stack([*fields.values()]), solution.unknowns.values())
+
+    return predict
+
+
+def warm_up():
+    _solve(trivial, _TOLERANCES[0])
 
 
 def run(problem, log):
-    build, stages = SETUPS[problem]
-    problem = getattr(fp.catalog, problem)()
-    model = build(problem)
-
-    @torch.no_grad()
-    def predict(points):
-        return model(torch.from_numpy(points))
-
-    class Looking(fp.GaussNewton):
-        def start(self, objective):
-            stepper = super().start(objective)
-            step = stepper.step
-
-            def step_and_look(batch):
-                loss = step(batch)
-                log.look(predict)
-                return loss
-
-            stepper.step = step_and_look
-            return stepper
-
-    fp.solve(problem, model, [Looking(**options) for options in stages], progress=False)
-    log.look(predict, always=True)
+    log.climb(partial(_solve, PROBLEMS[problem]), _TOLERANCES)
