@@ -169,3 +169,20 @@ def test_the_points_of_cut_cells_and_of_a_curved_wall_give_their_measures():
         points, normals, *_ = mesh.on(arc, rule)
         assert np.allclose(points[:, :2] + 0.5 * normals[:, :2], [0.1, 0.2])
         assert not normals[:, 2].any()
+
+
+@pytest.mark.slow
+def test_a_plate_that_is_heated_from_zero_spends_few_cells_on_its_first_layers():
+    def exact(t, x, y):
+        odd = PI * torch.arange(1, 600, 2, dtype=torch.float64)
+        rates = 0.1 * (odd[:, None] ** 2 + odd**2)
+        across, along = (4 * sin(each[:, None] * odd) / odd for each in (x, y))
+        amplitudes = (-torch.expm1(-rates * now) / rates for now in t)
+        return torch.stack([a @ m @ b for a, m, b in zip(across, amplitudes, along, strict=True)])
+
+    heated = fp.Equation(lambda u_t, lap_u: u_t - 0.1 * lap_u - 1)
+    conditions = [heated, fp.Initial(u=0), fp.Dirichlet("boundary", u=0)]
+    solution = fp.solve(stated(fp.Box(t=(0, 1), x=(0, 1), y=(0, 1)), ["u"], conditions, exact))
+    assert solution.converged
+    assert true_error(solution) < 1e-5
+    assert len(solution.model.cells) < 2000  # against their own size, those layers take 4,000

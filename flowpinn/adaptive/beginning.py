@@ -9,7 +9,7 @@ from torch import nn
 
 from flowpinn.adaptive.approximation import approximated
 from flowpinn.adaptive.inverse import UNSEEN, Inversion
-from flowpinn.adaptive.marching import March
+from flowpinn.adaptive.marching import March, least_share
 from flowpinn.adaptive.optimisation import Optimisation
 from flowpinn.adaptive.refining import Refinement
 from flowpinn.adaptive.setting import Setting
@@ -62,7 +62,8 @@ def first_state(
         if tolerance is None
         else (min(aim.share * tolerance, loosest), 1)
     )
-    common = origin, shifts, boxes, sizes, OF_SIZE * sizes, local
+    least = sizes * (least_share(setting) if layout.marches else OF_SIZE)
+    common = origin, shifts, boxes, sizes, least, local
     if layout.marches:
         follows = isinstance(start, Patches) and _is_in_slabs(origin, layout.time)
         return March(*common, slack=slack, origin=origin, follows=follows).begun(setting)

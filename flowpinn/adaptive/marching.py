@@ -27,6 +27,9 @@ from flowpinn.patches.peaks import peaks
 from flowpinn.patches.probes import Piecewise
 from flowpinn.solution import StopReason
 
+# On three axes, a field that starts flat is measured against this share of its expected size. To
+# resolve its first thin layers against their own size would take most of the march.
+_OF_SIZE_ON_THREE_AXES = 0.3
 _STEPS = 5  # of Gauss-Newton; a slab that needs more is cheaper to shorten
 _FIRST = 0.25  # of the whole span
 # Over the tolerance: the errors that the next slab is planned for, that have one solved again, and
@@ -88,7 +91,7 @@ class March(Strategy):
         if self.floor or (setting.budget.must_finish and setting.budget.pressure() > 0.5):
             return None  # another march would have no more cells and less of the budget
         guessed = setting.layout.problem.scales.sizes.to(sizes)
-        least = OF_SIZE * sizes.minimum(self.sizes).minimum(guessed)
+        least = least_share(setting) * sizes.minimum(self.sizes).minimum(guessed)
         tolerance = factor * self.slackened(setting)
         state = replace(self, tolerance=tolerance, least_sizes=least, slack=1.0, follows=False)
         return state.begun(setting)
@@ -196,6 +199,11 @@ class March(Strategy):
         own = self.slackened(setting)
         share = (setting.budget.pressure() - _FIRST_LOOSENED) / (_ALL_LOOSENED - _FIRST_LOOSENED)
         return max(own * max(_LOOSEST / own, 1) ** min(max(share, 0), 1), self.floor)
+
+
+def least_share(setting: Setting) -> float:
+    """Of a field's expected size, that a slab's errors are measured against if it varies less."""
+    return _OF_SIZE_ON_THREE_AXES if setting.trunk.axes > 2 else OF_SIZE
 
 
 def _time(setting: Setting) -> int:

@@ -67,7 +67,8 @@ class StageSummary:
         detail = f" ({self.detail})" if self.detail else ""
         name = self.name if self.window is None else f"Window {self.window}: {self.name}"
         name += self.remedy and f" with {self.remedy}"
-        effort = f"{self.steps} steps in {self.seconds:.1f} s{'' if self.kept else ', set aside'}"
+        steps = f"{self.steps} step{'' if self.steps == 1 else 's'}"
+        effort = f"{steps} in {self.seconds:.1f} s{'' if self.kept else ', set aside'}"
         return f"{name} {self.reason}{detail}: {effort}"
 
 
