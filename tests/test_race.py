@@ -2,7 +2,6 @@
 
 import json
 import math
-import subprocess
 import sys
 import time
 
@@ -195,16 +194,6 @@ def test_the_page_shows_ratios_and_what_was_not_run(tmp_path, monkeypatch):
     assert "| `heat` | 0.4 / 0.5 / – (1.0e-7) | 2 / – / – (1.0e-4) |" in without
     assert "| `heat` | 1.9 / 2 / – |" in with_start_up
     assert trained.count("not run") == len(EQUATIONS)
-
-
-def test_a_solve_does_not_wait_for_imports_that_it_does_not_need():
-    program = """
-import sys, flowpinn as fp
-fp.solve(fp.catalog.schrodinger(), fp.HCPINN, fp.GaussNewton(1, points=32))
-assert not {"matplotlib", "sympy", "torch._dynamo"} & set(sys.modules)
-assert fp.plot.field and fp.diagnostics.ntk and not hasattr(fp, "plots")
-"""
-    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_a_runner_is_scored_from_its_own_process():

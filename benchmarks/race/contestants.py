@@ -16,7 +16,8 @@ class Race:
 RACES = {
     # Longer rungs would not let this race finish in twelve minutes on two cores.
     "quick": Race(("flowpinn", "fastlsq", "pyrfm", "NGSolve", "SciPy", "spectral"), 10),
-    "trained": Race(("flowpinn", "flows", "DeepXDE", "jinns", "scimba"), 120),
+    # This one takes an hour as it is.
+    "trained": Race(("flowpinn", "flows", "DeepXDE", "jinns", "scimba"), 60),
 }
 OURS = ("flowpinn", "flows", "spectral")
 FLOW_PROBLEMS = ("heat", "convection", "allen_cahn_case2", "schrodinger", "kuramoto_sivashinsky")

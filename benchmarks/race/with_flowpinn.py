@@ -6,7 +6,7 @@ import numpy as np
 
 import flowpinn as fp
 from race.log import with_unknowns
-from race.problems import PROBLEMS, trivial
+from race.problems import PROBLEMS, scored_levels, trivial
 
 # The error is often far under the tolerance, so 1e-5 may reach 1e-6, and the default call 1e-9.
 # None is the default call, which aims at about 1e-7.
@@ -29,4 +29,5 @@ def warm_up():
 
 
 def run(problem, log):
-    log.climb(partial(_solve, PROBLEMS[problem]), _TOLERANCES)
+    is_coarse = len(scored_levels(problem)) == 1  # so a tighter tolerance would show nothing
+    log.climb(partial(_solve, PROBLEMS[problem]), _TOLERANCES[: 1 if is_coarse else None])
