@@ -176,7 +176,7 @@ def test_defaults_scalars_and_masks_are_values_too():
         (fp.Equation(lambda x: x), "function of a field"),
         (fp.Equation(lambda u_n: u_n), "only on a boundary"),
         (fp.Equation(lambda *names: 0), "by name"),
-        (fp.Equation(lambda u: np.sin(u)), "torch.sin"),
+        (fp.Equation(lambda u: np.sin(u)), r"requires grad\.\nIts arguments .* torch.sin"),
         (fp.Initial(u=lambda x: math.sin(x)), "torch.sin"),
         (fp.Initial(u=lambda x: 1 if x > 0.5 else 0), "torch.where"),
         (fp.Initial(u=torch.sin), "lambda x"),

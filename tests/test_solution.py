@@ -63,6 +63,11 @@ def test_a_bad_evaluation_is_explained(solved_heat, function, coordinates, messa
         solved_heat.evaluate(function, **coordinates)
 
 
+def test_coordinates_without_names_are_explained(solved_heat):
+    with pytest.raises(TypeError, match=r"by its name, as in solution\(t=\.\.\., x=\.\.\.\)"):
+        solved_heat(0.5, [0, 1])
+
+
 def test_derivatives_survive_inference_mode(heat):
     solution = fp.solve(heat, Formula(lambda t, x: x**3))
     with torch.inference_mode():

@@ -196,7 +196,9 @@ class Expression(Portable):
             # These are what NumPy, math and `if` raise for a tensor.
             advice = _TORCH_ADVICE * isinstance(error, TypeError | ValueError | RuntimeError)
             advice *= not isinstance(error, ProblemError)
-            raise FunctionError(f"{_RAISED}{type(error).__name__}: {error}{advice}") from error
+            # To follow torch's own advice would hide the dependence from the solver.
+            cause = str(error).removesuffix(" Use tensor.detach().numpy() instead.")
+            raise FunctionError(f"{_RAISED}{type(error).__name__}: {cause}{advice}") from error
 
     def _call(self, function: Callable[..., Any], state: State) -> Any:
         """The checks call on the CPU and training on the model's device, and a function may hold

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 import torch
@@ -208,7 +208,9 @@ class Solution:
         """Whether the solution has passed every test of its `verdict`, which has the figures."""
         return self.verdict.converged
 
-    def __call__(self, /, *, extrapolate: bool = False, **coordinates: Any) -> dict[str, Any]:
+    def __call__(
+        self, /, *unnamed: Never, extrapolate: bool = False, **coordinates: Any
+    ) -> dict[str, Any]:
         """Evaluate the fields, as in `solution(t=0.5, x=np.linspace(0, 1, 50))`.
 
         Args:
@@ -220,6 +222,9 @@ class Solution:
             A dict with each field in the shape of the coordinates. It holds tensors if any
             coordinate is one, and otherwise NumPy arrays.
         """
+        if unnamed:
+            named = ", ".join(f"{axis}=..." for axis in self.problem.axes)
+            raise TypeError(f"Give each coordinate by its name, as in solution({named}).")
         evaluator = self._evaluator()
         given = Coordinates(self.problem, coordinates, evaluator.network.like, extrapolate)
         values = evaluator.fields(given.within())
