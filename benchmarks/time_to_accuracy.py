@@ -5,7 +5,7 @@
     python benchmarks/time_to_accuracy.py                       only write the page
 
 The quick race is against fastlsq, pyrfm, NGSolve, SciPy and the spectral solver, and takes about
-ten minutes in all. The trained race is against DeepXDE, jinns and scimba, and takes about four
+five minutes in all. The trained race is against DeepXDE, jinns and scimba, and takes about four
 minutes for each problem. PYTHON is that of another environment, with
 benchmarks/race/requirements.txt installed. Run nothing else beside.
 """

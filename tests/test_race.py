@@ -21,6 +21,7 @@ from race.log import Log
 from race.problems import PROBLEMS
 from race.setup import Setup
 from race.shapes import contains, grid, wall_points
+from race.targets import TARGETS
 
 
 def _given(points):
@@ -194,6 +195,22 @@ def test_the_page_shows_ratios_and_what_was_not_run(tmp_path, monkeypatch):
     assert "| `heat` | 0.4 / 0.5 / – (1.0e-7) | 2 / – / – (1.0e-4) |" in without
     assert "| `heat` | 1.9 / 2 / – |" in with_start_up
     assert trained.count("not run") == len(EQUATIONS)
+
+
+def test_the_readme_repeats_the_race():
+    records = time_to_accuracy.recorded()
+    deepxde, natural, frozen, elements, _ = (
+        np.array([*target.ratios(records[target.race]).values()]) for target in TARGETS
+    )
+    readme = (time_to_accuracy.DOCS.parent / "README.md").read_text("utf-8")
+
+    def span(ratios):
+        return " to ".join(f"{float(f'{end:.2g}'):g}" for end in (ratios.min(), ratios.max()))
+
+    assert f"| DeepXDE | {span(deepxde)} times sooner" in readme
+    assert f"| jinns, scimba | {span(natural)} times sooner" in readme
+    assert f"| {np.exp(-np.log(frozen).mean()):.1f} times later in the geometric mean" in readme
+    assert f"| {span(1 / elements)} times later to 1e-6" in readme
 
 
 def test_a_runner_is_scored_from_its_own_process():

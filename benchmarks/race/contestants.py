@@ -14,7 +14,7 @@ class Race:
 
 
 RACES = {
-    # Longer rungs would not let this race finish in twelve minutes on two cores.
+    # That is about three times as long as flowpinn needs for 1e-9 on the hardest problem.
     "quick": Race(("flowpinn", "fastlsq", "pyrfm", "NGSolve", "SciPy", "spectral"), 10),
     # This one takes an hour as it is.
     "trained": Race(("flowpinn", "flows", "DeepXDE", "jinns", "scimba"), 60),
