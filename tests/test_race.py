@@ -194,6 +194,8 @@ def test_the_page_shows_ratios_and_what_was_not_run(tmp_path, monkeypatch):
     )
     assert "| `heat` | 0.4 / 0.5 / – (1.0e-7) | 2 / – / – (1.0e-4) |" in without
     assert "| `heat` | 1.9 / 2 / – |" in with_start_up
+    assert "| 5.0× |" in without
+    assert "| 1.6× |" in with_start_up
     assert trained.count("not run") == len(EQUATIONS)
 
 

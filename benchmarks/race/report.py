@@ -30,8 +30,8 @@ def _cell(name, looks, clock):
 
 def _times(race, records, clock):
     libraries = RACES[race].libraries
-    targets = [each for each in TARGETS if each.race == race and clock == WITHOUT]
-    ratios = [target.ratios(records) for target in targets]
+    targets = [each for each in TARGETS if each.race == race]
+    ratios = [target.ratios(records, clock) for target in targets]
 
     def cells(name):
         if name not in records:
@@ -69,22 +69,27 @@ def tables(records):
     ]
 
 
+def _draw(ax, looks, **style):
+    seconds, _, errors = np.reshape(sorted(looks), (-1, 3)).T
+    ax.plot(seconds, np.fmin.accumulate(errors), drawstyle="steps-post", **style)
+
+
 def picture(records):
-    """The least error that each library has within a time. flowpinn's is of the quick race."""
+    """The least error that each library has within a time. flowpinn has a curve from each race."""
     figure = Figure((13, 12), layout="constrained")
     panels = figure.subplots(math.ceil(len(EQUATIONS) / 4), 4, sharex=True, sharey=True).ravel()
     for ax, name in zip(panels, EQUATIONS, strict=False):
         found = records["trained"].get(name, {}) | records["quick"].get(name, {})
         for at, library in enumerate(_LIBRARIES):
-            seconds, _, errors = np.reshape(sorted(found.get(library, [])), (-1, 3)).T
             style = {"color": f"C{at}", "linewidth": 3 if library == "flowpinn" else 1.2}
             marker = "." if library in RACES["quick"].libraries else None
-            least = np.fmin.accumulate(errors)
-            ax.plot(seconds, least, drawstyle="steps-post", marker=marker, label=library, **style)
+            _draw(ax, found.get(library, []), marker=marker, label=library, **style)
+        again = records["trained"].get(name, {}).get("flowpinn", [])
+        _draw(ax, again, color="C0", linestyle=":", label="flowpinn, in the trained race")
         ax.set(title=name, xlim=(1e-3, 150), ylim=(1e-12, 3), xscale="log", yscale="log")
         ax.grid(alpha=0.3)
     figure.supxlabel("seconds without start-up")
     figure.supylabel("relative L2 error")
     handles = panels[0].get_legend_handles_labels()
-    figure.legend(*handles, loc="outside upper center", ncols=len(_LIBRARIES), frameon=False)
+    figure.legend(*handles, loc="outside upper center", ncols=6, frameon=False)
     return figure

@@ -8,7 +8,7 @@ from functools import partial
 from race.contestants import FLOW_PROBLEMS
 from race.equations import EQUATIONS
 from race.problems import scored_levels
-from race.timings import lasting, quickest, sooner
+from race.timings import WITHOUT, lasting, quickest, sooner
 
 
 @dataclass(frozen=True)
@@ -17,8 +17,8 @@ class Target:
 
     Attributes:
         column: the title of its ratios in that race's table.
-        ratio: from a problem's name and looks to how many times sooner we are, or to None where
-            the peers reach nothing to compare with.
+        ratio: from a problem's name, its looks and a clock to how many times sooner we are, or to
+            None where the peers reach nothing to compare with.
         judge: from the ratios by problem to what was measured, in words, and whether it is enough.
     """
 
@@ -29,8 +29,8 @@ class Target:
     ratio: Callable
     judge: Callable
 
-    def ratios(self, records):
-        found = {n: self.ratio(n, records[n]) for n in self.problems if n in records}
+    def ratios(self, records, clock=WITHOUT):
+        found = {n: self.ratio(n, records[n], clock) for n in self.problems if n in records}
         return {name: ratio for name, ratio in found.items() if ratio is not None}
 
 
@@ -42,15 +42,15 @@ def _geometric_mean(ratios):
     return math.prod(ratios) ** (1 / len(ratios))
 
 
-def _against_trained(ours, peers, timed, _, looks):
-    return min(sooner(looks[ours], looks[peer], timed) for peer in peers)
+def _against_trained(ours, peers, timed, _, looks, clock):
+    return min(sooner(looks[ours], looks[peer], timed, clock) for peer in peers)
 
 
-def _against_solvers(peers, levels, name, looks):
+def _against_solvers(peers, levels, name, looks, clock):
     """The geometric mean over the levels that any of the peers reaches, against the quickest."""
     theirs = [look for peer in peers for look in looks[peer]]
     reached = [e for e in levels or scored_levels(name) if math.isfinite(quickest(theirs, e))]
-    ratios = [quickest(theirs, error) / quickest(looks["flowpinn"], error) for error in reached]
+    ratios = [quickest(theirs, e, clock) / quickest(looks["flowpinn"], e, clock) for e in reached]
     return _geometric_mean(ratios) if ratios else None
 
 
@@ -74,7 +74,7 @@ _ALL, _NATURAL = tuple(EQUATIONS), ("jinns", "scimba")
 _STEADY = tuple(n for n in _ALL if not EQUATIONS[n].start and 1e-6 in scored_levels(n))
 TARGETS = [
     Target(
-        "DeepXDE's best error 200× sooner, on every problem",
+        "DeepXDE's final error 200× sooner, on every problem",
         "Sooner than DeepXDE",
         "trained",
         _ALL,

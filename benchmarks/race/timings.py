@@ -15,11 +15,11 @@ def quickest(looks, error, clock=WITHOUT):
     return min((look[clock] for look in looks if look[2] <= error), default=math.inf)
 
 
-def lasting(looks, error):
+def lasting(looks, error, clock=WITHOUT):
     """The time from which one run's error stays at or under this one."""
     since = math.inf
-    for seconds, _, found in looks:
-        since = min(since, seconds) if found <= error else math.inf
+    for look in looks:
+        since = min(since, look[clock]) if look[2] <= error else math.inf
     return since
 
 
@@ -33,12 +33,12 @@ def final(looks):
     return median(error for seconds, error in finite if seconds >= finite[-1][0] - 5)
 
 
-def sooner(ours, theirs, timed=quickest):
+def sooner(ours, theirs, timed=quickest, clock=WITHOUT):
     """How many times sooner we reach the error at which a trained peer ends.
 
     A peer that has levelled off is timed to where it came within a quarter of that error, so it is
     charged neither for the rest of its time nor for a lucky dip later on.
     """
     level = 1.25 * final(theirs)
-    seconds, _, error = next(look for look in theirs if look[2] <= level)
-    return seconds / timed(ours, error)
+    reached = next(look for look in theirs if look[2] <= level)
+    return reached[clock] / timed(ours, reached[2], clock)
