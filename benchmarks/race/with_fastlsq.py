@@ -31,8 +31,16 @@ def _periodic(waves, each, pace, windows, tolerance):
 LADDERS = {
     "heat": [Rung(count, (1.75, 4.2), weight=10) for count in (40, 70, 100, 150)],
     "convection": [Rung(count, (45, 1), aspect=0.05) for count in (140, 170, 230)],
-    "allen_cahn_case2": [_periodic(47, 6, 2, 4, 3e-2), _periodic(63, 8, 2, 5, 1e-2)],
-    "schrodinger": [_periodic(13, 12, 3, 8, 1e-2), _periodic(19, 12, 3, 8, 1e-3)],
+    "allen_cahn_case2": [
+        _periodic(47, 6, 2, 4, 3e-2),
+        _periodic(63, 8, 2, 5, 1e-2),
+        _periodic(111, 8, 2, 6, 1e-3),
+    ],
+    "schrodinger": [
+        _periodic(13, 12, 3, 8, 1e-2),
+        _periodic(19, 12, 3, 8, 1e-3),
+        _periodic(25, 12, 3, 14, 1e-4),
+    ],
     "kuramoto_sivashinsky": [_periodic(79, 8, 0.3, 10, 1e-2)],
     "burgers_1d": [Rung(800, (3, 150), windows=5, tolerance=3e-2, aspect=50, even=True)],
     "nist_analytic": _sizes((240, 450, 800), 23),
@@ -42,7 +50,7 @@ LADDERS = {
     "nist_corner": _sizes((400, 2400), 23, points=3, weight=1e-3),
     "nist_boundary_layer": _sizes((600, 2400), 26),
     "four_holes": _sizes((550, 800, 2400), 31, points=4.5, weight=0.1),
-    "ns_2d_c": _sizes((600, 1800), 26, weight=100),
+    "ns_2d_c": _sizes((600, 1200), 26, weight=100),
     "boundary_layer": [Rung(n, 1.1 * n, points=3) for n in (160, 260, 320, 600)],
     "inverse_heat": [
         Rung(count, (scale, 1.5 * scale), weight=0.1, tolerance=1e-7)

@@ -37,6 +37,7 @@ LADDERS = {
     "schrodinger": [
         _marched(40, (1.5, 2), _about(0, 1), 5, 3e-2),
         _marched(84, (1.5, 3), _about(0, 1), 8, 1e-3),
+        _marched(150, (2, 5), _about(0, 1), 14, 1e-4),
     ],
     "kuramoto_sivashinsky": [
         _marched(76, (1, 3), (10, 17, 21, 24, 27, 31, 40, 70), 8, 1e-2),
@@ -45,20 +46,25 @@ LADDERS = {
     "burgers_1d": [
         _marched(50, (1, 1.5), _about(0, 0.012, 0.06, 0.3), 7, 3e-2),
         _marched(80, (1.5, 2), _about(0, 0.007, 0.02, 0.06, 0.2, 0.5), 14, 1e-3),
+        _marched(110, (1.5, 2.5), _about(0, 0.007, 0.02, 0.06, 0.2, 0.5), 20, 1e-4),
     ],
     "nist_analytic": [Rung(n, scale) for n, scale in ((200, 10.0), (400, 15.0), (700, 20.0))],
     "nist_peak": [
         _plane(120, 4.5, _about(0.5, 0.11)),
         _plane(115, 4.0, _about(0.5, 0.06, 0.14)),
     ],
-    "nist_wave_front": [_plane(300, 10.0, 2), _plane(400, 12.0, 3)],
+    "nist_wave_front": [_plane(300, 10.0, 2), _plane(400, 12.0, 3), _plane(300, 9.0, 4)],
     "nist_oscillatory": [_plane(90, 3.0, (0.002, 0.01, 0.03, 0.08, 0.25))],
     "nist_corner": [_plane(count, count / 50, 2, weight=0.1) for count in (150, 200, 250, 700)],
     "nist_boundary_layer": [
         _plane(70, 2.1, (0.5, 0.97, 0.994), weight=10),
         _plane(120, 4.0, (0, 0.96, 0.988, 0.997), weight=10),
+        _plane(190, 4.8, (0, 0.96, 0.988, 0.997), weight=10),
     ],
-    "four_holes": [_plane(n, scale, 2, points=3) for n, scale in ((240, 9), (350, 11), (750, 17))],
+    "four_holes": [
+        _plane(count, scale, cuts, points=3)
+        for count, scale, cuts in ((240, 9, 2), (350, 11, 2), (750, 17, 2), (260, 8, 4))
+    ],
     "ns_2d_c": [Rung(90, 3.0, ((0.15, 0.85), (0.5, 0.88)), tolerance=3e-2)],
     "boundary_layer": [Rung(count, count / 3.5, ((0.8, 0.95, 0.985),)) for count in (10, 16, 28)],
     "inverse_heat": [
