@@ -201,18 +201,20 @@ def test_the_page_shows_ratios_and_what_was_not_run(tmp_path, monkeypatch):
 
 def test_the_readme_repeats_the_race():
     records = time_to_accuracy.recorded()
-    deepxde, natural, frozen, elements, _ = (
-        np.array([*target.ratios(records[target.race]).values()]) for target in TARGETS
-    )
     readme = (time_to_accuracy.DOCS.parent / "README.md").read_text("utf-8")
+    deepxde, natural, frozen, elements, _ = TARGETS
 
-    def span(ratios):
-        return " to ".join(f"{float(f'{end:.2g}'):g}" for end in (ratios.min(), ratios.max()))
+    def ratios(target, clock=timings.WITHOUT):
+        return np.array([*target.ratios(records[target.race], clock).values()])
 
-    assert f"| DeepXDE | {span(deepxde)} times sooner" in readme
-    assert f"| jinns, scimba | {span(natural)} times sooner" in readme
-    assert f"| {np.exp(-np.log(frozen).mean()):.1f} times later in the geometric mean" in readme
-    assert f"| {span(1 / elements)} times later to 1e-6" in readme
+    def span(values):
+        return " to ".join(f"{float(f'{end:.2g}'):g}" for end in (values.min(), values.max()))
+
+    for peers, target in (("DeepXDE", deepxde), ("jinns, scimba", natural)):
+        assert f"| {peers} | {span(ratios(target))} times sooner" in readme
+        assert f"or {span(ratios(target, timings.WITH))} times with imports" in readme
+    assert f"| {np.exp(-np.log(ratios(frozen)).mean()):.1f} times later in the geometric" in readme
+    assert f"| {span(1 / ratios(elements))} times later to 1e-6" in readme
 
 
 def test_a_runner_is_scored_from_its_own_process():
