@@ -259,8 +259,10 @@ def hessian(
         parts = torch.autograd.grad(
             loss, network.parameters, create_graph=True, materialize_grads=True
         )
-        for row, slope in zip(matrix, torch.cat([part.flatten() for part in parts]), strict=True):
-            row += to_array(network.gradient(slope, retain_graph=True))
+        gradient = torch.cat([part.flatten() for part in parts])
+        # Iterating over the gradient would unbind it, and each pass would then stack all entries.
+        for at, row in enumerate(matrix):
+            row += to_array(network.gradient(gradient[at], retain_graph=True))
     return Curvature(_eigenvalues(matrix), matrix, rows.points, rows.precision)
 
 
