@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from flowpinn.errors import ProblemError
 from flowpinn.geometry.domain import BOUNDARY, TIME, face_names
-from flowpinn.geometry.solids.solid import Patch, Primitive
+from flowpinn.geometry.solids.solid import Primitive, Tile
 
 
 def checked_name(name: object) -> str | None:
@@ -37,14 +37,14 @@ def titles(primitives: Sequence[Primitive]) -> dict[Primitive, str]:
     return found
 
 
-def wall_names(wall: Patch, title: str) -> list[str]:
+def wall_names(wall: Tile, title: str) -> list[str]:
     """The names that select a wall of the primitive called `title`, the most exact one last."""
     if wall.part is None:
         return [title]
     return [title, *_edge_name(wall), f"{title}.{wall.part}"]
 
 
-def _edge_name(wall: Patch) -> list[str]:
+def _edge_name(wall: Tile) -> list[str]:
     """A name that the user gave to an edge stands alone too, unlike that of a box's face."""
     return (
         [wall.part] if wall.part and wall.owner and wall.owner.kind in ("polygon", "mesh") else []

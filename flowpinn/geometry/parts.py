@@ -205,17 +205,17 @@ def _checked(name: str, known: Iterable[str]) -> str:
 
 
 def _has_room(solid: Solid) -> bool:
-    return any(Cover(patch).rate for patch in solid.interior)
+    return any(Cover(tile).rate for tile in solid.interior)
 
 
 def _named(joint: Joint, names: Sequence[str]) -> list[Cover]:
     return [
         cover
         for cover in joint.covers
-        if (owner := cover.patch.owner)
-        and not set(wall_names(cover.patch, owner.name or owner.kind)).isdisjoint(names)
+        if (owner := cover.tile.owner)
+        and not set(wall_names(cover.tile, owner.name or owner.kind)).isdisjoint(names)
     ]
 
 
 def _turned(cover: Cover) -> Cover:
-    return Cover(replace(cover.patch, turned=not cover.patch.turned))
+    return Cover(replace(cover.tile, turned=not cover.tile.turned))

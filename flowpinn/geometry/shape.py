@@ -37,7 +37,7 @@ from flowpinn.geometry.solids.cover import Cover
 from flowpinn.geometry.solids.drawing import FEWEST, draw
 from flowpinn.geometry.solids.probing import outward_normals, touches
 from flowpinn.geometry.solids.simple import Block, Round, filling
-from flowpinn.geometry.solids.solid import Patch, Solid, resolution
+from flowpinn.geometry.solids.solid import Solid, Tile, resolution
 from flowpinn.geometry.solids.traceable import is_traced
 from flowpinn.geometry.surfaces import Flat, Surface
 from flowpinn.geometry.survey import Survey
@@ -221,11 +221,11 @@ class Shape(Domain):
             samples.append(self.sample_walls(walls, share, sampler))
         return Sample.join(samples)
 
-    def _moment(self, end: str) -> Patch:
+    def _moment(self, end: str) -> Tile:
         level = Level(TIME, self._spans[TIME][end == END], 1 if end == END else -1)
-        return Patch((level,)) * filling({a: self._spans[a] for a in self.parameter_axes})
+        return Tile((level,)) * filling({a: self._spans[a] for a in self.parameter_axes})
 
-    def _fill(self, count: int, sampler: Sampler, across: Patch) -> Sample:
+    def _fill(self, count: int, sampler: Sampler, across: Tile) -> Sample:
         covers = self._survey.interior
         if sampler.kind == "grid" and (lattice := self._lattice(count, sampler, across)):
             return lattice
@@ -235,7 +235,7 @@ class Shape(Domain):
         # Shuffled, so that the first few points stand for the whole.
         return sample[torch.from_numpy(sampler.rng.permutation(len(sample.points)))]
 
-    def _lattice(self, count: int, sampler: Sampler, across: Patch) -> Sample | None:
+    def _lattice(self, count: int, sampler: Sampler, across: Tile) -> Sample | None:
         """The nodes in the shape of a grid on its bounds, unless it is too thin for one."""
         box = filling(self._survey.bounds)
         share = sum(math.exp(c.log_measure - box.log_measure) for c in self._survey.interior)
@@ -300,7 +300,7 @@ class Shape(Domain):
     def round_holes(self, region: Region) -> list[Round]:
         """The balls whose walls make up a region, as far as the shape lies outside them."""
         pieces = (self._survey.pieces[piece] for piece in region if piece not in (START, END))
-        owners = (wall.patch.owner for piece in pieces for wall in piece if wall.patch.turned)
+        owners = (wall.tile.owner for piece in pieces for wall in piece if wall.tile.turned)
         return [owner for owner in dict.fromkeys(owners) if isinstance(owner, Round)]
 
     def during(self, start: float, end: float) -> "Shape":

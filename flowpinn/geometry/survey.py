@@ -7,7 +7,7 @@ from flowpinn.geometry.domain import BOUNDARY, Region, face_names
 from flowpinn.geometry.naming import titles, wall_names
 from flowpinn.geometry.solids.cover import Cover
 from flowpinn.geometry.solids.extent import tight_bounds
-from flowpinn.geometry.solids.solid import Patch, Solid, resolution
+from flowpinn.geometry.solids.solid import Solid, Tile, resolution
 
 
 class Survey:
@@ -31,8 +31,8 @@ class Survey:
         self.pieces: dict[str, list[Cover]] = {}
         selected = defaultdict(list)
         for wall in walls:
-            assert wall.patch.owner is not None
-            names, faces = wall_names(wall.patch, title[wall.patch.owner]), self._faces(wall.patch)
+            assert wall.tile.owner is not None
+            names, faces = wall_names(wall.tile, title[wall.tile.owner]), self._faces(wall.tile)
             piece = " on ".join([names[-1], *faces])
             self.pieces.setdefault(piece, []).append(wall)
             for name in (*faces, *names, BOUNDARY):
@@ -45,7 +45,7 @@ class Survey:
             for name in wall_names(wall, title[primitive])
         } - set(self.names)
 
-    def _faces(self, wall: Patch) -> list[str]:
+    def _faces(self, wall: Tile) -> list[str]:
         """The face of the bounding box that a wall lies on, if there is one."""
         if (level := wall.level) is None:
             return []

@@ -9,7 +9,7 @@ import numpy as np
 
 from flowpinn.geometry.solids.charts import Array, Bounds, Curve, Sphere
 from flowpinn.geometry.solids.cover import Cover
-from flowpinn.geometry.solids.solid import Patch, resolution
+from flowpinn.geometry.solids.solid import Tile, resolution
 from flowpinn.geometry.solids.stretches import kept_stretches, knots_of
 from flowpinn.geometry.surfaces import DEVIATION, Arc, Flat, Marks, Surface, traced
 
@@ -40,7 +40,7 @@ def extruded(surface: Surface, axis: int, ends: tuple[float, float]) -> Surface:
 class _Stretch:
     """The placement of a wall between two parameters, at which its chart may jump."""
 
-    patch: Patch
+    tile: Tile
     axes: tuple[str, ...]
     first: float
     last: float
@@ -48,23 +48,23 @@ class _Stretch:
     def __call__(self, parameters: Array) -> tuple[Array, Array]:
         # A knot itself belongs to the stretch before it.
         start = np.nextafter(self.first, 1) if self.first else 0.0
-        points, normals = self.patch.place(parameters.clip(start, self.last)[:, None])
+        points, normals = self.tile.place(parameters.clip(start, self.last)[:, None])
         zeros = np.zeros(len(parameters))
         return (
             np.stack([points[axis] for axis in self.axes], axis=1),
-            self.patch.outward * np.stack([normals.get(a, zeros) for a in self.axes], axis=1),
+            self.tile.outward * np.stack([normals.get(a, zeros) for a in self.axes], axis=1),
         )
 
 
 def _surfaces(cover: Cover, bounds: Bounds) -> Iterator[Surface]:
-    patch, axes, level = cover.patch, tuple(bounds), cover.patch.level
+    tile, axes, level = cover.tile, tuple(bounds), cover.tile.level
     low, high = np.array([*bounds.values()]).T
-    if level and not patch.dimension:
+    if level and not tile.dimension:
         yield Flat.across(axes.index(level.axis), level.position, low, high, level.direction)
         return
-    knots, chart = knots_of(patch), patch.charts[0]
+    knots, chart = knots_of(tile), tile.charts[0]
     for first, last in kept_stretches(cover, resolution(bounds)):
-        place = _Stretch(patch, axes, first, last)
+        place = _Stretch(tile, axes, first, last)
         ends = np.r_[first, knots[(first < knots) & (knots < last)], last]
         if level:
             start, end = place(ends)[0]

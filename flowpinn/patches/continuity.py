@@ -3,9 +3,9 @@
 from collections.abc import Container, Iterable
 
 from flowpinn.derivatives import MultiIndex
-from flowpinn.geometry import START, TIME
+from flowpinn.geometry import TIME
 from flowpinn.problem import Expression, Problem
-from flowpinn.problem.constraints import Continuity, equations_in, lower_derivatives
+from flowpinn.problem.constraints import Continuity, after_start, equations_in, lower_derivatives
 
 BETWEEN_CELLS = "between cells"
 """The name under which all of them are reported."""
@@ -22,9 +22,7 @@ class Continuities:
     def __init__(self, problem: Problem) -> None:
         self._problem, equations = problem, equations_in(problem.constraints)
         equations += problem.costs  # a slope that has a cost could otherwise hide in a jump
-        # A boundary condition may have a time derivative too, as for a wall that stores heat.
-        stated = (c for c in problem.constraints if c not in problem.observed)
-        lasting = [c for c in stated if START not in c.region]
+        lasting = after_start(c for c in problem.constraints if c not in problem.observed)
         by_axis = [
             [
                 (field, index)

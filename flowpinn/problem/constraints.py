@@ -11,7 +11,7 @@ from torch import Tensor
 
 from flowpinn.derivatives import DerivativeSet, MultiIndex, unit_index
 from flowpinn.errors import ProblemError
-from flowpinn.geometry import Domain, Region, Sample, Sampler, Stream, face_names
+from flowpinn.geometry import START, Domain, Region, Sample, Sampler, Stream, face_names
 from flowpinn.geometry.parts import Joint, Parts
 from flowpinn.geometry.surfaces import Surface
 from flowpinn.problem.expression import Expression, as_column, components, error_context
@@ -396,6 +396,11 @@ def equations_in(constraints: Iterable[Constraint]) -> list[Constraint]:
 def equation_order(constraints: Iterable[Constraint], field: int, axis: int) -> int:
     """The highest derivative of a field along an axis in the interior equations."""
     return len(lower_derivatives(equations_in(constraints), field, axis))
+
+
+def after_start(constraints: Iterable[Constraint]) -> list[Constraint]:
+    """Those that set the order in time. Beside an equation, a wall that stores heat can do so."""
+    return [constraint for constraint in constraints if START not in constraint.region]
 
 
 def lower_derivatives(constraints: Sequence[Constraint], field: int, axis: int) -> list[MultiIndex]:

@@ -27,6 +27,7 @@ _NEIGHBOURS = 4
 
 
 def rms(values: Tensor, dim: int | None = None) -> Tensor:
+    """The root mean square, of all the values or along one dimension."""
     return values.square().mean(dim).sqrt()
 
 

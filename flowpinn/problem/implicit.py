@@ -30,7 +30,7 @@ from flowpinn.geometry.solids.charts import (
 )
 from flowpinn.geometry.solids.compound import Intersection
 from flowpinn.geometry.solids.simple import Block, filling
-from flowpinn.geometry.solids.solid import Cut, Overlap, Patch, Primitive, Reach, overlap_of
+from flowpinn.geometry.solids.solid import Cut, HalfWidths, Overlap, Primitive, Tile, overlap_of
 from flowpinn.geometry.solids.traceable import TensorColumns, traced_overlap_of
 from flowpinn.geometry.surfaces import Flat
 from flowpinn.problem.contours import rough_levels
@@ -106,7 +106,7 @@ class _Sublevel(Primitive):
         self.is_cut = any(is_inside.take([0, -1], axis).any() for axis in range(len(low)))
         self.hull = around.bounds if self.is_cut else bounds
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         table = np.stack([points[axis] for axis in self.hull], axis=1)
         in_box = Block(self._level.switches.domain.bounds).overlap(points, reach)
         if reach is None:
@@ -131,21 +131,21 @@ class _Sublevel(Primitive):
         in_box = Block(self._level.switches.domain.bounds).traced_overlap(points, reach)
         return in_box.minimum(traced_overlap_of(values <= change, values <= -change))
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         slopes = self._level.slopes(np.stack([points[axis] for axis in self.hull], axis=1))[1]
         is_near = self.overlap(points, reach) == 0
         return [as_columns(self.hull, unit(slopes / self._level.widths) * is_near[:, None])]
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
-        return [Patch(filling(self.hull).charts, cuts=(Cut(self, 1, 0, {}),))]
+    def interior(self) -> Sequence[Tile]:
+        return [Tile(filling(self.hull).charts, cuts=(Cut(self, 1, 0, {}),))]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         axes = list(self.hull)
         if len(axes) > 2:
             sheet = _Sheet(axes, self._level)
-            return [Patch((sheet,), self)] if sheet.dimension else []
+            return [Tile((sheet,), self)] if sheet.dimension else []
         levels = rough_levels(self._level.switches, 1)
         walls = []
         for each in (s for _, curves in levels for c in curves for s in follow(self._level, c)):
@@ -154,12 +154,10 @@ class _Sublevel(Primitive):
                     axes[1 - each.axis], each.low[1 - each.axis], each.high[1 - each.axis]
                 )
                 walls.append(
-                    Patch((Level(axes[each.axis], each.position, each.direction), along), self)
+                    Tile((Level(axes[each.axis], each.position, each.direction), along), self)
                 )
             else:
-                walls.append(
-                    Patch((Curve(axes, each.vertices, each.parameters, each.place),), self)
-                )
+                walls.append(Tile((Curve(axes, each.vertices, each.parameters, each.place),), self))
         return walls
 
     def __repr__(self) -> str:

@@ -13,7 +13,7 @@ from flowpinn.derivatives import MultiIndex
 from flowpinn.errors import ProblemError
 from flowpinn.geometry import END, START, TIME
 from flowpinn.problem.conditions import Initial
-from flowpinn.problem.constraints import Prescribed, lower_derivatives
+from flowpinn.problem.constraints import Prescribed, after_start, lower_derivatives
 from flowpinn.problem.context import Context
 from flowpinn.problem.expression import by_names
 from flowpinn.problem.fields import Fields
@@ -101,11 +101,9 @@ def window_problem(
     if earlier is None:
         return replace(problem, domain=domain, fields=fields)
     time = problem.axes.index(TIME)
-    # A boundary condition may have a time derivative too, as for a wall that stores heat.
-    lasting = [c for c in problem.constraints if START not in c.region]
     values = {}
     for field in range(len(problem.fields)):
-        for index in lower_derivatives(lasting, field, time):
+        for index in lower_derivatives(after_start(problem.constraints), field, time):
             name = problem.vocabulary.spell(field, index)
             values[name] = _by_coordinates(problem.axes, earlier, index, field)
     starts = [c.name for c in problem.constraints if START in c.region]

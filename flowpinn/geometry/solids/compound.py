@@ -10,7 +10,15 @@ from torch import Tensor
 
 from flowpinn.geometry.solids.charts import Columns
 from flowpinn.geometry.solids.simple import filling
-from flowpinn.geometry.solids.solid import Cut, Overlap, Patch, Primitive, Reach, Solid, resolution
+from flowpinn.geometry.solids.solid import (
+    Cut,
+    HalfWidths,
+    Overlap,
+    Primitive,
+    Solid,
+    Tile,
+    resolution,
+)
 from flowpinn.geometry.solids.traceable import TensorColumns
 
 _IN, _OUT = 1, -1
@@ -36,14 +44,14 @@ class Compound(Solid):
     def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
         return max(left[0], right[0]), min(left[1], right[1])
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         return np.minimum(self.left.overlap(points, reach), self.right.overlap(points, reach))
 
     def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
         left, right = (each.traced_overlap(points, reach) for each in (self.left, self.right))
         return left.minimum(right)
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         return self.left.normals(points, reach) + self.right.normals(points, reach)
 
     @property
@@ -56,30 +64,30 @@ class Compound(Solid):
             return {name: type(self)(part, self.right) for name, part in self.left.parts.items()}
         return {name: type(self)(part, self.left) for name, part in self.right.parts.items()}
 
-    def _extended(self, patches: Sequence[Patch]) -> list[Patch]:
-        """The patches, drawn out along any axes that they lack."""
+    def _extended(self, tiles: Sequence[Tile]) -> list[Tile]:
+        """The tiles, drawn out along any axes that they lack."""
         if any(low >= high for low, high in self.hull.values()):
             return []
         return [
-            patch * filling({a: ends for a, ends in self.hull.items() if a not in patch.extent})
-            for patch in patches
+            tile * filling({a: ends for a, ends in self.hull.items() if a not in tile.extent})
+            for tile in tiles
         ]
 
     def _cut(
-        self, patches: Sequence[Patch], other: Solid, wanted: int, sides: Sequence[int] = _BEHIND
-    ) -> list[Patch]:
-        """What is left of the patches where these sides of them are in, or out of, `other`."""
+        self, tiles: Sequence[Tile], other: Solid, wanted: int, sides: Sequence[int] = _BEHIND
+    ) -> list[Tile]:
+        """What is left of the tiles where these sides of them are in, or out of, `other`."""
         step, left = resolution(self.hull), []
-        for patch in self._extended(patches):
+        for tile in self._extended(tiles):
             # Most holes are clear of most walls, and then a draw has nothing to test.
-            centre = {a: np.array([(low + high) / 2]) for a, (low, high) in patch.extent.items()}
-            reach = {a: (high - low) / 2 + 2 * step[a] for a, (low, high) in patch.extent.items()}
+            centre = {a: np.array([(low + high) / 2]) for a, (low, high) in tile.extent.items()}
+            reach = {a: (high - low) / 2 + 2 * step[a] for a, (low, high) in tile.extent.items()}
             overlap = other.overlap(centre, reach).item()
             if overlap == wanted:
-                left.append(patch)
+                left.append(tile)
             elif overlap == 0:
-                cuts = tuple(Cut(other, wanted, side * patch.outward, step) for side in sides)
-                left.append(replace(patch, cuts=patch.cuts + cuts))
+                cuts = tuple(Cut(other, wanted, side * tile.outward, step) for side in sides)
+                left.append(replace(tile, cuts=tile.cuts + cuts))
         return left
 
     def __repr__(self) -> str:
@@ -97,11 +105,11 @@ class Product(Compound):
     symbol = "*"
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
+    def interior(self) -> Sequence[Tile]:
         return [first * second for first in self.left.interior for second in self.right.interior]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         pairs = (self.left, self.right), (self.right, self.left)
         return [wall * inside for a, b in pairs for wall in a.walls for inside in b.interior]
 
@@ -112,16 +120,16 @@ class Intersection(Compound):
     symbol = "&"
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
+    def interior(self) -> Sequence[Tile]:
         """Cut from the smaller of the two, which wastes fewer points."""
         return min(
             self._cut(self.left.interior, self.right, _IN),
             self._cut(self.right.interior, self.left, _IN),
-            key=lambda patches: np.logaddexp.reduce([patch.log_measure for patch in patches]),
+            key=lambda tiles: np.logaddexp.reduce([tile.log_measure for tile in tiles]),
         )
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         ours = self._cut(self.left.walls, self.right, _IN, _BEHIND)
         return ours + self._cut(self.right.walls, self.left, _IN, _BOTH)
 
@@ -134,7 +142,7 @@ class Union(Compound):
     def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
         return min(left[0], right[0]), max(left[1], right[1])
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         return np.maximum(self.left.overlap(points, reach), self.right.overlap(points, reach))
 
     def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
@@ -142,16 +150,16 @@ class Union(Compound):
         return left.maximum(right)
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
+    def interior(self) -> Sequence[Tile]:
         return [*self.left.interior, *self._cut(self.right.interior, self.left, _OUT)]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         ours = self._cut(self.left.walls, self.right, _OUT, _AHEAD)
         return ours + self._cut(self.right.walls, self.left, _OUT, _BOTH)
 
     @cached_property
-    def joint(self) -> Sequence[Patch]:
+    def joint(self) -> Sequence[Tile]:
         """The walls of the left solid that have the right one just outside them."""
         return self._cut(self.left.walls, self.right, _IN, _AHEAD)
 
@@ -182,23 +190,23 @@ class Difference(Compound):
     def _ends(self, left: tuple[float, float], right: tuple[float, float]) -> tuple[float, float]:
         return left
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         return np.minimum(self.left.overlap(points, reach), -self.right.overlap(points, reach))
 
     def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
         left, right = (each.traced_overlap(points, reach) for each in (self.left, self.right))
         return left.minimum(-right)
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         turned = [{a: -n for a, n in each.items()} for each in self.right.normals(points, reach)]
         return self.left.normals(points, reach) + turned
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
+    def interior(self) -> Sequence[Tile]:
         return self._cut(self.left.interior, self.right, _OUT)
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         ours = self._cut(self.left.walls, self.right, _OUT, _BEHIND)
         theirs = self._cut(self.right.walls, self.left, _IN, _BOTH)
         return ours + [replace(wall, turned=not wall.turned) for wall in theirs]

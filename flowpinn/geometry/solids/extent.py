@@ -16,7 +16,7 @@ def tight_bounds(solid: Solid, walls: Sequence[Cover]) -> dict[str, tuple[float,
     bounds = {}
     for axis in solid.hull:
         low, high = (sign * _farthest(solid, walls, axis, sign) for sign in (-1, 1))
-        levels = (wall.patch.level for wall in walls)
+        levels = (wall.tile.level for wall in walls)
         faces = [level.position for level in levels if level and level.axis == axis]
         ends = [end for each in solid.primitives for end in each.hull.get(axis, ())]
         tolerance = _SNAP * (high - low)
@@ -35,11 +35,11 @@ def _farthest(solid: Solid, walls: Sequence[Cover], axis: str, sign: int) -> flo
     """The largest value of sign · axis on the walls."""
 
     def limit(wall: Cover) -> float:
-        return min(sign * ends[sign > 0] for ends in (wall.patch.extent[axis], solid.hull[axis]))
+        return min(sign * ends[sign > 0] for ends in (wall.tile.extent[axis], solid.hull[axis]))
 
     def reaches_its_limit(wall: Cover) -> bool:
-        low, high = wall.patch.extent[axis]
-        return low == high or not wall.patch.cuts or not wall.searchable
+        low, high = wall.tile.extent[axis]
+        return low == high or not wall.tile.cuts or not wall.searchable
 
     best = max((limit(wall) for wall in walls if reaches_its_limit(wall)), default=-float("inf"))
     for wall in walls:
@@ -50,14 +50,14 @@ def _farthest(solid: Solid, walls: Sequence[Cover], axis: str, sign: int) -> flo
 
 def _search(wall: Cover, axis: str, sign: int) -> float:
     """Close in on the farthest of the points that the cuts keep."""
-    patch, unit = wall.patch, wall.hits
-    offsets = (2 * probe_points(_PROBES, patch.dimension) - 1) * (unit.max(0) - unit.min(0))
+    tile, unit = wall.tile, wall.hits
+    offsets = (2 * probe_points(_PROBES, tile.dimension) - 1) * (unit.max(0) - unit.min(0))
     offsets[0] = 0
     for zoom in range(_ZOOMS):
-        points, normals = patch.place(unit)
-        kept = patch.keeps(points, normals)
+        points, normals = tile.place(unit)
+        kept = tile.keeps(points, normals)
         heights = sign * points[axis][kept]
         unit = unit[kept][heights.argmax()] + offsets / 2 ** (zoom + 2)
-        # Not clipped: on the very rim of a patch, a cut could go either way.
+        # Not clipped: on the very rim of a tile, a cut could go either way.
         unit = unit[((unit > 0) & (unit < 1)).all(axis=1)]
     return heights.max().item()

@@ -23,7 +23,14 @@ from flowpinn.geometry.solids.charts import (
     extent_of,
     locate,
 )
-from flowpinn.geometry.solids.solid import Overlap, Patch, Primitive, Reach, overlap_of, resolution
+from flowpinn.geometry.solids.solid import (
+    HalfWidths,
+    Overlap,
+    Primitive,
+    Tile,
+    overlap_of,
+    resolution,
+)
 from flowpinn.geometry.solids.traceable import TensorColumns, traced_overlap_of
 
 _PAIRS = 2**16  # of a point and an edge, held at once
@@ -53,7 +60,7 @@ class Outline(Primitive):
         anticlockwise = np.sign((x * dy - y * dx).sum())
         self._normals = anticlockwise * np.stack([dy, -dx], axis=1) / np.hypot(dx, dy)[:, None]
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         inside = np.concatenate([self._encloses(x, y) for x, y, _, _ in self._chunks(points, None)])
         if reach is None:
             return overlap_of(inside, inside)
@@ -73,7 +80,7 @@ class Outline(Primitive):
         crossed = _touching(x - x0 - halves[0], y - y0 - halves[1], *halves, *reaches).any(dim=1)
         return traced_overlap_of(inside | crossed, inside & ~crossed)
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         """Those of the first and the last edge within reach, which differ at a vertex."""
         near = np.concatenate([self._crossings(*chunk) for chunk in self._chunks(points, reach)])
         return [
@@ -82,11 +89,11 @@ class Outline(Primitive):
         ]
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
-        return [Patch((_Trapezoids(self._axes, self._starts, self._ends),))]
+    def interior(self) -> Sequence[Tile]:
+        return [Tile((_Trapezoids(self._axes, self._starts, self._ends),))]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         """An edge along an axis stands alone, as it may be a face; the rest are joined by name."""
         walls, slanted = [], defaultdict(list)
         rounding = np.array(list(resolution(self.hull).values())) / 16
@@ -102,13 +109,13 @@ class Outline(Primitive):
                 Level(self._axes[across], ends[0, across].item(), direction),
                 Interval(self._axes[along], *sorted(ends[:, along].tolist())),
             )
-            walls.append(Patch(charts, self, part))
+            walls.append(Tile(charts, self, part))
         for part, edges in slanted.items():
             chart = _Edges(self._axes, self._starts[edges], self._ends[edges], self._normals[edges])
-            walls.append(Patch((chart,), self, part))
+            walls.append(Tile((chart,), self, part))
         return walls
 
-    def _chunks(self, points: Columns, reach: Reach | None) -> list[Array]:
+    def _chunks(self, points: Columns, reach: HalfWidths | None) -> list[Array]:
         """x, y and their reaches as `(4, n, 1)` arrays, to broadcast against the edges."""
         columns = [points[a] for a in self._axes] + [reach[a] if reach else 0.0 for a in self._axes]
         table = np.stack(np.broadcast_arrays(*columns))[..., None]

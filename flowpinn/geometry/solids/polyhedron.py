@@ -22,7 +22,7 @@ from flowpinn.geometry.solids.charts import (
     locate,
 )
 from flowpinn.geometry.solids.simple import filling
-from flowpinn.geometry.solids.solid import Cut, Overlap, Patch, Primitive, Reach, overlap_of
+from flowpinn.geometry.solids.solid import Cut, HalfWidths, Overlap, Primitive, Tile, overlap_of
 
 _ENTRIES = 8  # in the grid for each triangle, at most; long ones make it coarser
 _PAIRS = 2**18  # of a point and a triangle, held at once
@@ -63,23 +63,23 @@ class Polyhedron(Primitive):
         self._counts = np.bincount(columns, minlength=self._side**2)
         self._starts = self._counts.cumsum() - self._counts
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         inside = self._encloses(table := self._table(points))
         if reach is None:
             return overlap_of(inside, inside)
         crossed = self._crossed(table, reach) >= 0
         return overlap_of(inside | crossed, inside & ~crossed)
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         found = self._crossed(self._table(points), reach)
         return [as_columns(self.hull, self._outward[found] * (found >= 0)[:, None])]
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
-        return [Patch(filling(self.hull).charts, cuts=(Cut(self, 1, 0, {}),))]
+    def interior(self) -> Sequence[Tile]:
+        return [Tile(filling(self.hull).charts, cuts=(Cut(self, 1, 0, {}),))]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         """Those on a face of its hull stand alone, as they may be one of the domain."""
         axes, sides = list(self.hull), np.full(len(self._areas), -1)
         for axis, (low, high) in enumerate(self.hull.values()):
@@ -100,7 +100,7 @@ class Polyhedron(Primitive):
                 level = Level(axes[axis], self.hull[axes[axis]][is_high], 2 * is_high - 1)
                 others = axes[:axis] + axes[axis + 1 :]
                 charts = level, _Triangles(others, np.delete(triangles, axis, axis=2), areas, None)
-            walls.append(Patch(charts, self, self._names[face]))
+            walls.append(Tile(charts, self, self._names[face]))
         return walls
 
     @cached_property
@@ -151,7 +151,7 @@ class Polyhedron(Primitive):
             passes += np.bincount(own[is_above], minlength=len(points))
         return passes % 2 == 1
 
-    def _crossed(self, points: Array, reach: Reach) -> Indices:
+    def _crossed(self, points: Array, reach: HalfWidths) -> Indices:
         """For the box around each point, a triangle that no plane separates it from, or -1."""
         halves = np.stack([np.broadcast_to(reach[axis], len(points)) for axis in self.hull], axis=1)
         found = np.full(len(points), -1)

@@ -15,13 +15,13 @@ from flowpinn.geometry.solids.charts import (
     Level,
     Sphere,
 )
-from flowpinn.geometry.solids.solid import Overlap, Patch, Primitive, Reach, overlap_of
+from flowpinn.geometry.solids.solid import HalfWidths, Overlap, Primitive, Tile, overlap_of
 from flowpinn.geometry.solids.traceable import TensorColumns, traced_overlap_of
 
 
-def filling(bounds: Bounds) -> Patch:
+def filling(bounds: Bounds) -> Tile:
     """The inside of a box."""
-    return Patch(tuple(Interval(axis, *ends) for axis, ends in bounds.items()))
+    return Tile(tuple(Interval(axis, *ends) for axis, ends in bounds.items()))
 
 
 class Block(Primitive):
@@ -32,7 +32,7 @@ class Block(Primitive):
     def __init__(self, bounds: Bounds, name: str | None = None) -> None:
         self.hull, self.name = bounds, name
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         overlaps = []
         for axis, (low, high) in self.hull.items():
             depth = np.minimum(points[axis] - low, high - points[axis])
@@ -47,7 +47,7 @@ class Block(Primitive):
             overlaps.append(traced_overlap_of(depth >= -margin, depth > margin))
         return reduce(torch.minimum, overlaps)
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         near = self.overlap(points, reach) == 0
         return [
             {axis: direction * (near & (abs(points[axis] - position) <= reach[axis]))}
@@ -56,13 +56,13 @@ class Block(Primitive):
         ]
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
+    def interior(self) -> Sequence[Tile]:
         return [filling(self.hull)]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         return [
-            Patch((Level(axis, position, direction),), self, f"{axis}_{end}")
+            Tile((Level(axis, position, direction),), self, f"{axis}_{end}")
             * filling({other: ends for other, ends in self.hull.items() if other != axis})
             for axis, (low, high) in self.hull.items()
             for end, position, direction in (("min", low, -1), ("max", high, 1))
@@ -81,7 +81,7 @@ class Round(Primitive):
         self.centre, self.radius, self.name = centre, radius, name
         self.hull = {axis: (at - radius, at + radius) for axis, at in centre.items()}
 
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         gaps = {axis: abs(points[axis] - at) for axis, at in self.centre.items()}
         if reach is None:
             nearest = farthest = reduce(np.add, map(np.square, gaps.values()))
@@ -97,7 +97,7 @@ class Round(Primitive):
         farthest = (gaps + margins).square().sum(dim=1)
         return traced_overlap_of(nearest <= self.radius**2, farthest < self.radius**2)
 
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         offsets = np.stack([points[axis] - at for axis, at in self.centre.items()])
         lengths = np.linalg.norm(offsets, axis=0)
         near = (self.overlap(points, reach) == 0) & (lengths > 0)
@@ -105,16 +105,16 @@ class Round(Primitive):
         return [dict(zip(self.centre, normals, strict=True))]
 
     @cached_property
-    def interior(self) -> Sequence[Patch]:
+    def interior(self) -> Sequence[Tile]:
         if len(self.hull) == 1:
             return [filling(self.hull)]
-        return [Patch((FilledSphere(Sphere(self.centre, self.radius)),))]
+        return [Tile((FilledSphere(Sphere(self.centre, self.radius)),))]
 
     @cached_property
-    def walls(self) -> Sequence[Patch]:
+    def walls(self) -> Sequence[Tile]:
         if len(self.hull) == 1:
-            return [Patch(end.charts, self, end.part) for end in Block(self.hull).walls]
-        return [Patch((Sphere(self.centre, self.radius),), self)]
+            return [Tile(end.charts, self, end.part) for end in Block(self.hull).walls]
+        return [Tile((Sphere(self.centre, self.radius),), self)]
 
     def __repr__(self) -> str:
         return self._call(*(f"{a}={at}" for a, at in self.centre.items()), f"radius={self.radius}")

@@ -1,4 +1,4 @@
-"""A set in space, and the patches that make up its interior and its walls."""
+"""A set in space, and the tiles that make up its interior and its walls."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ from torch import Tensor
 from flowpinn.geometry.solids.charts import Array, Bounds, Chart, Columns, Level, Mask
 from flowpinn.geometry.solids.traceable import TensorColumns, UntraceableSolid
 
-Reach: TypeAlias = Mapping[str, float | Array]
+HalfWidths: TypeAlias = Mapping[str, float | Array]
 """The half widths of a box around each point."""
 
 Overlap: TypeAlias = NDArray[np.int8]
@@ -43,7 +43,7 @@ class Solid(ABC):
     hull: Bounds
 
     @abstractmethod
-    def overlap(self, points: Columns, reach: Reach | None = None) -> Overlap:
+    def overlap(self, points: Columns, reach: HalfWidths | None = None) -> Overlap:
         """Classify the box around each point, or without a `reach` the point itself."""
 
     def traced_overlap(self, points: TensorColumns, reach: Mapping[str, float]) -> Tensor:
@@ -54,18 +54,18 @@ class Solid(ABC):
         )
 
     @abstractmethod
-    def normals(self, points: Columns, reach: Reach) -> list[Columns]:
+    def normals(self, points: Columns, reach: HalfWidths) -> list[Columns]:
         """The outward normals of walls that may be within reach, and zero where none is."""
 
     @property
     @abstractmethod
-    def interior(self) -> Sequence["Patch"]:
-        """Patches that fill the set without overlapping."""
+    def interior(self) -> Sequence["Tile"]:
+        """Tiles that fill the set without overlapping."""
 
     @property
     @abstractmethod
-    def walls(self) -> Sequence["Patch"]:
-        """Patches that make up the boundary without overlapping."""
+    def walls(self) -> Sequence["Tile"]:
+        """Tiles that make up the boundary without overlapping."""
 
     @property
     @abstractmethod
@@ -101,7 +101,7 @@ class Primitive(Solid):
 
 @dataclass(frozen=True)
 class Cut:
-    """What another solid takes away from a patch.
+    """What another solid takes away from a tile.
 
     Keeps the points that are in `solid` (`wanted` 1) or out of it (-1) after a tiny step.
 
@@ -122,7 +122,7 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Patch:
+class Tile:
     """The points of a product of charts that pass every cut.
 
     A wall is `part` of the primitive `owner`. It is `turned` if it bounds a hole, so that its
@@ -160,7 +160,7 @@ class Patch:
                 return Level(chart.axis, chart.position, self.outward * chart.direction)
         return None
 
-    def __mul__(self, other: "Patch") -> "Patch":
+    def __mul__(self, other: "Tile") -> "Tile":
         return replace(self, charts=self.charts + other.charts, cuts=self.cuts + other.cuts)
 
     def place(self, unit: Array) -> tuple[Columns, Columns]:
