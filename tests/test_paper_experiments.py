@@ -15,6 +15,8 @@ from experiments.cell import Cell, Setup
 from experiments.printed import with_printed_losses
 from flowpinn.geometry import Sampler
 from flowpinn.objective import Objective
+from flowpinn.training.checkpoint import Checkpoint
+from flowpinn.training.loop import Loop
 from sweep import machine
 from sweep.measure import run_cell
 from sweep.scoring import score
@@ -149,6 +151,32 @@ def test_processor_time_stops_a_run_but_a_users_interrupt_leaves_no_record(tmp_p
     assert store.read(config) is None
     run_cell(Cell(lambda _: Setup(heat, fp.MLP(heat, width=2), [fp.Adam(10**9)]), config), store)
     assert store.read(config)["ended"] == fp.StopReason.SECONDS
+
+
+@pytest.mark.parametrize("cut", [15, 31], ids=["adam", "lbfgs"])
+def test_a_run_that_was_cut_off_goes_on_to_the_same_record(cut, tmp_path, monkeypatch):
+    def counted(self, *arguments):
+        steps.append(len(steps))
+        if len(steps) == last:
+            raise KeyboardInterrupt
+        return step(self, *arguments)
+
+    cell, step = hc.full_scheme("tiny", "advection60", steps=29), Loop._step
+    whole, broken = Store(tmp_path / "whole"), Store(tmp_path / "broken")
+    run_cell(cell, whole)
+    monkeypatch.setattr(Checkpoint, "is_due", True)
+    monkeypatch.setattr(Loop, "_step", counted)
+    steps, last = [], cut
+    with pytest.raises(KeyboardInterrupt):
+        run_cell(cell, broken)
+    other = replace(cell.config, points=36)
+    assert [broken.checkpoint_path(c).exists() for c in (cell.config, other)] == [True, False]
+    steps, last = [], None
+    run_cell(cell, broken)
+    assert len(steps) == 31 - (cut - 1)
+    for key in ("errors", "steps", "evaluations", "best_step"):
+        assert broken.read(cell.config)[key] == whole.read(cell.config)[key]
+    assert not broken.checkpoint_path(cell.config).exists()
 
 
 def test_a_record_is_marked_when_the_package_differs_from_its_commit(tmp_path, monkeypatch):

@@ -50,6 +50,11 @@ class Config:
         return True
 
     @property
+    def resumable(self) -> bool:
+        """Whether it keeps a checkpoint, whose writing would be taken from a run's capped time."""
+        return self.core_seconds is None
+
+    @property
     def name(self) -> str:
         return f"{self.scale}/{self.study}/{self.problem}-{self.variant}-seed{self.seed}"
 

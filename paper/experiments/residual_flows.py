@@ -133,6 +133,10 @@ class Timed(ResidualFlows):
     def pictured(self) -> bool:
         return False
 
+    @property
+    def resumable(self) -> bool:
+        return False
+
 
 def set_up(config: ResidualFlows) -> Setup:
     problem = with_printed_losses(getattr(fp.catalog, config.problem)())

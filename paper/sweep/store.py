@@ -1,6 +1,7 @@
 """The folder of results: one JSON file for each run, and beside it any picture of its solution."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,11 @@ class Store:
     def claim_path(self, config: Config) -> Path:
         """The file that names the Slurm job which still owes this run's record."""
         return self._path(config, "job")
+
+    def checkpoint_path(self, config: Config) -> Path:
+        """The file from which an unfinished run goes on. Each configuration has its own."""
+        checksum = zlib.crc32(json.dumps(config.to_data()).encode())
+        return self._path(config, f"{checksum:08x}.safetensors")
 
     def _path(self, config: Config, suffix: str) -> Path:
         return self.folder / f"{config.name}.{suffix}"
