@@ -26,6 +26,9 @@ IC1, IC2 = 1.0, 0.1
 MODES = {"paper": 16, "laptop": 4, "tiny": 2}
 """The notebooks have 16. With a quarter of the points, so many fit those points alone."""
 MODES_TRIED = (1, 2, 4, 8, 16, 32)
+FIRST_LAYERS_TRIED = (1.0, 0.3, 0.1)
+FIRST_LAYERS = {"allen_cahn_case1": 0.1, "cahn_hilliard": 0.1}
+"""The pilot's best, for the problems that missed their targets from Glorot's weights."""
 SPEEDS = (30, 40, 50, 60)
 
 
@@ -88,12 +91,14 @@ _SIZES = {
 _BOUNDARY_POINTS = 128
 _ALLEN_CAHN_POINTS = 96**2  # of the notebooks; the paper prints 16,384
 _BATCHES = 5
+_PILOT_SEED, _PILOT_STEPS = 10, 2000
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardConstraints(Config):
     """A published width w becomes w ** `width_exponent`. `steps` counts Adam's passes over the
-    points, each of which is five updates if `batched`. `polished` adds L-BFGS."""
+    points, each of which is five updates if `batched`. `polished` adds L-BFGS. The first layer
+    starts from Glorot's weights times `first_layer`."""
 
     method: str = "PINN"
     modes: int = 0
@@ -101,6 +106,7 @@ class HardConstraints(Config):
     adaptive: bool = False
     batched: bool = False
     polished: bool = True
+    first_layer: float = 1.0
     width_exponent: float
     points: int
     steps: int
@@ -113,6 +119,7 @@ class HardConstraints(Config):
             self.method: True,
             f"m{self.modes}": self.modes,
             f"C{self.decay}": self.decay,
+            f"first{self.first_layer}": self.first_layer != 1,
             "adaptive": self.adaptive,
             "batched": self.batched,
             f"adam{self.steps}": True,
@@ -148,6 +155,7 @@ def set_up(config: HardConstraints) -> Setup:
         model = methods.CINN(problem, {"x": speed}, **sizes)
     else:
         model = notebook_network(periodic, modes=config.modes, output=output, **sizes)
+        model.encoder.layers[0].weight.detach().mul_(config.first_layer)
     return Setup(problem, model.to(torch.float32), _stages(config), weights={})
 
 
@@ -168,6 +176,8 @@ def _stages(config: HardConstraints) -> list[Stage]:
 def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
     options = _SIZES[scale] | row._asdict()
     options["modes"] = MODES[scale] if options.pop("periodic") else 0
+    if row.periodic:
+        options["first_layer"] = FIRST_LAYERS.get(problem, 1.0)
     if "allen_cahn" in problem and scale == "paper":
         options["points"] = 10_000 if problem == "allen_cahn_2d" else _ALLEN_CAHN_POINTS
     return Cell(set_up, HardConstraints(scale=scale, problem=problem, **options | changes))
@@ -199,6 +209,21 @@ def modes_cell(scale: Scale, problem: str, modes: int) -> Cell:
 def headline(scale: Scale) -> list[Cell]:
     """The full scheme and the plain baseline, at the published size whatever the scale."""
     return [make(published(scale), name) for make in (full_scheme, cell) for name in HEADLINE]
+
+
+def pilot(scale: Scale) -> list[Cell]:
+    """The headline's first steps, on a seed that no table uses. They decide where a run ends."""
+    size = published(scale)
+    short = {"seed": _PILOT_SEED, "steps": min(_SIZES[size]["steps"], _PILOT_STEPS)}
+    return [
+        full_scheme(size, problem, first_layer=factor, polished=False, **short)
+        for problem, factor in product(FIRST_LAYERS, FIRST_LAYERS_TRIED)
+    ]
+
+
+def first_tries(scale: Scale) -> list[Cell]:
+    """The headline's runs that missed, from Glorot's weights."""
+    return [full_scheme(published(scale), problem, first_layer=1.0) for problem in FIRST_LAYERS]
 
 
 def table_1(scale: Scale) -> list[Cell]:
