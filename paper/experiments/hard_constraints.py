@@ -176,7 +176,7 @@ def _stages(config: HardConstraints) -> list[Stage]:
 def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
     options = _SIZES[scale] | row._asdict()
     options["modes"] = MODES[scale] if options.pop("periodic") else 0
-    if row.periodic:
+    if row.periodic and scale != "laptop":  # the pilot has the published size
         options["first_layer"] = FIRST_LAYERS.get(problem, 1.0)
     if "allen_cahn" in problem and scale == "paper":
         options["points"] = 10_000 if problem == "allen_cahn_2d" else _ALLEN_CAHN_POINTS

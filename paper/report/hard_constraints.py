@@ -22,6 +22,7 @@ def write(document: Document, store: Store, scale: Scale) -> None:
     section = _Section(document, store, scale)
     section.protocol()
     section.headline()
+    section.first_layer()
     section.table_1()
     for problem in hc.ABLATIONS:
         section.ablation(problem)
@@ -112,6 +113,24 @@ class _Section:
         self.document.comparison(("problem", "method"), [_L2], rows, "paper")
         self.document.claim(Claim.of("HC-PINN reaches its authors' errors.", near))
         self.document.claim(Claim.of("HC-PINN is far more accurate than a plain PINN.", cured))
+
+    def first_layer(self) -> None:
+        trials, firsts = hc.pilot("paper"), hc.first_tries("paper")
+        self.document.heading("The size of the first layer")
+        self.document.text(
+            "The notebooks load their first layer from a file, which we could not read. We start "
+            "it from Glorot's weights. Where that missed the target, a pilot of "
+            f"{trials[0].config.steps:,} steps, on a seed that no table uses, chose a factor for "
+            "those weights, and the table above has the second try. Here are the pilot and "
+            "both tries. Ablations at laptop scale keep Glorot's weights."
+        )
+        seconds = (hc.full_scheme("paper", problem) for problem in hc.FIRST_LAYERS)
+        rows = []
+        for each in sorted([*trials, *firsts, *seconds], key=lambda c: c.config.problem):
+            config, runs = each.config, Runs.of(self.store, each)
+            labels = [spoken(config.problem), f"{config.steps:,}", f"{config.first_layer:g}"]
+            rows.append([*labels, runs.lack or number(runs.error)])
+        self.document.table(["problem", "steps of Adam", "factor", "L2"], rows, labels=3)
 
     def table_1(self) -> None:
         self.document.heading("Table 1: against causal training and enhanced RBA")
