@@ -11,6 +11,7 @@ from support import mixed_system, objective_and_batch, relative, weights_of
 import flowpinn as fp
 from flowpinn.derivatives import Rows
 from flowpinn.geometry import Sampler, Stream, random_stream
+from flowpinn.models.hard import output
 from flowpinn.objective import Batch, Network, Objective, balanced_objective, chunked, layered
 from flowpinn.training import gauss_newton
 
@@ -65,6 +66,24 @@ def test_a_gradient_in_pieces_is_the_whole_one(build, pieces, monkeypatch):
     loss, gradient = fp.LBFGS().start(objective).loss_and_gradient(batch)
     assert loss == pytest.approx(whole.item(), rel=1e-12)
     assert relative(gradient, objective.network.gradient(whole)) < 1e-12
+
+
+def test_new_weights_on_old_points_do_not_differentiate_a_hard_constraint_again(heat, monkeypatch):
+    objective = balanced_objective(heat, Network(fp.HCPINN(heat, width=4)))
+    stepper, (term,) = fp.Adam().start(objective), objective.equation_terms
+    old, new = (objective.draw(40, 9, Sampler(np.random.default_rng(s))).samples for s in (0, 1))
+    factors = torch.linspace(1, 2, 40, dtype=torch.float64)
+    batches = [Batch(old, {term: factors}), Batch(old, {term: factors**2}), Batch(new)]
+    wholes = [objective.loss(batch).item() for batch in batches]
+    calls, counts, differentiate = [], [], output.nested_derivatives
+    monkeypatch.setattr("flowpinn.objective.objective._PIECE_ROWS", (16, 16))
+    monkeypatch.setattr(
+        output, "nested_derivatives", lambda *a: calls.append(1) or differentiate(*a)
+    )
+    for batch, whole in zip(batches, wholes, strict=True):
+        assert stepper.loss_and_gradient(batch)[0] == pytest.approx(whole, rel=1e-12)
+        counts.append(len(calls))
+    assert counts == [3, 3, 6]
 
 
 def test_no_digits_are_lost_and_no_large_jacobian_is_formed(solved_heat, chunk, monkeypatch):

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import combinations
 from typing import Any, ClassVar, Literal, cast
 
@@ -41,14 +41,28 @@ class Stepper(ABC):
         """The whole loss. `backward` is called on each piece of this process's share of it."""
         self.evaluations += 1
         objective, losses = self.objective, []
-        if self._pieces is None or self._pieces[0] is not batch:
-            self._pieces = batch, objective.pieces(objective.shard(batch))
+        pieces = self._cut(batch)
         with torch.enable_grad(), objective.communicator.failing_together():
-            for loss in map(objective.loss, self._pieces[1]):
+            for loss in map(objective.loss, pieces):
                 losses.append(loss.detach())
                 if loss.requires_grad:  # a piece may depend on frozen weights alone
                     backward(loss)
         return objective.communicator.sum(torch.stack(losses).sum())
+
+    def _cut(self, batch: Batch) -> list[Batch]:
+        """The pieces of a batch. If only its weights are new, they keep their tensors of points.
+
+        A hard constraint keeps its derivatives for as long as such a tensor lives.
+        """
+        last, before = self._pieces or (None, [])
+        if batch is last:
+            return before
+        pieces = self.objective.pieces(self.objective.shard(batch))
+        is_kept = last and all(last.samples.get(c) is s for c, s in batch.samples.items())
+        if is_kept and len(pieces) == len(before):
+            pieces = [replace(p, samples=b.samples) for p, b in zip(pieces, before, strict=True)]
+        self._pieces = batch, pieces
+        return pieces
 
     def loss_and_gradient(self, batch: Batch) -> tuple[float, Tensor]:
         """At the present weights."""
