@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from support import objective_and_batch, points_in, relative, weights_of
@@ -115,6 +116,34 @@ def test_adam_and_lbfgs_share_their_points_and_adaptive_weights_reach_the_seam(
         batch.samples[c] is sample for batch in seen for c, sample in seen[0].samples.items()
     )
     assert set(seen[-1].row_weights) == ({"transport", "start", "wrap"} if adaptive else set())
+
+
+def test_a_second_try_asks_for_the_equation_on_the_start_and_the_seam():
+    first, second = (
+        set_up(hc.full_scheme("tiny", "cahn_hilliard", closer=c, first_layer=factor))
+        for c, factor in ((False, 1.0), (True, 0.25))
+    )
+    for setup, expected in ((first, [25, 0, 0]), (second, [35, 5, 6])):
+        sampler = Sampler(np.random.default_rng(0), "latin")
+        t, x = setup.problem.domain.sample((), 25, sampler).points.T
+        assert [len(t), (t == 0).sum(), (x == -1).sum()] == expected
+    assert torch.equal(
+        *(f * s.model.encoder.layers[0].weight for f, s in ((1, first), (4, second)))
+    )
+
+
+def test_the_second_tries_weights_climb_as_under_torchs_adam():
+    rule = set_up(hc.full_scheme("tiny", "cahn_hilliard")).stages[0].point_rule
+    residual = torch.logspace(-6, 0, 7, dtype=torch.float64)
+    weights = torch.ones_like(residual, requires_grad=True)
+    adam, state = torch.optim.Adam([weights], 5e-3, maximize=True), residual.new_zeros(4, 7)
+    state[0] = 1
+    for _ in range(5):
+        adam.zero_grad()
+        (weights * residual).square().mean().backward()
+        adam.step()
+        state = rule._ascend(state, residual)
+    assert relative(state[0], weights.detach()) < 1e-12
 
 
 @pytest.mark.slow

@@ -17,7 +17,14 @@ import torch
 import flowpinn as fp
 from experiments import notebooks
 from experiments.cell import Cell, Config, Scale, Setup, published
-from experiments.printed import EqualPoints, SelfAdaptiveFromOne, with_printed_losses, without_seams
+from experiments.printed import (
+    EqualPoints,
+    SelfAdaptiveAsInTorch,
+    SelfAdaptiveFromOne,
+    with_edge_points,
+    with_printed_losses,
+    without_seams,
+)
 from flowpinn import methods
 from flowpinn.methods.headline import notebook_network
 from flowpinn.training import Stage
@@ -26,9 +33,9 @@ IC1, IC2 = 1.0, 0.1
 MODES = {"paper": 16, "laptop": 4, "tiny": 2}
 """The notebooks have 16. With a quarter of the points, so many fit those points alone."""
 MODES_TRIED = (1, 2, 4, 8, 16, 32)
-FIRST_LAYERS_TRIED = (1.0, 0.3, 0.1)
+FIRST_LAYERS_TRIED = (1.0, 0.1)
 FIRST_LAYERS = {"allen_cahn_case1": 0.1, "cahn_hilliard": 0.1}
-"""The pilot's best, for the problems that missed their targets from Glorot's weights."""
+"""The problems whose first try missed its target, with the pilot's best factor."""
 SPEEDS = (30, 40, 50, 60)
 
 
@@ -91,14 +98,15 @@ _SIZES = {
 _BOUNDARY_POINTS = 128
 _ALLEN_CAHN_POINTS = 96**2  # of the notebooks; the paper prints 16,384
 _BATCHES = 5
-_PILOT_SEED, _PILOT_STEPS = 10, 2000
+_PILOT_SEEDS, _PILOT_STEPS = (10, 11), 2000
 
 
 @dataclass(frozen=True, kw_only=True)
 class HardConstraints(Config):
     """A published width w becomes w ** `width_exponent`. `steps` counts Adam's passes over the
     points, each of which is five updates if `batched`. `polished` adds L-BFGS. The first layer
-    starts from Glorot's weights times `first_layer`."""
+    starts from Glorot's weights times `first_layer`. `closer` adds two details of the notebooks:
+    points on the edges, and torch's ε for the adaptive weights."""
 
     method: str = "PINN"
     modes: int = 0
@@ -107,6 +115,7 @@ class HardConstraints(Config):
     batched: bool = False
     polished: bool = True
     first_layer: float = 1.0
+    closer: bool = False
     width_exponent: float
     points: int
     steps: int
@@ -120,6 +129,7 @@ class HardConstraints(Config):
             f"m{self.modes}": self.modes,
             f"C{self.decay}": self.decay,
             f"first{self.first_layer}": self.first_layer != 1,
+            "closer": self.closer,
             "adaptive": self.adaptive,
             "batched": self.batched,
             f"adam{self.steps}": True,
@@ -145,7 +155,7 @@ def set_up(config: HardConstraints) -> Setup:
         # The paper gives its rivals "the same data".
         adam = replace(adam, sampler="latin", boundary_points=_BOUNDARY_POINTS)
         return Setup(without_seams(problem), model.to(torch.float32), [adam], weights)
-    periodic = problem
+    periodic = problem = with_edge_points(problem) if config.closer else problem
     start = partial(fp.HardConstraints, without_seams(problem), ramp="linear", scaled=False)
     problem = without_seams(problem) if config.modes else with_printed_losses(problem)
     sizes = {"width": config.width(32), "depth": 7, "seed": config.seed}
@@ -160,12 +170,13 @@ def set_up(config: HardConstraints) -> Setup:
 
 
 def _stages(config: HardConstraints) -> list[Stage]:
+    adaptive = SelfAdaptiveAsInTorch if config.closer else SelfAdaptiveFromOne
     shared = {
         "points": config.points,
         "boundary_points": _BOUNDARY_POINTS,
         "sampler": "latin",
         "resample_every": None,
-        "weighting": SelfAdaptiveFromOne() if config.adaptive else EqualPoints(),
+        "weighting": adaptive() if config.adaptive else EqualPoints(),
     }
     batches = _BATCHES if config.batched else 1
     final = 1e-3 * 0.99 ** (config.steps / 1000)
@@ -176,8 +187,8 @@ def _stages(config: HardConstraints) -> list[Stage]:
 def cell(scale: Scale, problem: str, row: Switches = Switches(), **changes: object) -> Cell:  # noqa: B008
     options = _SIZES[scale] | row._asdict()
     options["modes"] = MODES[scale] if options.pop("periodic") else 0
-    if row.periodic and scale != "laptop":  # the pilot has the published size
-        options["first_layer"] = FIRST_LAYERS.get(problem, 1.0)
+    if row.periodic and problem in FIRST_LAYERS and scale != "laptop":
+        options |= {"first_layer": FIRST_LAYERS[problem], "closer": True}
     if "allen_cahn" in problem and scale == "paper":
         options["points"] = 10_000 if problem == "allen_cahn_2d" else _ALLEN_CAHN_POINTS
     return Cell(set_up, HardConstraints(scale=scale, problem=problem, **options | changes))
@@ -212,18 +223,18 @@ def headline(scale: Scale) -> list[Cell]:
 
 
 def pilot(scale: Scale) -> list[Cell]:
-    """The headline's first steps, on a seed that no table uses. They decide where a run ends."""
+    """The headline's first steps, on seeds that no table uses."""
     size = published(scale)
-    short = {"seed": _PILOT_SEED, "steps": min(_SIZES[size]["steps"], _PILOT_STEPS)}
+    short = {"steps": min(_SIZES[size]["steps"], _PILOT_STEPS), "polished": False}
     return [
-        full_scheme(size, problem, first_layer=factor, polished=False, **short)
-        for problem, factor in product(FIRST_LAYERS, FIRST_LAYERS_TRIED)
+        full_scheme(size, problem, first_layer=factor, seed=seed, **short)
+        for problem, factor, seed in product(FIRST_LAYERS, FIRST_LAYERS_TRIED, _PILOT_SEEDS)
     ]
 
 
 def first_tries(scale: Scale) -> list[Cell]:
-    """The headline's runs that missed, from Glorot's weights."""
-    return [full_scheme(published(scale), problem, first_layer=1.0) for problem in FIRST_LAYERS]
+    """The headline's runs that missed, as the other four problems are run."""
+    return [full_scheme(published(scale), p, first_layer=1.0, closer=False) for p in FIRST_LAYERS]
 
 
 def table_1(scale: Scale) -> list[Cell]:

@@ -1,5 +1,6 @@
 """Conditions and weights as the papers print them, where the library's own differ."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -34,6 +35,12 @@ class SelfAdaptiveFromOne(fp.SelfAdaptive):
         return torch.ones(count)
 
 
+class SelfAdaptiveAsInTorch(SelfAdaptiveFromOne):
+    """The notebooks leave Adam's ε at torch's default, so well-fitted points stay light."""
+
+    epsilon: ClassVar[float] = 1e-8
+
+
 @dataclass(frozen=True)
 class EqualPoints(Weighting):
     """Weighs all points alike. As a rule for points, it makes a stage keep those of the last."""
@@ -60,6 +67,24 @@ def on_a_grid(problem: fp.Problem, times: int) -> fp.Problem:
     domain = _GriddedBox(**problem.domain.bounds)
     domain.times = times
     return replace(problem, domain=domain)
+
+
+class _EdgedBox(fp.Box):
+    """A box over (t, x) whose N Latin-hypercube points gain √N at the start and √N on the seam."""
+
+    def sample(self, region: Region, count: int, sampler: Sampler) -> Sample:
+        drawn = super().sample(region, count, sampler)
+        if region or sampler.kind != "latin":
+            return drawn
+        each, zero = math.isqrt(count), torch.zeros(1, dtype=torch.float64)
+        start = torch.cartesian_prod(zero, torch.linspace(0, 1, each).to(zero))
+        seam = torch.cartesian_prod(torch.linspace(0, 1, each + 1).to(zero)[1:], zero)
+        return Sample.join([drawn, *(Sample.inside(self._stretch(u)) for u in (start, seam))])
+
+
+def with_edge_points(problem: fp.Problem) -> fp.Problem:
+    """The notebooks ask for the equation at the start too, where a network could otherwise leap."""
+    return replace(problem, domain=_EdgedBox(**problem.domain.bounds))
 
 
 def with_printed_losses(problem: fp.Problem) -> fp.Problem:

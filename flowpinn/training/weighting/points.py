@@ -13,7 +13,6 @@ from flowpinn.problem import Constraint
 from flowpinn.training.weighting.rule import Memory, StepView, Weighting
 
 _BETAS = (0.9, 0.999)
-_EPSILON = 1e-15  # as in the Adam stage
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,8 @@ class SelfAdaptive(Weighting):
     lr: float = 5e-3
 
     weighs: ClassVar[str] = "points"
+    epsilon: ClassVar[float] = 1e-15
+    """As in the Adam stage. A weight whose gradient is under it hardly climbs."""
 
     def __post_init__(self) -> None:
         positive_number("lr", self.lr)
@@ -65,7 +66,7 @@ class SelfAdaptive(Weighting):
         gradient = 2 * weight * residual**2 / len(residual)
         mean, square = gradient.lerp(mean, _BETAS[0]), gradient.square().lerp(square, _BETAS[1])
         steps = steps + 1
-        spread = (square / (1 - _BETAS[1] ** steps)).sqrt() + _EPSILON
+        spread = (square / (1 - _BETAS[1] ** steps)).sqrt() + self.epsilon
         weight = weight + self.lr * mean / (1 - _BETAS[0] ** steps) / spread
         return torch.stack([weight, mean, square, steps])
 
