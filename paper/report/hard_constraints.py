@@ -22,7 +22,7 @@ def write(document: Document, store: Store, scale: Scale) -> None:
     section = _Section(document, store, scale)
     section.protocol()
     section.headline()
-    section.first_layer()
+    section.second_tries()
     section.table_1()
     for problem in hc.ABLATIONS:
         section.ablation(problem)
@@ -114,23 +114,30 @@ class _Section:
         self.document.claim(Claim.of("HC-PINN reaches its authors' errors.", near))
         self.document.claim(Claim.of("HC-PINN is far more accurate than a plain PINN.", cured))
 
-    def first_layer(self) -> None:
-        trials, firsts = hc.pilot("paper"), hc.first_tries("paper")
-        self.document.heading("The size of the first layer")
+    def second_tries(self) -> None:
+        trials = hc.pilot("paper")
+        self.document.heading("The two second tries")
         self.document.text(
-            "The notebooks load their first layer from a file, which we could not read. We start "
-            "it from Glorot's weights. Where that missed the target, a pilot of "
-            f"{trials[0].config.steps:,} steps, on a seed that no table uses, chose a factor for "
-            "those weights, and the table above has the second try. Here are the pilot and "
-            "both tries. Ablations at laptop scale keep Glorot's weights."
+            f"{' and '.join(map(spoken, hc.FIRST_LAYERS))} missed at the first try, and the table "
+            "above has their second. It follows the notebooks in two more details. The equation "
+            "is asked for on the start and the seam too, and the adaptive weights climb with "
+            "torch's ε of 1e-8, not 1e-15. The notebooks also load their first layer from a file, "
+            f"which we could not read. A pilot of {trials[0].config.steps:,} steps, on seeds that "
+            "no table uses, chose a factor on Glorot's weights for it. All other runs are made "
+            "as the first tries were."
         )
-        seconds = (hc.full_scheme("paper", problem) for problem in hc.FIRST_LAYERS)
+        runs_by_kind = {
+            "first try": hc.first_tries("paper"),
+            "pilot": trials,
+            "second try": [hc.full_scheme("paper", problem) for problem in hc.FIRST_LAYERS],
+        }
         rows = []
-        for each in sorted([*trials, *firsts, *seconds], key=lambda c: c.config.problem):
-            config, runs = each.config, Runs.of(self.store, each)
-            labels = [spoken(config.problem), f"{config.steps:,}", f"{config.first_layer:g}"]
-            rows.append([*labels, runs.lack or number(runs.error)])
-        self.document.table(["problem", "steps of Adam", "factor", "L2"], rows, labels=3)
+        for problem, (kind, cells) in product(hc.FIRST_LAYERS, runs_by_kind.items()):
+            for each in (cell for cell in cells if cell.config.problem == problem):
+                config, runs = each.config, Runs.of(self.store, each)
+                labels = [spoken(problem), kind, f"{config.first_layer:g}", str(config.seed)]
+                rows.append([*labels, runs.lack or number(runs.error)])
+        self.document.table(["problem", "run", "factor", "seed", "L2"], rows, labels=4)
 
     def table_1(self) -> None:
         self.document.heading("Table 1: against causal training and enhanced RBA")
