@@ -1,6 +1,6 @@
 """The networks that the two papers put forward, at their published sizes."""
 
-from flowpinn.arguments import whole_number
+from flowpinn.arguments import positive_number, whole_number
 from flowpinn.geometry import Stream, random_stream
 from flowpinn.methods.parts import Harmonics, fan_in_uniform
 from flowpinn.methods.plain import PINN
@@ -63,13 +63,14 @@ def HCPINN(
     depth: int = 7,
     modes: int = 16,
     decay: float = 1.0,
+    first_layer: float = 0.1,
     seed: int = 0,
 ) -> Model:
     """Build the network of *Stability in Training PINNs for Stiff PDEs*, at its published size.
 
     It is e^{-Ct} u0 + t·u, for the initial values u0 and a tanh network u on t, 1 and some
-    harmonics. Its modes and first weights are those of the first author's notebooks. Unlike there,
-    a corner of u0 at a periodic seam is allowed to diffuse.
+    harmonics. Its modes, and its first weights past the first layer, are those of the first
+    author's notebooks. Unlike there, a corner of u0 at a periodic seam is allowed to diffuse.
 
     Args:
         problem: the problem that it is for.
@@ -77,18 +78,28 @@ def HCPINN(
         depth: the number of hidden layers.
         modes: the number of harmonics on each periodic axis.
         decay: the rate C.
+        first_layer: a factor on Glorot's weights for the first layer, which the notebooks load from
+            a file. The default is from a pilot of ours, where 1 did far worse on Cahn-Hilliard.
         seed: decides the first weights.
     """
     start = HardConstraints(problem, decay=decay, ramp="linear", scaled=False)
-    return notebook_network(problem, width, depth, modes, start, seed)
+    return notebook_network(problem, width, depth, modes, start, first_layer, seed)
 
 
 def notebook_network(
-    problem: Problem, width: int, depth: int, modes: int, output: OutputMap | None, seed: int
+    problem: Problem,
+    width: int,
+    depth: int,
+    modes: int,
+    output: OutputMap | None,
+    first_layer: float,
+    seed: int,
 ) -> Model:
     """The tanh network of those notebooks. Past its first layer, it starts as torch's own do."""
     inputs = Harmonics(problem, modes, constant=whole_number("modes", modes, least=0) > 0)
     model = PINN(problem, width=width, depth=depth, embedding=inputs, output=output, seed=seed)
+    first = next(layer for layer in model.encoder.modules() if isinstance(layer, Linear))
+    first.weight.detach().mul_(positive_number("first_layer", first_layer))
     rng = random_stream(Stream.ENDS, seed)
     for layer in [*model.flow.modules(), model.head]:
         if isinstance(layer, Linear):

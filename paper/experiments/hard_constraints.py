@@ -164,8 +164,9 @@ def set_up(config: HardConstraints) -> Setup:
         speed = float(config.problem.removeprefix("advection"))
         model = methods.CINN(problem, {"x": speed}, **sizes)
     else:
-        model = notebook_network(periodic, modes=config.modes, output=output, **sizes)
-        model.encoder.layers[0].weight.detach().mul_(config.first_layer)
+        model = notebook_network(
+            periodic, modes=config.modes, output=output, first_layer=config.first_layer, **sizes
+        )
     return Setup(problem, model.to(torch.float32), _stages(config), weights={})
 
 
