@@ -123,8 +123,8 @@ class _Section:
             "is asked for on the start and the seam too, and the adaptive weights climb with "
             "torch's ε of 1e-8, not 1e-15. The notebooks also load their first layer from a file, "
             f"which we could not read. A pilot of {trials[0].config.steps:,} steps, on seeds that "
-            "no table uses, chose a factor on Glorot's weights for it. Other problems, runs without "
-            "periodic features and those at laptop scale are made as the first tries were."
+            "no table uses, chose a factor on Glorot's weights for it. Other problems, runs "
+            "without periodic features and those at laptop scale are made as the first tries were."
         )
         runs_by_kind = {
             "first try": hc.first_tries("paper"),
